@@ -1,0 +1,1 @@
+"""A reproducible build farm for Python wheels."""

@@ -1,0 +1,43 @@
+"""Every error that a user can meet. Each has an exit code and a next step."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FarmError(Exception):
+    exit_code = 3
+
+    def __init__(self, message: str, next_step: str = "") -> None:
+        super().__init__(f"{message} {next_step}".strip())
+        self.message = message
+        self.next_step = next_step
+
+
+class CheckFailed(FarmError):
+    """A build, a test or a check of their results failed. Trying again would not help."""
+
+    exit_code = 1
+
+
+class InputError(FarmError):
+    """A file, a flag or a setting is wrong. Trying again would not help."""
+
+    exit_code = 2
+
+
+class InfrastructureError(FarmError):
+    """A machine, a server or the network failed. Trying again may help."""
+
+    exit_code = 3
+
+
+class Refused(InfrastructureError):
+    """Infrastructure said no for good: credentials, a quota, a changed host key. Never retried."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The next step after an unknown name: the nearest known one, or else all of them."""
+    known = sorted(choices)
+    if close := get_close_matches(word, known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Use one of: {', '.join(known[:20])}." if known else ""

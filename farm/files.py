@@ -1,0 +1,56 @@
+"""Digests, and writes that a crash cannot leave half done."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+CHUNK = 1 << 20
+
+
+def sha256_of_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def sha256_of_data(value: object) -> str:
+    """The digest of JSON-like data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A stream whose bytes appear at `path` whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{secrets.token_hex(8)}")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            yield stream
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as stream:
+        stream.write(data)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder even where a build left parts of it read-only, as Bazel does."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        return
+    for parent, folders, files in os.walk(folder):
+        # Windows also refuses to delete a read-only file.
+        for path in (Path(parent, name) for name in (folders + files if os.name == "nt" else folders)):
+            if not path.is_symlink():
+                with suppress(OSError):
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""What users write: the matrix file, the config and the lock."""

@@ -1,0 +1,53 @@
+"""The seam between the farm and object storage."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    modified: float
+
+
+class Store(Protocol):
+    """Objects under keys such as `runs/RUN/run.json`.
+
+    Every method blocks, may be called from many threads and may be repeated safely. An object appears
+    whole or not at all. Passing faults are retried inside and end as `InfrastructureError`; missing
+    credentials, permissions or buckets are `Refused`.
+    """
+
+    def location(self, key: str = "") -> str:
+        """Where a person finds the key: a path or a URL, without credentials."""
+
+    def put(self, key: str, content: Path | bytes, content_type: str | None = None) -> None:
+        """Create or replace an object. A file is streamed, whatever its size."""
+
+    def copy(self, source_key: str, key: str) -> bool:
+        """Copy an object without moving its bytes through this machine. False if there is none."""
+
+    def open(self, key: str, offset: int = 0) -> Iterator[bytes] | None:
+        """The object's bytes from `offset` on, in chunks, or None if there is none."""
+
+    def read_versioned(self, key: str) -> tuple[bytes, str] | None:
+        """A small object, and a token for `put_if` that changes whenever its content does."""
+
+    def put_if(
+        self, key: str, content: Path | bytes, version: str | None, content_type: str | None = None
+    ) -> bool:
+        """Write only if the object is still at `version`, or with None only if there is none."""
+
+    def stat(self, key: str) -> Entry | None: ...
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Every object below a folder such as `runs/RUN`, sorted by key."""
+
+    def folders(self, folder: str) -> list[str]:
+        """The sorted names of the folders directly in this one."""
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """Remove objects. A missing one is no error."""

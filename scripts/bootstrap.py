@@ -1,0 +1,49 @@
+"""Set up the checkout's own environment from the pinned requirements. Needs only the standard library."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
+
+
+def set_up(group: str) -> None:
+    """Install `requirements/GROUP.txt` and the checkout itself, unless that has been done."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"wheelfarm needs Python 3.11 or newer, and python3 is {sys.version.split()[0]}.")
+    pins = ROOT / "requirements" / f"{group}.txt"
+    wanted = hashlib.sha256(pins.read_bytes() + os.fsencode(ROOT)).hexdigest()
+    stamp = VENV / f"{group}.installed"
+    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Setting up {VENV} (once)", file=sys.stderr)
+    if not PYTHON.exists():
+        _run([sys.executable, "-m", "venv", "--clear", "--without-pip", VENV])
+    _run([*_pip(), "install", "--quiet", "--require-hashes", "--no-deps", "--no-compile", "-r", pins])
+    site = sysconfig.get_path("purelib", "venv", {"base": str(VENV)})
+    site_packages = next(VENV.glob("[lL]ib/**/site-packages"), Path(site))
+    (site_packages / "wheelfarm.pth").write_text(f"{ROOT}\n", encoding="utf-8")
+    stamp.write_text(wanted)
+
+
+def _pip() -> list:
+    """The system's pip where it can install into another environment, or else one of our own."""
+    for command in ([sys.executable, "-m", "pip", "--python", PYTHON], [PYTHON, "-m", "pip"]):
+        if subprocess.run([*command, "--version"], capture_output=True).returncode == 0:
+            return [*command, "--disable-pip-version-check"]
+    if subprocess.run([PYTHON, "-m", "ensurepip"], capture_output=True).returncode != 0:
+        sys.exit("This Python has neither pip nor ensurepip. On Debian or Ubuntu: apt install python3-venv")
+    return [PYTHON, "-m", "pip", "--disable-pip-version-check"]
+
+
+def _run(command: list) -> None:
+    # Standard output belongs to the command that follows, which may print JSON there.
+    if subprocess.run(command, stdout=sys.stderr).returncode != 0:
+        print("The set-up failed; see the lines above, then run the command again.", file=sys.stderr)
+        sys.exit(3)

@@ -1,0 +1,28 @@
+"""What every test shares: it stays on this machine, and in CI it may not be skipped."""
+
+import os
+
+import pytest
+
+# The cloud SDKs look for credentials at a metadata address unless they are told not to.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    CHECKPOINT_DISABLE="1",
+    POWERSHELL_TELEMETRY_OPTOUT="1",
+)
+for variable in ("FARM_CONFIG", "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS"):
+    os.environ.pop(variable, None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("hardware"):
+        report.outcome = "failed"
+        report.longrepr = f"CI does not allow this skip: {report.longrepr[-1]}"
+    return report
