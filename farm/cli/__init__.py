@@ -1,0 +1,34 @@
+"""Arguments and wiring. This is the only package that prints errors or exits.
+
+A command imports what it needs when it runs, so that `farm --help` stays quick.
+"""
+
+import os
+import sys
+
+from farm.errors import FarmError, InfrastructureError
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    from farm.cli.commands import app
+
+    try:
+        app(prog_name="farm")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # The reader has seen enough, as with `farm logs ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except FarmError as error:
+        _fail(error)
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        advice = "Check the path, its permissions and the free space there, then run the command again."
+        _fail(InfrastructureError(f"{error.strerror or error}{where}.", advice))
+
+
+def _fail(error: FarmError) -> None:
+    print(f"error: {error}", file=sys.stderr)  # noqa: T201
+    sys.exit(error.exit_code)

@@ -1,0 +1,34 @@
+"""Results go to standard output, and progress to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from farm.progress import Progress
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+say: Callable[[str], None] = typer.echo
+
+
+def print_json(document: dict[str, object]) -> None:
+    say(json.dumps({"schema": 1, **document}, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from farm.report.text import table
+
+    say(table(header, rows))
+
+
+@contextmanager
+def progress() -> Iterator["Progress"]:
+    """Bars on a terminal, and plain lines elsewhere."""
+    from farm.report.console import console_progress
+
+    with console_progress(sys.stderr) as shown:
+        yield shown

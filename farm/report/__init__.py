@@ -1,0 +1,1 @@
+"""What a person reads: the terminal, the HTML page, and diagnoses."""

@@ -1,0 +1,44 @@
+"""Progress on standard error: bars on a terminal, plain lines in CI."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from farm.progress import Progress
+from farm.report.text import printable, size
+
+# Smaller transfers end before a line about them could be read.
+_WORTH_A_LINE = 20 << 20
+
+
+class PlainProgress(Progress):
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._lock = threading.Lock()
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            self._stream.write(printable(text) + "\n")
+            self._stream.flush()
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    @contextmanager
+    def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        if total and total >= _WORTH_A_LINE:
+            self.note(f"{label} ({size(total)})")
+        yield lambda count: None
+
+
+@contextmanager
+def console_progress(stream: TextIO) -> Iterator[Progress]:
+    if not stream.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+        yield PlainProgress(stream)
+        return
+    from farm.report.live import LiveProgress
+
+    with LiveProgress(stream) as live:
+        yield live
