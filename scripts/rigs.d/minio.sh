@@ -1,0 +1,1 @@
+rig_minio() { conda_forge minio minio-server; }

@@ -1,0 +1,1 @@
+rig_registry() { debian docker-registry mmdebstrap; }
