@@ -1,9 +1,14 @@
 """The seam between the farm and object storage."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from farm.errors import InputError
+
+_UNPORTABLE = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -51,3 +56,18 @@ class Store(Protocol):
 
     def delete(self, keys: Iterable[str]) -> None:
         """Remove objects. A missing one is no error."""
+
+
+def checked_key(key: str) -> str:
+    """The key, if it means the same in every store and cannot name anything outside one."""
+    if _UNPORTABLE.search(key) or any(part in ("", ".", "..") for part in key.split("/")):
+        raise InputError(
+            f"{key!r} cannot name anything in a store.",
+            "Use names joined by single slashes, without '..', backslashes or control characters.",
+        )
+    return key
+
+
+def folder_prefix(folder: str) -> str:
+    """What the keys below a folder start with. The empty folder is the whole store."""
+    return checked_key(folder.removesuffix("/")) + "/" if folder else ""

@@ -1,0 +1,204 @@
+"""A store in a folder, which several processes may share."""
+
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from farm.errors import InfrastructureError, InputError, Refused
+from farm.files import CHUNK
+from farm.store.base import Entry, checked_key, folder_prefix
+
+# The store's own files lie at its top, under names that no key may have.
+_OWN = ".farm-"
+_PARTIAL = f"{_OWN}partial-"
+_ABANDONED_SECONDS = 86400
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = Path(os.path.realpath(root))
+        self._threads = threading.Lock()
+
+    def location(self, key: str = "") -> str:
+        return str(self._root / key)
+
+    def put(self, key: str, content: Path | bytes, content_type: str | None = None) -> None:
+        path = self._path(key)
+        with self._explained(key), self._staged(content) as partial, self._locked():
+            self._publish(partial, path)
+
+    def copy(self, source_key: str, key: str) -> bool:
+        if self.stat(source_key) is None:
+            return False
+        try:
+            self.put(key, self._path(source_key))
+        except InfrastructureError:
+            if self.stat(source_key) is None:
+                return False
+            raise
+        return True
+
+    def open(self, key: str, offset: int = 0) -> Iterator[bytes] | None:
+        chunks = self._chunks(key, offset)
+        # The first step opens the file, so that it is closed even if the caller reads nothing.
+        return None if next(chunks, None) is None else chunks
+
+    def read_versioned(self, key: str) -> tuple[bytes, str] | None:
+        if (chunks := self.open(key)) is None:
+            return None
+        content = b"".join(chunks)
+        return content, hashlib.sha256(content).hexdigest()
+
+    def put_if(
+        self, key: str, content: Path | bytes, version: str | None, content_type: str | None = None
+    ) -> bool:
+        path = self._path(key)
+        with self._explained(key), self._staged(content) as partial, self._locked():
+            if version is None:
+                unchanged = self.stat(key) is None
+            else:
+                unchanged = (current := self.read_versioned(key)) is not None and current[1] == version
+            if unchanged:
+                self._publish(partial, path)
+            return unchanged
+
+    def stat(self, key: str) -> Entry | None:
+        with self._explained(key), suppress(*_ABSENT):
+            status = self._path(key).stat()
+            if stat.S_ISREG(status.st_mode):
+                return Entry(key, status.st_size, status.st_mtime)
+        return None
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        prefix = folder_prefix(folder)
+        for name in sorted(self._names(prefix)):
+            if name.endswith("/"):
+                yield from self.entries(prefix + name)
+            elif entry := self.stat(prefix + name):
+                yield entry
+
+    def folders(self, folder: str) -> list[str]:
+        return sorted(name[:-1] for name in self._names(folder_prefix(folder)) if name.endswith("/"))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if self.stat(key) is None:
+                continue
+            path = self._path(key)
+            with self._explained(key), self._locked():
+                path.unlink(missing_ok=True)
+                # As in a bucket, a folder exists only while something is in it.
+                with suppress(OSError):
+                    for parent in path.parents[: key.count("/")]:
+                        parent.rmdir()
+
+    def _path(self, key: str) -> Path:
+        path = self._root / checked_key(key)
+        if key.startswith(_OWN) or (sys.platform == "win32" and ":" in key):
+            raise InputError(f"{key!r} cannot name anything in a folder store.", "Choose another name.")
+        if not Path(os.path.realpath(path)).is_relative_to(self._root):
+            raise Refused(f"{path} leads out of the store through a link.", "Put the real files there.")
+        return path
+
+    def _names(self, prefix: str) -> list[str]:
+        """What is directly in a folder. A folder's name ends in a slash, so that it sorts as its keys do."""
+        folder = self._path(prefix[:-1]) if prefix else self._root
+        with self._explained(prefix), suppress(*_ABSENT), os.scandir(folder) as items:
+            return [
+                item.name + "/" if item.is_dir() else item.name
+                for item in items
+                if not item.is_symlink() and not (prefix + item.name).startswith(_OWN)
+            ]
+        return []
+
+    def _chunks(self, key: str, offset: int) -> Iterator[bytes]:
+        if self.stat(key) is None:
+            return
+        with self._explained(key), suppress(*_ABSENT), self._path(key).open("rb") as stream:
+            yield b""
+            stream.seek(offset)
+            while chunk := stream.read(CHUNK):
+                yield chunk
+
+    @contextmanager
+    def _staged(self, content: Path | bytes) -> Iterator[Path]:
+        """A file that holds the content and is on the disk for good, but has no key yet."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._remove_abandoned()
+        partial = self._root / f"{_PARTIAL}{secrets.token_hex(8)}"
+        try:
+            if isinstance(content, Path):
+                shutil.copyfile(content, partial)
+            else:
+                partial.write_bytes(content)
+            _sync(partial, os.O_RDWR)
+            yield partial
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _remove_abandoned(self) -> None:
+        for partial in self._root.glob(f"{_PARTIAL}*"):
+            with suppress(OSError):
+                if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                    partial.unlink()
+
+    def _publish(self, partial: Path, path: Path) -> None:
+        new_folders = sum(not parent.exists() for parent in path.parents)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _replace(partial, path)
+        if sys.platform != "win32":
+            for parent in path.parents[: new_folders + 1]:
+                # Some network file systems cannot sync a folder.
+                with suppress(OSError):
+                    _sync(parent, os.O_RDONLY)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with self._threads, FileLock(self._root / f"{_OWN}lock").acquire(poll_interval=0.005):
+            yield
+
+    @contextmanager
+    def _explained(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Refused(
+                    f"The disk of the store at {self._root} is full, so {key} was not written.",
+                    "Free some space there, or set store.url to a larger place.",
+                ) from error
+            problem = f"The store at {self._root} failed on {key or 'its folder'}: {error}."
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+                advice = "Check that store.url names a folder that you may read and write."
+                raise Refused(problem, advice) from error
+            raise InfrastructureError(problem, "Check the path and its disk, then try again.") from error
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    # Windows refuses for as long as a reader has the old file open.
+    for _ in range(100 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
