@@ -1,0 +1,162 @@
+"""The cache's files: atomic writes and a size cap, in a folder that several processes may share."""
+
+import hashlib
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+KINDS = ("ac", "cas")
+_BLOCK = 4096
+# Eviction reads the whole folder, so it frees a good share each time.
+_KEPT_SHARE = 0.9
+_ABANDONED_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Usage:
+    size: int
+    entries: int
+
+
+def charged(size: int) -> int:
+    """What an entry counts against the cap: whole blocks, as on the disk."""
+    return max(1, -(-size // _BLOCK)) * _BLOCK
+
+
+def mark_used(path: str) -> None:
+    # The kernel's own file clock is too coarse to order entries.
+    now = time.time_ns()
+    with suppress(OSError):
+        os.utime(path, ns=(now, now))
+
+
+class Disk:
+    """Entries are files, and an entry's last use is its modification time.
+
+    Reading takes no lock. Paths are strings, because `Path` would cost more than a small read does.
+    """
+
+    def __init__(self, folder: Path, max_size: int) -> None:
+        self.folder = folder.absolute()
+        self.max_size = max_size
+        self.evicted = 0
+        self._root = str(self.folder)
+        self._threads = threading.Lock()
+
+    def blob(self, digest: str) -> str:
+        return f"{self._root}/cas/{digest[:2]}/{digest}"
+
+    def result(self, prefix: str, key: str) -> str:
+        """Hashing keeps prefixes apart, and keeps a client's text out of file names."""
+        name = hashlib.sha256(f"{prefix}/{key}".encode()).hexdigest()
+        return f"{self._root}/ac/{name[:2]}/{name}"
+
+    def new_partial(self) -> Path:
+        """A name to write to before `commit`."""
+        incoming = self.folder / "incoming"
+        incoming.mkdir(parents=True, exist_ok=True)
+        return incoming / secrets.token_hex(16)
+
+    def commit(self, partial: Path, path: str) -> None:
+        target = Path(path)
+        needed = charged(partial.stat().st_size)
+        with self._locked():
+            usage, old = self._counted(), _charge_of(target)
+            if usage.size - old + needed > self.max_size:
+                usage = self._evict(int(self.max_size * _KEPT_SHARE) - needed)
+                old = _charge_of(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            mark_used(str(partial))
+            # Counted first: a crash in between leaves the count too high, which the next eviction mends.
+            self._record(Usage(usage.size - old + needed, usage.entries + (not old)))
+            try:
+                partial.replace(target)
+            except OSError:
+                self._record(usage)
+                raise
+
+    def remove(self, path: str) -> bool:
+        target = Path(path)
+        if not target.exists():
+            return False
+        with self._locked():
+            usage = self._counted()
+            if old := _charge_of(target):
+                target.unlink()
+                self._record(Usage(usage.size - old, usage.entries - 1))
+            return bool(old)
+
+    def usage(self) -> Usage:
+        return self._counted()
+
+    def trim(self) -> None:
+        """Come under a cap that is lower than it was."""
+        with self._locked():
+            if self._counted().size > self.max_size:
+                self._evict(int(self.max_size * _KEPT_SHARE))
+
+    def remove_abandoned(self) -> None:
+        """Remove the uploads that a killed server left half done."""
+        for partial in self.folder.glob("incoming/" + "[0-9a-f]" * 32):
+            with suppress(OSError):
+                if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                    partial.unlink()
+
+    def _evict(self, goal: int) -> Usage:
+        oldest_first = sorted(self._scan())
+        size, entries = sum(charge for _, charge, _ in oldest_first), len(oldest_first)
+        for used, charge, path in oldest_first:
+            if size <= goal:
+                break
+            entry = Path(path)
+            # Windows cannot remove a file that is being served.
+            with suppress(OSError):
+                if entry.stat().st_mtime_ns == used:
+                    entry.unlink()
+                    size, entries = size - charge, entries - 1
+                    self.evicted += 1
+        self._record(usage := Usage(size, entries))
+        return usage
+
+    def _scan(self) -> Iterator[tuple[int, int, str]]:
+        for kind in KINDS:
+            for shard in self.folder.glob(f"{kind}/[0-9a-f][0-9a-f]"):
+                with os.scandir(shard) as items:
+                    for item in items:
+                        with suppress(FileNotFoundError):
+                            status = item.stat()
+                            yield status.st_mtime_ns, charged(status.st_size), item.path
+
+    def _counted(self) -> Usage:
+        with suppress(FileNotFoundError, ValueError):
+            size, entries = map(int, (self.folder / "usage").read_bytes().split())
+            if min(size, entries) >= 0:
+                return Usage(size, entries)
+        charges = [charge for _, charge, _ in self._scan()]
+        return Usage(sum(charges), len(charges))
+
+    def _record(self, usage: Usage) -> None:
+        # Written in place and at one length, so that it needs no free space.
+        counter = self.folder / "usage"
+        with counter.open("r+b" if counter.exists() else "wb") as stream:
+            stream.write(b"%20d %20d" % (usage.size, usage.entries))
+            stream.truncate()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with self._threads, FileLock(self.folder / "lock").acquire(poll_interval=0.002):
+            yield
+
+
+def _charge_of(path: Path) -> int:
+    try:
+        return charged(path.stat().st_size)
+    except FileNotFoundError:
+        return 0
