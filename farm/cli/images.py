@@ -1,0 +1,131 @@
+"""`farm images`: list, lock and build."""
+
+import platform as host
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli.output import AsJson, print_json, print_table, progress, say
+from farm.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from farm.spec.locked_image import LockedImage
+
+app = typer.Typer(help="List, lock and build images.", no_args_is_help=True, rich_markup_mode=None)
+
+Platform = Annotated[
+    str | None, typer.Option(help="linux_x86_64 or linux_aarch64. By default, Linux on this processor.")
+]
+Project = Annotated[
+    Path, typer.Option(exists=True, file_okay=False, help="The folder of the matrix file and images/.")
+]
+Mirror = Annotated[str | None, typer.Option(help="A server that has conda-forge at URL/conda-forge.")]
+
+
+def _platform(chosen: str | None) -> str:
+    from farm.images.layout import SUBDIRS
+
+    if chosen is None:
+        return "linux_aarch64" if host.machine().lower() in ("aarch64", "arm64") else "linux_x86_64"
+    if chosen not in SUBDIRS:
+        raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, SUBDIRS))
+    return chosen
+
+
+def _facts(image: "LockedImage") -> dict[str, object]:
+    shown = {"name", "platform", "cuda", "glibc", "tools", "oci"}
+    return {**image.model_dump(include=shown), "identity": image.identity, "pythons": list(image.pythons)}
+
+
+@app.command("list")
+def list_images(platform: Platform = None, project: Project = Path(), as_json: AsJson = False) -> None:
+    """Show the built-in images and the project's own."""
+    from farm.images.catalog import Catalog
+
+    catalog = Catalog(project)
+    documents, rows = [], []
+    for name in catalog.names():
+        image = catalog.locked(name, _platform(platform))
+        built_in = catalog.entry(name).built_in
+        documents.append({"name": name, "built_in": built_in, "locked": bool(image)})
+        row = ["not locked", "", "", ""]
+        if image:
+            documents[-1] |= _facts(image)
+            tools = (f"{tool} {image.tools[tool]}" for tool in ("gcc", "bazel") if tool in image.tools)
+            row = [image.identity[:12], " ".join(image.pythons), image.cuda or "-", ", ".join(tools)]
+        rows.append([name, "built in" if built_in else "project", *row])
+    if as_json:
+        print_json({"images": documents})
+    else:
+        print_table(["IMAGE", "FROM", "IDENTITY", "PYTHONS", "CUDA", "TOOLS"], rows)
+
+
+@app.command()
+def lock(
+    names: Annotated[list[str] | None, typer.Argument(help="By default, all of the project's own.")] = None,
+    platform: Platform = None,
+    project: Project = Path(),
+    mirror: Mirror = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pin images afresh, and write images/NAME.lock."""
+    from farm.images.catalog import Catalog
+
+    catalog = Catalog(project, mirror)
+    own = (project / "images").resolve()
+    names = names or [name for name in catalog.names() if (own / f"{name}.toml").exists()]
+    if not names:
+        raise InputError(f"{own} holds no definitions.", "Write images/NAME.toml, or pass --project.")
+    documents = []
+    with progress() as shown:
+        for name in catalog.parents_first(names):
+            entry = catalog.entry(name)
+            if entry.built_in and not (own / f"{name}.toml").exists():
+                raise InputError(
+                    f"{name!r} is built in, and its lock comes with wheelfarm.",
+                    f'To choose other packages, write images/NAME.toml with extends = "{name}".',
+                )
+            image = catalog.lock(name, _platform(platform), shown)
+            documents.append(_facts(image) | {"lock": str(catalog.save(image)) if entry.file else None})
+    if as_json:
+        print_json({"images": documents})
+        return
+    for document in documents:
+        say(f"{document['name']}: {document['lock'] or document['oci']}")
+
+
+@app.command()
+def build(
+    name: Annotated[str, typer.Argument(help="A name, an OCI reference or a Dockerfile.")],
+    platform: Platform = None,
+    project: Project = Path(),
+    mirror: Mirror = None,
+    as_json: AsJson = False,
+) -> None:
+    """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
+    from contextlib import closing
+
+    from farm.images.assemble import mounts
+    from farm.images.catalog import Catalog
+    from farm.images.engine import ensure_image, local_engine
+
+    catalog = Catalog(project, mirror)
+    with progress() as shown:
+        image = catalog.locked(name, _platform(platform))
+        if image is None:
+            image = catalog.lock(name, _platform(platform), shown)
+            entry = catalog.entry(name)
+            if entry.file and not entry.built_in:
+                shown.note(f"Wrote {catalog.save(image)}")
+        document = _facts(image)
+        if client := local_engine():
+            with closing(client):
+                document["docker"] = ensure_image(client, image, shown, mirror)
+        else:
+            document["mounts"] = {inside: str(folder) for folder, inside in mounts(image, shown, mirror)}
+    if as_json:
+        print_json(document)
+    else:
+        where = f"in Docker as {document['docker']}" if client else "assembled for bubblewrap"
+        say(f"{name} ({image.identity[:12]}) is {where}.")

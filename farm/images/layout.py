@@ -1,0 +1,61 @@
+"""Where things are inside an assembled image, and how its layers are named."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from farm.files import sha256_of_data
+from farm.spec.locked_image import Layer
+
+ASSEMBLY = 1
+"""Raise this with any change to the files that assembly writes. It is part of every image's identity."""
+
+TOOLCHAIN = "/opt/toolchain"
+CUDA = "/usr/local/cuda"
+CHANNEL = "conda-forge"
+SUBDIRS = {"linux_x86_64": "linux-64", "linux_aarch64": "linux-aarch64"}
+DOCKER_ARCHITECTURES = {"linux_x86_64": "amd64", "linux_aarch64": "arm64"}
+
+
+def python_prefix(version: str) -> str:
+    tag = "cp" + version.replace(".", "")
+    return f"/opt/python/{tag}-{tag}"
+
+
+def layer_digest(layer: Layer) -> str:
+    return sha256_of_data([layer.prefix, sorted(layer.packages), ASSEMBLY])
+
+
+@dataclass(frozen=True)
+class Package:
+    """One line of a layer's lock."""
+
+    channel: str
+    subdir: str
+    file: str
+    sha256: str
+    size: int
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        path, sha256, size = line.split(" ")
+        channel, subdir, file = path.split("/")
+        return cls(channel, subdir, file, sha256, int(size))
+
+    def __str__(self) -> str:
+        return f"{self.channel}/{self.subdir}/{self.file} {self.sha256} {self.size}"
+
+    @property
+    def name(self) -> str:
+        return self.file.rsplit("-", 2)[0]
+
+    @property
+    def version(self) -> str:
+        return self.file.rsplit("-", 2)[1]
+
+    @property
+    def build(self) -> str:
+        return self.file.rsplit("-", 2)[2].removesuffix(".conda").removesuffix(".tar.bz2")
+
+
+def packages_of(layer: Layer) -> list[Package]:
+    return [Package.parse(line) for line in layer.packages]

@@ -1,0 +1,58 @@
+"""`NAME.lock`: one table for each platform, beside the image's definition."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from farm.errors import InputError
+from farm.files import write_atomically
+from farm.spec.locked_image import LockedImage
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INSTALLED = _PACKAGE / "shipped" / "images"
+SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "images"
+"""The folder of the built-in definitions and their locks."""
+
+_HEADER = "# Written by `farm images lock`. Commit it, and do not edit it.\n\n"
+_LINE = re.compile(
+    r"\w[\w.-]*/\w[\w-]*/\w[\w.-]*-\w[\w.+!]*-[\w.+]+\.(conda|tar\.bz2) [0-9a-f]{64} \d{1,12}", re.ASCII
+)
+_PREFIX = re.compile(r"(/\w[\w-]*){2,}", re.ASCII)
+
+
+def damage(image: LockedImage) -> str | None:
+    """What makes these layers unfit to assemble. Locks are text files, and merges can mangle them."""
+    for layer in image.layers:
+        if not _PREFIX.fullmatch(layer.prefix):
+            return f"{layer.prefix!r} is not a layer's folder"
+        if line := next((repr(line) for line in layer.packages if not _LINE.fullmatch(line)), None):
+            return f"{line} is not a locked package"
+    return None
+
+
+def read_lock(path: Path) -> dict[str, LockedImage]:
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return {platform: LockedImage.model_validate(table) for platform, table in tables.items()}
+    except FileNotFoundError:
+        return {}
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (OSError, ValueError) as error:
+        reason = str(error)
+    raise InputError(
+        f"{path} is damaged ({reason}).", f"Restore it, or delete it and run `farm images lock {path.stem}`."
+    )
+
+
+def write_lock(path: Path, images: dict[str, LockedImage]) -> None:
+    import tomli_w
+
+    tables = {platform: images[platform].model_dump(exclude_defaults=True) for platform in sorted(images)}
+    try:
+        write_atomically(path, (_HEADER + tomli_w.dumps(tables)).encode())
+    except OSError as error:
+        raise InputError(f"Could not write {path}: {error.strerror}.", "Check its folder.") from error
