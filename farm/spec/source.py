@@ -57,3 +57,10 @@ class Source(Table):
         if self.sha256 and not self.url:
             raise ValueError("sha256 goes with url. Remove sha256, or name an archive with url.")
         return self
+
+
+class Sdist(Table):
+    """The file on the package index that a `pypi` source was found to be."""
+
+    file: Text
+    sha256: Sha256

@@ -1,0 +1,1 @@
+"""Build and test requirements: declared by the project, locked by hash, downloaded once."""

@@ -1,0 +1,58 @@
+"""A folder, a git repository, an archive or an sdist becomes one deterministic archive."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from farm.downloads import PackageIndex
+from farm.errors import InfrastructureError, InputError, did_you_mean
+from farm.progress import Progress
+from farm.sources.snapshots import Snapshot
+from farm.spec.source import Sdist, Source
+
+__all__ = ["Snapshot", "snapshot"]
+
+
+def snapshot(
+    source: Source,
+    *,
+    base: Path,
+    cache: Path,
+    exclude: Collection[Path],
+    index: PackageIndex,
+    pinned: Sdist | None,
+    progress: Progress,
+) -> Snapshot:
+    """Hash the source as it is now. Its paths are relative to `base`; `exclude` applies to a folder."""
+    cache = cache.absolute()
+    try:
+        if source.path:
+            from farm.sources.folder import from_folder
+
+            tree = from_folder(source, base, cache, exclude, progress)
+        elif source.git:
+            from farm.sources.clones import from_git
+
+            tree = from_git(source.git, source.ref, source.git_metadata, base, cache, progress)
+        elif source.url and source.sha256:
+            from farm.sources.archives import from_url
+
+            tree = from_url(source.url, source.sha256, base, cache, progress)
+        else:
+            from farm.sources.sdists import from_index
+
+            tree = from_index(str(source.pypi), pinned, index, cache, progress)
+    except OSError as error:
+        raise InfrastructureError(
+            f"Could not take in the source: {error}.", f"Check that {cache} can be written and has room."
+        ) from error
+
+    if not tree.entries:
+        raise InputError("source: It has no files.", "Point it at the project.")
+    folder = source.subdirectory or "."
+    if folder != "." and not any(path.startswith(f"{folder}/") for path in tree.entries):
+        folders = {path.rpartition("/")[0] for path in tree.entries} - {""}
+        raise InputError(
+            f"source.subdirectory: The source has no folder {folder!r}.",
+            did_you_mean(folder, folders) or "Remove the key.",
+        )
+    return Snapshot(tree, folder, cache)

@@ -1,0 +1,116 @@
+"""The one way to run git."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from farm.errors import InputError
+from farm.files import CHUNK
+
+# A git hook sets these, and they would point every command at the hook's repository.
+_INHERITED = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|GRAFT_FILE|SHALLOW_FILE|\w*OBJECT_DIR\w+|\w+_PATHSPECS)"
+)
+_SETTINGS = {
+    "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitFailed(InputError):
+    def __init__(self, folder: Path, stderr: bytes) -> None:
+        words = " ".join(stderr.decode(errors="replace").split())
+        self.reason = re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", words)
+        super().__init__(f"git failed in {folder}: {self.reason}", "Repair that, then run the command again.")
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+@contextmanager
+def _running(folder: Path, arguments: Iterable[str], lines: Iterable[str]) -> Iterator[IO[bytes]]:
+    inherited = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
+    # Files, since with three pipes either side could wait for the other for ever.
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
+        stdin.writelines(encode(f"{line}\n") for line in lines)
+        stdin.seek(0)
+        try:
+            process = subprocess.Popen(
+                ["git", "-C", str(folder), *arguments],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env=inherited | _SETTINGS,
+            )
+        except FileNotFoundError:
+            raise InputError("The source is in git, which is not installed.", "Install git.") from None
+        with process:
+            assert process.stdout
+            try:
+                yield process.stdout
+            except BaseException:
+                process.terminate()
+                raise
+        if process.returncode:
+            stderr.seek(0)
+            raise GitFailed(folder, stderr.read())
+
+
+def git(folder: Path, *arguments: str, lines: Iterable[str] = ()) -> str:
+    """What the command prints. `lines` are its standard input."""
+    with _running(folder, arguments, lines) as output:
+        return decode(output.read())
+
+
+def records(folder: Path, *arguments: str) -> list[str]:
+    """The output of a command that was given `-z`."""
+    return git(folder, *arguments).split("\0")[:-1]
+
+
+def find_commit(folder: Path, name: str) -> str | None:
+    answer = git(folder, "cat-file", "--batch-check", lines=[f"{name}^{{commit}}"]).split()
+    return answer[0] if answer[1:2] == ["commit"] else None
+
+
+def commit_time(folder: Path, commit: str) -> int:
+    return int(git(folder, "rev-list", "--timestamp", "--max-count=1", commit, "--").split()[0])
+
+
+def list_tree(folder: Path, commit: str) -> dict[str, tuple[int, str]]:
+    """The mode and object id of each file, link and submodule."""
+    listed = {}
+    for record in records(folder, "ls-tree", "-rz", "--full-tree", commit):
+        facts, _, path = record.partition("\t")
+        mode, _, object_id = facts.split()
+        listed[path] = (int(mode, 8), object_id)
+    return listed
+
+
+def read_objects(folder: Path, object_ids: Iterable[str]) -> Iterator[tuple[str, int, Iterator[bytes]]]:
+    """The type, size and bytes of each object. Use up one object's bytes before taking the next."""
+    with _running(folder, ["cat-file", "--batch"], object_ids) as output:
+        while header := output.readline():
+            if len(header.split()) != 3:
+                raise GitFailed(folder, b"object " + header)
+            _, kind, size = header.split()
+            yield kind.decode(), int(size), read_up_to(output, int(size))
+            output.read(1)
+
+
+def read_up_to(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    while size and (chunk := stream.read(min(size, CHUNK))):
+        size -= len(chunk)
+        yield chunk

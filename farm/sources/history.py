@@ -1,0 +1,36 @@
+"""The facts about a commit from which a build's `.git` is made."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.sources.git import git
+
+
+@dataclass(frozen=True)
+class History:
+    repository: Path
+    commit: str
+    tags: Mapping[str, str]
+    """The object id of each tag that the commit descends from, by its full name."""
+    shallow: list[str]
+    """The ancestors whose parents a shallow clone lacks."""
+    changed: Mapping[str, int]
+    """The present mode of each tracked path that differs from the commit. 0 if it is gone."""
+
+    @property
+    def facts(self) -> list[object]:
+        return [self.commit, self.tags, self.shallow, self.changed]
+
+
+def read_history(repository: Path, commit: str, changed: Mapping[str, int]) -> History:
+    listed = git(
+        repository, "for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags"
+    )
+    tags = dict(line.split(" ") for line in listed.split("\n") if line)
+    boundary = repository / git(repository, "rev-parse", "--git-path", "shallow").rstrip("\n")
+    shallow = []
+    if boundary.exists():
+        roots = git(repository, "rev-list", "--max-parents=0", commit, "--").split()
+        shallow = sorted(set(roots).intersection(boundary.read_text().split()))
+    return History(repository, commit, tags, shallow, changed)

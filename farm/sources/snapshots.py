@@ -1,0 +1,64 @@
+"""A source at one moment: its digest now, and its archive when a build needs it."""
+
+import re
+import threading
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from farm.errors import InfrastructureError
+from farm.files import sha256_of_data
+from farm.sources.trees import EARLIEST, FOLDER, LATEST, Tree, follow
+from farm.spec.source import Sdist
+
+# Raise this when the same tree starts to give a different archive.
+FORMAT = 1
+
+
+class Snapshot:
+    def __init__(self, tree: Tree, subdirectory: str, cache: Path) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._lock = threading.Lock()
+        self.epoch: int = min(max(tree.time, EARLIEST), LATEST)
+        self.origin: dict[str, str | bool] = tree.origin
+        self.sdist: Sdist | None = tree.sdist
+        self.digest: str = sha256_of_data(
+            [FORMAT, tree.entries, self.epoch, tree.history and tree.history.facts]
+        )
+        name = self._declared_name(subdirectory) or tree.label
+        self.name: str = re.sub(r"[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "project"
+
+    def names(self) -> list[str]:
+        """The files and links, relative to the source's root, without `.git`."""
+        return sorted(path for path, entry in self._tree.entries.items() if entry.mode != FOLDER)
+
+    def read(self, path: str) -> bytes | None:
+        """The file's bytes as they were hashed, or None if there is no such file. Links are followed."""
+        found = follow(self._tree.entries, path)
+        if found is None or found not in self._tree.entries or self._tree.entries[found].mode == FOLDER:
+            return None
+        return b"".join(self._tree.chunks(found))
+
+    def archive(self) -> Path:
+        """An uncompressed tar file with no top folder. Any thread may call this."""
+        target = self._cache / "archives" / f"{self.digest}.tar"
+        with self._lock:
+            if not target.exists():
+                from farm.sources.tarball import write_tarball
+
+                try:
+                    write_tarball(self._tree, self.epoch, target)
+                except OSError as error:
+                    raise InfrastructureError(
+                        f"Could not write the source's archive: {error}.",
+                        f"Check that {target.parent} can be written and has room.",
+                    ) from error
+        return target
+
+    def _declared_name(self, folder: str) -> str | None:
+        # A broken pyproject.toml is reported by whatever needs more of it than a name.
+        with suppress(ValueError, KeyError, TypeError):
+            text = (self.read(f"{folder}/pyproject.toml") or b"").decode("utf-8-sig")
+            return str(tomllib.loads(text)["project"]["name"])
+        return None

@@ -1,0 +1,93 @@
+"""The files of a download or a commit, kept in one file of the cache.
+
+Nothing is unpacked on the controller, so a name or a link in a source never reaches its file system, and
+modes, links and case survive on Windows. The contents come first, then a JSON table, then its position.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from farm.errors import InfrastructureError, InputError
+from farm.files import replacing
+from farm.sources.git import read_up_to
+from farm.sources.trees import Entry, check_contained
+
+MOST_BYTES = 16 << 30
+MOST_ENTRIES = 1_000_000
+
+
+@dataclass
+class SpoolWriter:
+    _out: BinaryIO
+    where: str
+    time: int = 0
+    entries: dict[str, Entry] = field(default_factory=dict)
+    offsets: dict[str, int] = field(default_factory=dict)
+
+    def add(self, path: str, entry: Entry) -> None:
+        self.entries[path] = entry
+        if len(self.entries) > MOST_ENTRIES:
+            raise InputError(f"{self.where}: It has over {MOST_ENTRIES:,} files.", "Use a smaller source.")
+
+    def add_file(self, path: str, mode: int, size: int, chunks: Iterable[bytes]) -> None:
+        start = self._out.tell()
+        if start + size > MOST_BYTES:
+            raise InputError(
+                f"{self.where}: It unpacks to over {MOST_BYTES >> 30} GiB.", "Use a smaller source."
+            )
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+            self._out.write(chunk)
+        self.offsets[digest.hexdigest()] = start
+        self.add(path, Entry(mode, self._out.tell() - start, digest.hexdigest()))
+
+
+@dataclass(frozen=True)
+class Spool:
+    file: Path
+    time: int
+    entries: dict[str, Entry]
+    offsets: dict[str, int]
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        entry = self.entries[path]
+        digest = hashlib.sha256()
+        with suppress(OSError), self.file.open("rb") as stream:
+            stream.seek(self.offsets[entry.content])
+            for chunk in read_up_to(stream, entry.size):
+                digest.update(chunk)
+                yield chunk
+        if digest.hexdigest() != entry.content:
+            self.file.unlink(missing_ok=True)
+            raise InfrastructureError(
+                f"The cached source {self.file} was damaged, and has been removed.", "Run the command again."
+            )
+
+
+def spooled(cache: Path, key: str, where: str, fill: Callable[[SpoolWriter], None]) -> Spool:
+    """The spool of that key. `fill` is called only if the cache has none that can be read."""
+    file = cache / "trees" / key
+    with suppress(OSError, ValueError, TypeError):
+        return _load(file)
+    with replacing(file) as out:
+        writer = SpoolWriter(out, where)
+        fill(writer)
+        check_contained(writer.entries, where)
+        position = out.tell()
+        out.write(json.dumps([writer.time, writer.entries, writer.offsets]).encode() + position.to_bytes(8))
+    return Spool(file, writer.time, writer.entries, writer.offsets)
+
+
+def _load(file: Path) -> Spool:
+    with file.open("rb") as stream:
+        stream.seek(-8, os.SEEK_END)
+        stream.seek(int.from_bytes(stream.read()))
+        time, entries, offsets = json.loads(stream.read()[:-8])
+    return Spool(file, time, {path: Entry(*entry) for path, entry in entries.items()}, offsets)
