@@ -1,0 +1,1 @@
+"""Pure functions from what a user wrote to cells, keys and compatibility findings."""
