@@ -1,0 +1,22 @@
+"""Why a build failed, and why it was slow. Every input is read once, in constant memory."""
+
+from farm.report.diagnosis.failure import Failure, explain_failure
+from farm.report.diagnosis.slowness import (
+    LONG_CHAIN,
+    MEMORY_SHORT,
+    MORE_CORES,
+    Slowness,
+    explain_slowness,
+)
+from farm.report.diagnosis.streams import read_chunks
+
+__all__ = [
+    "LONG_CHAIN",
+    "MEMORY_SHORT",
+    "MORE_CORES",
+    "Failure",
+    "Slowness",
+    "explain_failure",
+    "explain_slowness",
+    "read_chunks",
+]

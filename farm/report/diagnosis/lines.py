@@ -1,0 +1,134 @@
+"""Pick the few lines that matter out of a block of a log, and say what each is."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+
+from farm.report.diagnosis.causes import Cause, cause_of
+from farm.report.text import printable
+
+_REACH = 1000
+
+
+class Weight(IntEnum):
+    """How well a line answers "what went wrong?". The first line of the greatest weight is shown."""
+
+    NONE = 0
+    HINT = 1
+    """A warning that people take for the error, since nothing else fails."""
+    ECHO = 2
+    """A tool saying that something it ran has failed."""
+    ERROR = 3
+
+
+def _anchors(*pairs: tuple[bytes, bytes]) -> list[tuple[bytes, re.Pattern[bytes]]]:
+    return [(word, re.compile(re.escape(word) + rest)) for word, rest in pairs]
+
+
+# A word in lower case, and a pattern for what follows it. Looking for plain words in a whole block is many
+# times faster than one large pattern, or than a loop over its lines.
+MARKS = _anchors((b"farm: ", b""), (b"==> ", b""), (b"completed successfully", b""))
+SUSPECTS = MARKS + _anchors(
+    (b"error", rb"(?![\w./,;)=\]-])"),
+    (b"fatal", rb"[: ]"),
+    (b"failed", rb"\b"),
+    (b"exception", rb"[: ]"),
+    (b"memory", rb"(?::| exh| alloc| for | and |\W?(?:\n|\Z))"),
+    (b"bad_alloc'", b""),
+    (b"killed", b""),
+    (b" space ", rb"(?:left|on)"),
+    (b"quota exceeded", b""),
+    (b" too ", rb"(?:long|small)"),
+    (b"multiple definition", b""),
+    (b"duplicate symbol", b""),
+    (b"undefined reference", b""),
+    (b"not found", b""),
+    (b"could not ", b""),
+    (b"cannot open shared", b""),
+    (b" your bazel", b""),
+    (b"bazel version", b""),
+    (b"curl: (", b""),
+    (b": *** ", b""),
+    (b" 137", rb"\b"),
+    (b"segmentation fault", b""),
+    (b"illegal instruction", b""),
+)
+
+# What CI systems and container tools put before each line.
+_STAMP = re.compile(
+    r"\s*(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:? (?:\d\d[OE][ +])?"
+    r"|\(\d\d:\d\d:\d\d\) |#\d+ \d+\.\d+ |##\[error\]|\d+>)*\s*"
+)
+# Quoted source, compiler command lines, progress and warnings may hold any words at all.
+_QUOTE = re.compile(
+    r"\d* *\| |\[[\d,]+ ?/ ?[\d,]+\] |INFO: |DEBUG: |-- |checking |(?:raise|except|return|throw) |File \""
+)
+_WARNING = re.compile(r"\b(?:[Ww]arning|WARNING|note|remark)(?: [#A-Z]*\d+(?:-D)?)? ?:|^W[ \d]|\w+Warning: ")
+_ERROR = re.compile(
+    r"(?:^|[:)] +)(?:fatal |internal compiler |[Cc]atastrophic "
+    r"|[Cc]ommand line )?[Ee]rror(?: [#A-Z]*\d+(?:-D)?)? *:"
+    r"|^(?:ERROR|FATAL|FAILED|FAIL|fatal)\b[: ]|^(?:nvcc|ptxas|nvlink) (?:fatal|error) |^CMake Error"
+    r"|^Error in \w+:"
+    r"|^(?:E +)?(?:\w+\.)*\w*(?:Error|Exception)(?::|$)|undefined reference to |: \*\*\* "
+    r"|: (?:command )?not found$|(?:Segmentation fault|Illegal instruction)(?: +\(core dumped\)|$)"
+)
+_ECHO = re.compile(
+    r"^ERROR: .* failed(?::| \(Exit|\.?$)|^ERROR: An error occurred during|Build did NOT complete|^FAILED: "
+    r"|: \*\*\* \[|collect2(?:\.exe)?: error|linker command failed|CalledProcessError"
+    r"|subprocess-exited-with-error"
+    r"|^error: [Cc]ommand .* (?:failed|returned)|^ERROR:? (?:Failed (?:building|to build)|Backend subprocess)"
+)
+_RESTART = re.compile(r"==> (?!.* <==$)|INFO: Build completed successfully")
+
+
+def suspects(block: bytes, anchors: list[tuple[bytes, re.Pattern[bytes]]]) -> Iterator[tuple[int, str]]:
+    """The offset and the text of each line with one of the anchors, in order."""
+    lowered = block.lower()
+    ends: dict[int, int] = {}
+    for word, pattern in anchors:
+        at = lowered.find(word)
+        while at >= 0:
+            if pattern.match(lowered, at):
+                start, end = _line_around(block, at)
+                ends[start] = max(end, ends.get(start, 0))
+                at = end
+            at = lowered.find(word, at + 1)
+    for start in sorted(ends):
+        yield start, shown(block[start : ends[start]])
+
+
+def _line_around(block: bytes, at: int) -> tuple[int, int]:
+    floor, ceiling = max(at - _REACH, 0), min(at + _REACH, len(block))
+    # A lone carriage return ends a progress line, which the next one overwrites.
+    start = max(block.rfind(b"\n", floor, at), block.rfind(b"\r", floor, at), floor - 1) + 1
+    ends = (block.find(b"\n", at, ceiling), block.find(b"\r", at, ceiling), ceiling)
+    return start, min(end for end in ends if end >= 0)
+
+
+def shown(line: bytes) -> str:
+    return printable(line[: 2 * _REACH].decode(errors="replace")).rstrip()
+
+
+def unstamped(line: str) -> str:
+    return _STAMP.sub("", line, count=1)
+
+
+def is_restart(line: str) -> bool:
+    """Whether the line shows that the build outlived all that came before."""
+    return bool(_RESTART.match(line))
+
+
+def weigh(line: str) -> tuple[Weight, Cause | None]:
+    if _QUOTE.match(line):
+        return Weight.NONE, None
+    warning = _WARNING.search(line)
+    error = _ERROR.search(line)
+    if warning and not (error and error.start() < warning.start()):
+        if "Could not load dynamic library" in line:
+            return Weight.HINT, cause_of(line)
+        return Weight.NONE, None
+    if cause := cause_of(line):
+        return (Weight.ECHO if cause.kind == "killed" else Weight.ERROR), cause
+    if not error or line.endswith("(ignored)"):
+        return Weight.NONE, None
+    return (Weight.ECHO if _ECHO.search(line) else Weight.ERROR), None
