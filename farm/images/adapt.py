@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from farm.files import remove_tree
+from farm.images.debug_sections import without_debug_sections
 from farm.images.layout import CUDA, TOOLCHAIN
 
 _UNWANTED = (
@@ -76,9 +77,9 @@ def python_libraries(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for library in libraries for path in library.glob(pattern))
 
 
-def _replace(path: Path, text: str, mode: int = 0o644) -> None:
+def _replace(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     path.unlink()
-    path.write_bytes(text.encode())
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
     path.chmod(mode)
 
 
@@ -87,6 +88,9 @@ def _link_cxx_library_statically(folder: Path) -> None:
     for pattern in ("lib", "lib/gcc/*/*", "*-conda-linux-gnu/lib*"):
         for path in list(folder.glob(f"{pattern}/libstdc++.so")):
             _replace(path, "INPUT(-l:libstdc++.a)\n")
+    # Its debugging information would add 7 MB to each of them.
+    for archive in list(folder.glob("lib/gcc/*/*/libstdc++.a")):
+        _replace(archive, without_debug_sections(archive.read_bytes()))
 
 
 def _drop_run_path(folder: Path) -> None:

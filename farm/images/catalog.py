@@ -7,12 +7,11 @@ from pathlib import Path
 from farm.errors import InputError, did_you_mean
 from farm.files import sha256_of_data
 from farm.images import dockerfile
-from farm.images.definitions import read_definition
 from farm.images.layout import ASSEMBLY
 from farm.images.locks import SHIPPED, damage, read_lock, write_lock
 from farm.images.solve import Wanted, solve_image
 from farm.progress import Progress
-from farm.spec.image import ImageDefinition
+from farm.spec.image import ImageDefinition, read_definition
 from farm.spec.locked_image import LockedImage
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")

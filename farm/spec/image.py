@@ -1,11 +1,13 @@
 """`images/NAME.toml`: what an image is to hold."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from farm.spec.fields import AnyText, Name, Table, Text, Variable, as_list, matching
+from farm.spec.toml_file import TomlFile
 
 
 def _quoted(value: Any) -> Any:
@@ -57,3 +59,10 @@ class ImageDefinition(Table):
         if not (self.extends or self.oci or self.dockerfile or (self.glibc and self.pythons)):
             raise ValueError('This image starts from nothing. Add extends = "linux", or oci, or dockerfile.')
         return self
+
+
+def read_definition(path: Path) -> ImageDefinition:
+    file = TomlFile(path, "Write it, or name another image.")
+    definition = file.validate(ImageDefinition)
+    file.raise_problems()
+    return definition
