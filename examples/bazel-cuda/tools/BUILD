@@ -1,0 +1,1 @@
+exports_files(["make_wheel.py"])
