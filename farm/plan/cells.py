@@ -1,0 +1,143 @@
+"""Cells: combinations of the matrix, each with the settings that overrides and placeholders give it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from farm.errors import InputError, did_you_mean
+from farm.plan.expand import Values, combinations, python_tag
+from farm.plan.selectors import selector
+from farm.spec.matrix import Build, MatrixFile, Stage, Test
+from farm.spec.toml_file import TomlFile
+from farm.spec.toml_lines import Key
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
+_FILLED = ("flags", "targets", "env", "image")
+# `${name}` belongs to a shell, and `{{name}}` stands for `{name}`.
+_PLACEHOLDER = re.compile(r"\{\{([a-z][a-z0-9_]*)\}\}|(?<!\$)\{([a-z][a-z0-9_]*)\}")
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    values: Values
+    build: Build
+    test: Test
+    origins: Mapping[tuple[str, str], Key]
+    """The override that last set each setting."""
+
+    @property
+    def python(self) -> str:
+        return self.values["python"]
+
+    @property
+    def accelerator(self) -> str:
+        return self.values["accelerator"]
+
+    @property
+    def platform(self) -> str:
+        return self.values["platform"]
+
+    @property
+    def cuda(self) -> str | None:
+        """The accelerator as a version, such as `12.9`."""
+        return None if self.accelerator == "cpu" else f"{self.accelerator[2:-1]}.{self.accelerator[-1]}"
+
+    def origin(self, table: str, setting: str) -> Key:
+        """Where in the file this cell's setting stands."""
+        return self.origins.get((table, setting), (table, setting))
+
+
+def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) -> list[Cell]:
+    """Mistakes go to `file`."""
+    rows = combinations(matrix.matrix, file, warn)
+    applying: dict[str, tuple[int, ...]] = dict.fromkeys(rows, ())
+    for number, override in enumerate(matrix.overrides):
+        key = ("overrides", number, "select")
+        try:
+            selected = list(filter(selector(override.select), rows))
+        except ValueError as error:
+            file.complain(key, str(error))
+            continue
+        if rows and not selected and not file.has_problems("matrix"):
+            warn(file.describe(key, f"This matches no cell. Ids look like {next(iter(rows))}."))
+        for cell_id in selected:
+            applying[cell_id] += (number,)
+
+    merged = {numbers: _merge(matrix, numbers, file) for numbers in set(applying.values())}
+    # A value that `include` gives to some cells is empty in the others.
+    blanks = {name: "" for row in rows.values() for name in row}
+    cells = []
+    for cell_id, row in rows.items():
+        build, test, origins = merged[applying[cell_id]]
+        values = blanks | row | {"cell": cell_id, "python_tag": python_tag(row["python"])}
+        build = _fill(build, "build", values, origins, file)
+        cells.append(Cell(cell_id, row, build, _fill(test, "test", values, origins, file), origins))
+    return cells
+
+
+def select(cells: list[Cell], only: Sequence[str]) -> list[Cell]:
+    if not only:
+        return cells
+    try:
+        matches = selector(only)
+    except ValueError as error:
+        raise InputError(f"--only: {error}") from None
+    if chosen := [cell for cell in cells if matches(cell.id)]:
+        return chosen
+    advice = did_you_mean(only[0], (cell.id for cell in cells))
+    raise InputError(f"--only {' '.join(only)!r} matches no cell.", advice)
+
+
+def _merge(
+    matrix: MatrixFile, numbers: Iterable[int], file: TomlFile
+) -> tuple[Build, Test, dict[tuple[str, str], Key]]:
+    changes: dict[str, dict[str, Any]] = {"build": {}, "test": {}}
+    origins: dict[tuple[str, str], Key] = {}
+    for number in numbers:
+        override = matrix.overrides[number]
+        for table, changed in changes.items():
+            replacing, appending = getattr(override, table), getattr(override.append, table)
+            for name in replacing.model_fields_set:
+                changed[name] = getattr(replacing, name)
+                origins[table, name] = ("overrides", number, table, name)
+            for name in appending.model_fields_set:
+                key = origins[table, name] = ("overrides", number, "append", table, name)
+                earlier, more = (
+                    changed.get(name, getattr(getattr(matrix, table), name)),
+                    getattr(appending, name),
+                )
+                if isinstance(more, dict):
+                    changed[name] = earlier | more
+                elif isinstance(more, list) and earlier is not True:
+                    changed[name] = [*(earlier or []), *more]
+                else:
+                    file.complain(key, f"Only lists and env can be appended to. Set {table}.{name} instead.")
+    build = matrix.build.model_copy(update=changes["build"])
+    return build, matrix.test.model_copy(update=changes["test"]), origins
+
+
+def _fill(
+    stage: AnyStage, table: str, values: Values, origins: Mapping[tuple[str, str], Key], file: TomlFile
+) -> AnyStage:
+    def filled(value: Any, setting: str) -> Any:
+        def replace(match: re.Match[str]) -> str:
+            if match[1]:
+                return f"{{{match[1]}}}"
+            if match[2] not in values:
+                advice = f"{did_you_mean(match[2], values)} For the text itself, write {{{match[0]}}}."
+                key = origins.get((table, setting), (table, setting))
+                file.complain(key, f"Cells have no value {match[0]}. {advice}")
+            return values.get(match[2], "")
+
+        if isinstance(value, list):
+            return [text for item in value if (text := filled(item, setting))]
+        if isinstance(value, dict):
+            return {name: filled(item, setting) for name, item in value.items()}
+        return _PLACEHOLDER.sub(replace, value)
+
+    given = {name: value for name in _FILLED if (value := vars(stage).get(name))}
+    changed = {name: new for name, value in given.items() if (new := filled(value, name)) != value}
+    return stage.model_copy(update=changed) if changed else stage

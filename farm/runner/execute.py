@@ -1,0 +1,145 @@
+"""`execute`: run the job's steps within its limits, and write the log and the result."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+import time
+from typing import Any, Dict, List, Optional
+
+from .caches import Caches, CacheUnavailable
+from .environment import prepare_folders, step_argv, step_environment
+from .log import Log
+from .places import Places, write_text
+from .processes import Processes
+
+MIB = 1 << 20
+_IDLE_WINDOW = 60.0
+
+
+class Stopped(Exception):
+    """The job ends here. The status is `failed` for the build's fault, `error` for the machine's."""
+
+    def __init__(self, reason: str, status: str = "failed", exit_code: Optional[int] = None) -> None:
+        self.result = {"status": status, "reason": reason, "exit_code": exit_code}
+
+
+class Execution:
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.job, self.attempt = places.read("job"), places.read("attempt")
+        self.caches = Caches(places, self.job, self.attempt)
+        self.log = Log(places.log, [*self.attempt["secrets"].values(), *self.caches.secrets])
+        self.processes = Processes(self.attempt["cpus"], self.attempt["first_cpu"])
+        self.started = time.monotonic()
+        self.window = (self.started, 0.0)
+        self.peak_memory = 0
+        self.step_seconds: Dict[str, float] = {}
+
+    def run(self) -> Dict[str, Any]:
+        result: Dict[str, Any] = {"status": "passed", "reason": None, "exit_code": 0}
+        try:
+            prepare_folders(self.places)
+            env = step_environment(self.job, self.attempt)
+            env.update(self.caches.set_up(self.log.line))
+            for step in self.job["steps"]:
+                self._run_step(step, env)
+            self.caches.sum_up(env, self.log.line)
+        except Stopped as stop:
+            result = stop.result
+        except (CacheUnavailable, OSError) as error:
+            result = Stopped(str(error), "error").result
+        self.processes.kill()
+        if self.log.fault:
+            result = Stopped(
+                f"the machine could not write the log: {self.log.fault.strerror}", "error"
+            ).result
+        if result["reason"]:
+            result["reason"] = self.log.mask(result["reason"])
+            self.log.line("farm: " + result["reason"])
+        return dict(result, peak_memory=self.peak_memory, steps=self.step_seconds)
+
+    def _run_step(self, step: Dict[str, Any], env: Dict[str, str]) -> None:
+        name, began = step["name"], time.monotonic()
+        self.log.line("==> " + name)
+        if step["shell"]:
+            self.log.line("$ " + step["shell"].strip().replace("\n", "\n> "))
+        reader, writer = os.pipe()
+        pouring = threading.Thread(target=self.log.pour, args=(reader,), daemon=True)
+        pouring.start()
+        try:
+            process = subprocess.Popen(
+                step_argv(step, env),
+                cwd=step["cwd"] or self.job["cwd"],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
+                stderr=writer,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise Stopped(f"{name} could not start: {error}") from None
+        finally:
+            os.close(writer)
+        waiting = threading.Thread(target=process.wait, daemon=True)
+        waiting.start()
+        try:
+            while waiting.is_alive():
+                self._check_limits(name, process.pid)
+                waiting.join(0.25)
+        except Stopped:
+            self.processes.kill()
+            raise
+        finally:
+            # A process left in the background may keep the pipe open.
+            pouring.join(1)
+            self.step_seconds[name] = self.step_seconds.get(name, 0) + time.monotonic() - began
+        if process.returncode:
+            raise self._why_failed(name, process.returncode)
+
+    def _check_limits(self, step: str, pid: int) -> None:
+        now, limits = time.monotonic(), self.job["limits"]
+        usage = self.processes.usage(pid)
+        self.peak_memory = max(self.peak_memory, usage.memory)
+        if usage.memory > self.attempt["memory_limit"]:
+            raise self._out_of_memory(step)
+        if now - self.started > limits["timeout"]:
+            raise Stopped(f"timed out: {step} was still running after {limits['timeout']:g}s (timeout)")
+        if now - self.log.last_output > limits["silence"]:
+            raise Stopped(f"silent for too long: {step} printed nothing for {limits['silence']:g}s (silence)")
+        if self.log.fault:
+            raise Stopped("the log cannot be written", "error")
+        since, cpu_seconds = self.window
+        if now - since >= _IDLE_WINDOW and self.log.at_line_start:
+            self.window = (now, usage.cpu_seconds)
+            busy = (usage.cpu_seconds - cpu_seconds) / (now - since)
+            if self.attempt["report_idle"] and busy < 0.6 * self.processes.cpus:
+                self.log.line(f"farm: using {busy:.1f} of {self.processes.cpus} cores")
+
+    def _out_of_memory(self, step: str) -> Stopped:
+        return Stopped(f"out of memory: {step} needed more than {self.attempt['memory_limit'] // MIB} MiB")
+
+    def _why_failed(self, step: str, code: int) -> Stopped:
+        if self.processes.kernel_killed_for_memory():
+            return self._out_of_memory(step)
+        if shutil.disk_usage(self.places.root).free < 8 * MIB:
+            return Stopped(f"the machine's disk filled up during {step}", "error", code)
+        self.caches.check_required()
+        how = f"exit code {code}" if code > 0 else f"signal {-code}"
+        return Stopped(self.places.left_reason() or f"{step} failed with {how}", exit_code=code)
+
+
+def main(places: Places, arguments: List[str]) -> int:
+    os.umask(0o022)
+    # Keeps room for the result on a disk that the build fills.
+    ballast = places.job + "/ballast"
+    write_text(ballast, "." * (1 << 16))
+    execution = Execution(places)
+    result = execution.run()
+    os.remove(ballast)
+    result["log_size"] = os.path.getsize(places.log)
+    write_text(places.result, json.dumps(result))
+    # A container that still runs can be read more quickly, and a pod in no other way.
+    time.sleep(execution.attempt["linger"])
+    return 0

@@ -1,0 +1,41 @@
+"""`finish SETTINGS`: check, repair and normalise the wheels that the build left."""
+
+import json
+import os
+from typing import Any, Dict, List
+
+from . import repair_linux
+from .normalise import normalise
+from .places import Failure, Places, say
+from .wheel_check import check_wheel
+
+
+def main(places: Places, arguments: List[str]) -> int:
+    settings = json.loads(arguments[0])
+    wheels = sorted(
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(places.out)
+        for name in names
+        if name.endswith(".whl")
+    )
+    if not wheels:
+        raise Failure("no wheel: the build left none in $FARM_OUT")
+    for wheel in wheels:
+        check_wheel(wheel)
+    say("built " + " ".join(map(os.path.basename, wheels)))
+    os.makedirs(places.wheels)
+    for wheel in wheels:
+        _finish(places, wheel, settings)
+    return 0
+
+
+def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:
+    replaced = {}
+    binaries = repair_linux.binaries(wheel)
+    if binaries and not wheel.endswith("-any.whl") and settings["repair"]:
+        wheel = repair_linux.repair(wheel, places.scratch, settings["platform"], settings["system_libraries"])
+        replaced = repair_linux.without_build_paths(wheel, places.scratch)
+    target = os.path.join(places.wheels, os.path.basename(wheel))
+    if os.path.exists(target):
+        raise Failure(f"the build left two wheels named {os.path.basename(wheel)}")
+    normalise(wheel, target, int(os.environ["SOURCE_DATE_EPOCH"]), replaced)

@@ -1,0 +1,81 @@
+"""The fixed paths inside a sandbox, and what the runner's commands tell each other through them."""
+
+import json
+import os
+import sys
+from typing import Any, Dict
+
+
+class Failure(Exception):
+    """The build's fault, in words for the user."""
+
+
+def say(text: str) -> None:
+    """A line for the log, which the controller reads too."""
+    sys.stderr.write("farm: " + text + "\n")
+    sys.stderr.flush()
+
+
+class Places:
+    def __init__(self, root: str = "/farm") -> None:
+        self.root = root
+        # The controller fills these two. Inputs are read-only, and shared by a machine's jobs.
+        self.inputs = root + "/in"
+        self.job = root + "/job"
+        self.runner = self.job + "/runner.pyz"
+        self.under_test = self.job + "/wheels"
+        self.log = self.job + "/log"
+        # The controller takes this one home.
+        self.collect = root + "/collect"
+        self.result = self.collect + "/result.json"
+        self.wheels = self.collect + "/wheels"
+        self.reports = self.collect + "/reports"
+        # Kept on the machine between jobs. Bazel checks each file there against its digest.
+        self.downloads = root + "/downloads"
+        self.source = root + "/src"
+        self.out = root + "/out"
+        self.tests = root + "/test"
+        self.home = root + "/home"
+        self.shims = root + "/bin"
+        self.compilers = root + "/ccache/bin"
+        self.requirements = root + "/requirements"
+        self.scratch = root + "/scratch"
+
+    def source_archive(self, digest: str) -> str:
+        return f"{self.inputs}/{digest}.tar"
+
+    def requirement(self, pin: str) -> str:
+        name, digest = pin.split()
+        return f"{self.inputs}/{digest}/{name}"
+
+    def read(self, name: str) -> Dict[str, Any]:
+        """`job`, which is in the key, or `attempt`, which has what differs between machines."""
+        with open(f"{self.job}/{name}.json", encoding="utf-8") as stream:
+            content: Dict[str, Any] = json.load(stream)
+        return content
+
+    def leave_reason(self, text: str) -> None:
+        """Why the present step fails, where its exit code does not tell."""
+        write_text(self.job + "/reason", text)
+
+    def left_reason(self) -> str:
+        try:
+            with open(self.job + "/reason", encoding="utf-8", errors="replace") as stream:
+                return stream.read(2000)
+        except OSError:
+            return ""
+
+
+def write_text(path: str, text: str, mode: int = 0o644) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".partial", "wb") as stream:
+        stream.write(text.encode("utf-8", "replace"))
+    os.chmod(path + ".partial", mode)
+    os.replace(path + ".partial", path)
+
+
+def write_script(path: str, *argv: str) -> None:
+    """A program that runs `argv` with its own arguments added."""
+    from shlex import quote
+
+    write_text(path, '#!/bin/sh\nexec {} "$@"\n'.format(" ".join(map(quote, argv))), 0o755)

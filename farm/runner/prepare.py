@@ -1,0 +1,79 @@
+"""`prepare VENV [PATH...]`: unpack the source, and make an environment with the job's requirements.
+
+The paths are those of the source that tests want beside them.
+"""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from typing import List
+
+from .places import Failure, Places, write_script
+
+
+def main(places: Places, arguments: List[str]) -> int:
+    job = places.read("job")
+    venv, *test_files = arguments
+    if job["source"]:
+        _unpack(places.source_archive(job["source"]), places.source)
+    for path in test_files:
+        _copy(os.path.join(places.source, path), os.path.join(places.tests, path))
+    python = _make_venv(venv)
+    os.makedirs(places.requirements, exist_ok=True)
+    wheels = [places.requirement(pin) for pin in job["requirements"]]
+    for wheel in wheels:
+        os.symlink(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
+    wheels += [os.path.join(places.under_test, name) for name in sorted(job["wheels"])]
+    if wheels and subprocess.call([*_installer(python, wheels), "--no-index", "--no-deps", *wheels]):
+        raise Failure("the wheels could not be installed")
+    _lend_pip(venv, python)
+    return 0
+
+
+def _unpack(archive: str, folder: str) -> None:
+    with tarfile.open(archive) as tar:
+        # The controller made this archive, and newer Pythons would refuse some of its links.
+        tar.extraction_filter = lambda member, path: member
+        tar.chown = lambda *_, **__: None  # type: ignore[method-assign]
+        tar.extractall(folder)
+
+
+def _copy(source: str, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    if os.path.isdir(source):
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target)
+
+
+def _make_venv(folder: str) -> str:
+    import venv
+
+    venv.EnvBuilder(symlinks=True).create(folder)
+    return folder + "/bin/python"
+
+
+def _installer(python: str, wheels: List[str]) -> List[str]:
+    uv = shutil.which("uv")
+    if uv:
+        return [uv, "pip", "install", "--quiet", "--no-config", "--no-cache", "--python", python]
+    # An image without uv gets pip among its requirements, and pip can run from its own wheel.
+    pip = next(wheel for wheel in wheels if os.path.basename(wheel).startswith("pip-"))
+    return [python, pip + "/pip", "install", "--quiet", "--no-compile"]
+
+
+def _lend_pip(venv: str, python: str) -> None:
+    """Users' commands expect pip. A link to the image's is much quicker than installing it."""
+    pip = os.path.join(sysconfig.get_path("purelib"), "pip")
+    site_packages = glob.glob(venv + "/lib/python*/site-packages")[0]
+    if os.path.isdir(pip) and not os.path.exists(site_packages + "/pip"):
+        os.symlink(pip, site_packages + "/pip")
+        for name in ("pip", "pip3"):
+            write_script(f"{venv}/bin/{name}", python, "-m", "pip")
+    config = "{}/python{}.{}-config".format(os.path.dirname(sys.executable), *sys.version_info[:2])
+    if os.path.exists(config):
+        write_script(venv + "/bin/python3-config", config)

@@ -1,0 +1,33 @@
+"""The `[pools.NAME]` tables of `config.toml`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from farm.spec.fields import Size, Table
+
+Count = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class PoolTable(Table):
+    slots: Count | None = None
+    """How many jobs run at once on one machine."""
+    hourly_price: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    """What one machine costs for an hour, in any one currency."""
+
+
+class LocalPoolConfig(PoolTable):
+    """The machine on which `farm` runs."""
+
+    kind: Literal["local"]
+    sandbox: Literal["auto", "docker", "bubblewrap"] = "auto"
+    """`auto` is Docker where an engine answers, and bubblewrap elsewhere."""
+    cpus: Count | None = None
+    """The cores that builds may use. By default all."""
+    memory: Size | None = None
+    """The memory that builds may use. By default all."""
+    gpu: bool | None = None
+    """Whether tests can have a GPU here. By default the NVIDIA driver is looked for."""
+
+
+PoolConfig = Annotated[LocalPoolConfig, Field(discriminator="kind")]
