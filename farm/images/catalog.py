@@ -66,7 +66,7 @@ class Catalog:
             )
         # Newer assembly steps keep the packages. They change the identity, so nothing stale is reused.
         current = {"name": reference, "assembly": ASSEMBLY if pinned.layers else 0}
-        return LockedImage(**(dict(pinned) | current))
+        return LockedImage.model_validate(pinned.model_dump() | current)
 
     def lock(self, reference: str, platform: str, progress: Progress) -> LockedImage:
         """Solve, pull or build the image afresh. No lock file is written."""
@@ -159,7 +159,7 @@ class Catalog:
             origin = self._dockerfile(entry) or str(entry.definition.oci)
             found = lock_foreign(origin, platform, bases, progress, self._mirror)
             own = {"name": entry.reference, "definition": digest, "env": found.env | entry.definition.env}
-            return LockedImage(**(dict(found) | own))
+            return LockedImage.model_validate(found.model_dump() | own)
         wanted = self._wanted(entry)
         if entry.definition.cuda_packages and not wanted.cuda:
             raise InputError(f"{entry.file}: cuda_packages needs a CUDA toolkit.", 'Add cuda = "12.9".')

@@ -74,7 +74,8 @@ def install(
     subdir = next((package.subdir for package in packages if package.subdir != "noarch"), "noarch")
     records = [_record(package, mirror) for package in packages]
     with progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance:
-        reporter = _Reporter(packages, advance)
+        # The base class's other methods are empty on purpose.
+        reporter = _Reporter(packages, advance)  # type: ignore[abstract]
         for attempt in range(1, _INSTALL_TRIES + 1):
             try:
                 asyncio.run(

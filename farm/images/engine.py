@@ -76,7 +76,7 @@ def inspected(client: "DockerClient", name: str) -> dict[str, Any] | None:
     from docker.errors import NotFound
 
     try:
-        return dict(client.api.inspect_image(name))
+        return client.images.get(name).attrs
     except NotFound:
         return None
 
@@ -183,7 +183,8 @@ def _upload(client: "DockerClient", chunks: Iterable[bytes], advance: Callable[[
             yield chunk
             advance(len(chunk))
 
-    for _ in checked(_patient(client).load_image(counted(), quiet=True) or ()):
+    events = _patient(client).load_image(counted(), quiet=True)  # type: ignore[no-untyped-call]
+    for _ in checked(events):
         pass
 
 

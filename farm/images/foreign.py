@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from docker import DockerClient
@@ -43,7 +44,7 @@ def lock_foreign(
             oci = _build(client, origin, tags, platform, progress)
         else:
             oci = _resolve(client, origin, platform, progress)
-        details = client.api.inspect_image(oci)
+        details = client.images.get(oci).attrs
         if (details["Os"], details["Architecture"]) != ("linux", DOCKER_ARCHITECTURES[platform]):
             raise InputError(
                 f"The image {origin} is for {details['Os']}/{details['Architecture']}, not {platform}.",
@@ -73,7 +74,7 @@ def _resolve(client: DockerClient, reference: str, platform: str, progress: Prog
             raise
     if digest:
         return f"{_repository(reference)}@{digest}"
-    details = client.api.inspect_image(reference)
+    details = client.images.get(reference).attrs
     return _by_digest(reference, details) or str(details["Id"])
 
 
@@ -104,7 +105,8 @@ def _build(
     extra = [(rewritten, dockerfile.with_bases(path, tags)), (".dockerignore", f".dockerignore\n{rewritten}")]
     last: deque[str] = deque(maxlen=_LAST_LINES)
     built = ""
-    with create_archive(str(path.parent), sorted(files - {".dockerignore"}), extra_files=extra) as context:
+    with TemporaryFile() as context:
+        create_archive(str(path.parent), sorted(files - {".dockerignore"}), context, extra_files=extra)
         for event in client.api.build(
             fileobj=context,
             custom_context=True,

@@ -58,7 +58,7 @@ def probe(client: "DockerClient", oci: str, shown: str, platform: str) -> Locked
             f"The image {shown} has no CPython 3.6 or newer, in /opt/python or on its PATH.",
             "Install one in it.",
         )
-    settings = client.api.inspect_image(oci)["Config"].get("Env") or []
+    settings = client.images.get(oci).attrs["Config"].get("Env") or []
     env = {name: value for name, _, value in (setting.partition("=") for setting in settings)}
     cuda, glibc = versions.pop("cuda", None), versions.pop("glibc", None)
     return LockedImage(

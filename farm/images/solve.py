@@ -36,7 +36,9 @@ class Wanted:
 
     def specs(self, subdir: str) -> dict[str, tuple[str, ...]]:
         """The packages for each prefix. Those that images are likeliest to share come first."""
-        specs = {python_prefix(version): (f"python={version}", "pip") for version in self.pythons}
+        specs: dict[str, tuple[str, ...]] = {
+            python_prefix(version): (f"python={version}", "pip") for version in self.pythons
+        }
         specs[TOOLCHAIN] = (*self.packages, f"sysroot_{subdir}={self.glibc}")
         if self.cuda:
             specs[CUDA] = (*self.cuda_packages, f"cuda-version={self.cuda}")
