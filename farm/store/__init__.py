@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from farm.errors import InputError
 from farm.home import farm_home
 from farm.store.base import Entry, Store
+from farm.store.bucket import Place
 
 if TYPE_CHECKING:
     from farm.spec.config import StoreConfig
@@ -19,11 +20,19 @@ def open_store(config: "StoreConfig", base: Path) -> Store:
 
     if config.url is None:
         return FolderStore(farm_home() / "store")
-    scheme, is_url, _ = config.url.partition("://")
+    scheme, is_url, rest = config.url.partition("://")
     if not is_url:
         return FolderStore(base / _expanded(config.url))
     if scheme == "file":
         return FolderStore(_file_url_path(config.url))
+    if scheme == "s3":
+        from farm.store.s3 import S3Store
+
+        return S3Store(Place.parse(scheme, rest, config.endpoint), config.region, config.profile)
+    if scheme == "gs":
+        from farm.store.gcs import GcsStore
+
+        return GcsStore(Place.parse(scheme, rest, config.endpoint))
     raise InputError(
         f"store.url starts with {scheme}://, which is no kind of store.",
         "Use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or a folder. A server's address goes in store.endpoint.",

@@ -71,3 +71,11 @@ def checked_key(key: str) -> str:
 def folder_prefix(folder: str) -> str:
     """What the keys below a folder start with. The empty folder is the whole store."""
     return checked_key(folder.removesuffix("/")) + "/" if folder else ""
+
+
+def opened(chunks: Iterator[bytes]) -> Iterator[bytes] | None:
+    """Start a generator that yields `b""` once it has its object open, and nothing if there is none.
+
+    Being started, it closes the object even if the caller reads nothing.
+    """
+    return None if next(chunks, None) is None else chunks

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.files import CHUNK
-from farm.store.base import Entry, checked_key, folder_prefix
+from farm.store.base import Entry, checked_key, folder_prefix, opened
 
 # The store's own files lie at its top, under names that no key may have.
 _OWN = ".farm-"
@@ -49,9 +49,7 @@ class FolderStore:
         return True
 
     def open(self, key: str, offset: int = 0) -> Iterator[bytes] | None:
-        chunks = self._chunks(key, offset)
-        # The first step opens the file, so that it is closed even if the caller reads nothing.
-        return None if next(chunks, None) is None else chunks
+        return opened(self._chunks(key, offset))
 
     def read_versioned(self, key: str) -> tuple[bytes, str] | None:
         if (chunks := self.open(key)) is None:

@@ -1,0 +1,197 @@
+"""A store in a Google Cloud Storage bucket."""
+
+import io
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import google.cloud.storage as storage  # type: ignore[import-untyped]
+import requests
+import urllib3
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud.storage.exceptions import DataCorruption  # type: ignore[import-untyped]
+from google.cloud.storage.retry import DEFAULT_RETRY  # type: ignore[import-untyped]
+
+from farm.errors import InfrastructureError, Refused
+from farm.store.base import Entry, opened
+from farm.store.bucket import WRITER, Place
+
+# The client's own default holds 100 MB of an upload in memory.
+_PIECE = 8 << 20
+_PATIENCE: dict[str, Any] = {"timeout": (10, 40), "retry": DEFAULT_RETRY.with_timeout(60)}
+_PASSING_FAULTS = (
+    exceptions.GoogleAPIError,
+    DataCorruption,
+    TransportError,
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    ConnectionError,
+)
+_CREDENTIALS = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+
+
+class GcsStore:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._connected: Any = None
+        self._connecting = threading.Lock()
+        self._bucket_seen = False
+
+    def location(self, key: str = "") -> str:
+        return self._place.url(key)
+
+    def put(self, key: str, content: Path | bytes, content_type: str | None = None) -> None:
+        with self._explained(key):
+            _upload(self._blob(key), content, content_type, None)
+
+    def copy(self, source_key: str, key: str) -> bool:
+        with self._explained(key), self._tolerating_absence():
+            source, target = self._blob(source_key), self._blob(key)
+            token, _, _ = target.rewrite(source, **_PATIENCE)
+            while token:
+                token, _, _ = target.rewrite(source, token=token, **_PATIENCE)
+            return True
+        return False
+
+    def open(self, key: str, offset: int = 0) -> Iterator[bytes] | None:
+        return opened(self._chunks(key, offset))
+
+    def read_versioned(self, key: str) -> tuple[bytes, str] | None:
+        with self._explained(key), self._tolerating_absence():
+            blob = self._blob(key)
+            return blob.download_as_bytes(**_PATIENCE), str(blob.generation)
+        return None
+
+    def put_if(
+        self, key: str, content: Path | bytes, version: str | None, content_type: str | None = None
+    ) -> bool:
+        writer = secrets.token_hex(16)
+        with self._explained(key):
+            blob = self._blob(key)
+            blob.metadata = {WRITER: writer}
+            try:
+                _upload(blob, content, content_type, int(version or 0))
+            except exceptions.PreconditionFailed:
+                current = self._described(key)
+                return current is not None and (current.metadata or {}).get(WRITER) == writer
+        return True
+
+    def stat(self, key: str) -> Entry | None:
+        with self._explained(key):
+            blob = self._described(key)
+        return None if blob is None else self._entry(blob)
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        with self._explained(folder):
+            for blob in self._bucket.list_blobs(prefix=self._place.below(folder), **_PATIENCE):
+                # A bucket's console makes an empty object for each folder.
+                if not blob.name.endswith("/"):
+                    yield self._entry(blob)
+
+    def folders(self, folder: str) -> list[str]:
+        below = self._place.below(folder)
+        with self._explained(folder):
+            pages = self._bucket.list_blobs(prefix=below, delimiter="/", **_PATIENCE).pages
+            return sorted({prefix[len(below) : -1] for page in pages for prefix in page.prefixes})
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with self._explained(key), self._tolerating_absence():
+                self._blob(key).delete(**_PATIENCE)
+
+    @property
+    def _bucket(self) -> Any:
+        with self._connecting:
+            if self._connected is None:
+                # Google's credentials go to Google alone.
+                elsewhere = self._place.endpoint
+                client = storage.Client(
+                    project=None,
+                    credentials=AnonymousCredentials() if elsewhere else None,  # type: ignore[no-untyped-call]
+                    client_options={"api_endpoint": elsewhere},
+                )
+                self._connected = client.bucket(self._place.bucket)
+            return self._connected
+
+    def _blob(self, key: str) -> Any:
+        return self._bucket.blob(self._place.name(key))
+
+    def _described(self, key: str) -> Any:
+        with self._tolerating_absence():
+            blob = self._blob(key)
+            blob.reload(**_PATIENCE)
+            return blob
+        return None
+
+    def _entry(self, blob: Any) -> Entry:
+        return Entry(blob.name.removeprefix(self._place.prefix), blob.size, blob.updated.timestamp())
+
+    def _chunks(self, key: str, offset: int) -> Iterator[bytes]:
+        with self._explained(key):
+            blob, piece = self._blob(key), None
+            with self._tolerating_absence():
+                piece = _download(blob, offset)
+            if piece is None:
+                return
+            yield b""
+            while piece:
+                yield piece
+                if len(piece) < _PIECE:
+                    return
+                offset += _PIECE
+                try:
+                    # The blob now knows its generation, and asks for that one only.
+                    piece = _download(blob, offset)
+                except exceptions.NotFound as error:
+                    problem = f"{self.location(key)} changed while it was read."
+                    raise InfrastructureError(problem, "Try again.") from error
+
+    @contextmanager
+    def _tolerating_absence(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.NotFound:
+            # A missing bucket has the same status as a missing object, but cannot be listed.
+            if not self._bucket_seen:
+                list(self._bucket.list_blobs(prefix=self._place.prefix, max_results=1, **_PATIENCE))
+                self._bucket_seen = True
+
+    @contextmanager
+    def _explained(self, key: str) -> Iterator[None]:
+        where = self.location(key)
+        try:
+            yield
+        except exceptions.NotFound as error:
+            problem = f"There is no bucket {self._place.bucket}."
+            raise Refused(problem, "Create it, or correct store.url.") from error
+        except exceptions.Unauthorized as error:
+            raise Refused(f"Google does not accept the credentials for {where}.", _CREDENTIALS) from error
+        except exceptions.Forbidden as error:
+            advice = "Give the account the role roles/storage.objectUser on the bucket."
+            raise Refused(f"Google denies access to {where}: {error.message}", advice) from error
+        except _PASSING_FAULTS as error:
+            advice = "Check the network and store.endpoint, then try again."
+            raise InfrastructureError(f"Cannot use {where}: {error}", advice) from error
+        except GoogleAuthError as error:
+            raise Refused(f"Cannot sign in to {self.location()}: {error}", _CREDENTIALS) from error
+
+
+def _upload(blob: Any, content: Path | bytes, content_type: str | None, generation: int | None) -> None:
+    blob.chunk_size = _PIECE
+    size = content.stat().st_size if isinstance(content, Path) else len(content)
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
+        blob.upload_from_file(
+            stream, size=size, content_type=content_type, if_generation_match=generation, **_PATIENCE
+        )
+
+
+def _download(blob: Any, start: int) -> bytes:
+    with suppress(exceptions.RequestRangeNotSatisfiable):
+        end = start + _PIECE - 1
+        return bytes(blob.download_as_bytes(start=start, end=end, checksum=None, **_PATIENCE))
+    return b""
