@@ -107,15 +107,17 @@ def _from_setup_py(data: bytes) -> tuple[str, ...]:
 
 
 def _literals(node: ast.expr, constants: dict[str, ast.expr]) -> tuple[str, ...]:
+    """The requirements in a string, a list, or a sum of lists."""
     match node:
         case ast.Constant(value=str(text)):
             return _lines(text)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return tuple(line for item in items for line in _literals(item, constants))
-        case ast.BinOp(left=left, op=ast.Add(), right=right) if not any(
-            isinstance(side, ast.Constant) for side in (left, right)
-        ):
-            return _literals(left, constants) + _literals(right, constants)
+        case ast.BinOp(left=left, op=ast.Add(), right=right):
+            sides = [constants.get(s.id, s) if isinstance(s, ast.Name) else s for s in (left, right)]
+            # A sum of strings is pieces of one requirement.
+            if not any(isinstance(side, ast.Constant | ast.JoinedStr) for side in sides):
+                return _literals(left, constants) + _literals(right, constants)
         case ast.Name(id=name) if name in constants:
             return _literals(constants[name], {k: v for k, v in constants.items() if k != name})
     return ()

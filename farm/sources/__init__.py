@@ -1,5 +1,6 @@
 """A folder, a git repository, an archive or an sdist becomes one deterministic archive."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -55,4 +56,17 @@ def snapshot(
             f"source.subdirectory: The source has no folder {folder!r}.",
             did_you_mean(folder, folders) or "Remove the key.",
         )
-    return Snapshot(tree, folder, cache)
+    taken = Snapshot(tree, folder, cache)
+    if tree.history and tree.history.shallow and not tree.history.tags and _versions_by_tag(taken, folder):
+        progress.warn(
+            "The project takes its version from git tags, and this shallow clone reaches none. "
+            "Run `git fetch --unshallow --tags` to get the right version."
+        )
+    return taken
+
+
+def _versions_by_tag(taken: Snapshot, folder: str) -> bool:
+    tools = rb"setuptools[-_]scm|hatch[-_]vcs|versioneer|versioningit|dynamic[-_]versioning"
+    return any(
+        re.search(tools, taken.read(f"{folder}/{file}") or b"") for file in ("pyproject.toml", "setup.py")
+    )

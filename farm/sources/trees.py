@@ -77,7 +77,7 @@ def follow(entries: Mapping[str, Entry], path: str) -> str | None:
             links += 1
             if links > MOST_LINKS or is_rooted(entry.content):
                 return None
-            ahead += re.split(r"[/\\]", entry.content)[::-1]
+            ahead += entry.content.split("/")[::-1]
     return "/".join(reached)
 
 
@@ -89,7 +89,8 @@ def check_contained(entries: Mapping[str, Entry], where: str) -> None:
             raise InputError(f"{where}: The name {path!r} leads outside the source.", repair)
         if entry.mode != LINK:
             continue
-        if not entry.content or "\0" in entry.content or follow(entries, path) is None:
+        # With a backslash in it, a link leads to one place on Linux and to another on Windows.
+        if not entry.content or re.search(r"[\0\\]", path + entry.content) or follow(entries, path) is None:
             raise InputError(
                 f"{where}: The link {path!r} -> {entry.content!r} does not end inside the source.",
                 "Remove it or make it a relative link within the source. If it points into a larger "

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from farm.downloads import PackageIndex
+from farm.progress import Progress
+from farm.sources import snapshot
+from farm.spec.source import Source
+from tests.rigs.programs import program
+from tests.sources.index import serving_index
+from tests.sources.projects import repository
+
+
+@pytest.fixture(autouse=True)
+def _plain_git(monkeypatch):
+    program("git")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@pytest.fixture
+def take(tmp_path):
+    """Take a snapshot. `take.warnings` collects what the user is told."""
+    progress = Progress()
+
+    def take(*, exclude=(), index=None, pinned=None, cache="cache", **source):
+        return snapshot(
+            Source(**source),
+            base=tmp_path,
+            cache=tmp_path / cache,
+            exclude=exclude,
+            index=index or PackageIndex(),
+            pinned=pinned,
+            progress=progress,
+        )
+
+    take.warnings = []
+    progress.warn = take.warnings.append
+    return take
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return repository(tmp_path / "repo", {".gitignore": "*.o\nbuild/\n", "a.py": "a\n", "lib/b.py": "b\n"})
+
+
+@pytest.fixture
+def server():
+    with serving_index() as server:
+        yield server
