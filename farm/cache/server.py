@@ -2,11 +2,12 @@
 
 import asyncio
 import ipaddress
+import secrets
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from farm.errors import InfrastructureError, InputError, Refused
 # Bazel keeps up to 100 connections open for each build, and granian accepts no more than this.
 _CONNECTIONS = 8192
 _START_SECONDS = 30
-_GRACE_SECONDS = 1
+_GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def embedded(
     disk.remove_abandoned()
     started: Future[Callable[[], object]] = Future()
     serving = _serve(disk, Tokens(write_tokens, read_tokens), address, port, tls, started)
-    thread = threading.Thread(target=asyncio.run, args=[serving], name="cache server", daemon=True)
+    name = f"cache-{secrets.token_hex(4)}"
+    thread = threading.Thread(target=_run, args=[serving, name], name=name, daemon=True)
     thread.start()
     stop = started.result()
     try:
@@ -57,8 +59,27 @@ def embedded(
     finally:
         if thread.is_alive():
             stop()
-        # The port closes at once. A client that has stalled keeps the thread, but not the caller.
-        thread.join(_GRACE_SECONDS)
+        # The port closes at once. A client that has stalled keeps the threads, but not the caller.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while (thread.is_alive() or _has_threads_named(name)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def _run(serving: Coroutine[None, None, None], name: str) -> None:
+    # granian's native threads outlive `serve`, and on Linux one that wakes while Python exits aborts
+    # the process. They inherit this name, which is the only handle to wait for them by.
+    with suppress(OSError):
+        Path("/proc/thread-self/comm").write_text(name)
+    asyncio.run(serving)
+
+
+def _has_threads_named(name: str) -> bool:
+    with suppress(OSError):
+        for task in Path("/proc/self/task").iterdir():
+            with suppress(OSError):
+                if (task / "comm").read_bytes().strip() == name.encode():
+                    return True
+    return False
 
 
 async def _serve(
