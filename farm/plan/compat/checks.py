@@ -178,7 +178,7 @@ def _eigen_nvcc(given: Combination) -> Problem | None:
         return None
     if series(given.tensorflow) >= limits().first_with_eigen_for_vs2019 or versions[0] < msvc.VS_2019:
         return None
-    if _cuda_msvc(given):  # The build would not get as far as Eigen.
+    if (cuda := toolkit(given.cuda)) and cuda.msvc[-1] < msvc.VS_2019:  # It would not get as far as Eigen.
         return None
     return Problem(
         True,
@@ -201,11 +201,8 @@ def _strong_inline(given: Combination) -> Problem | None:
     )
 
 
+# A way out mends refusals in this order: TensorFlow decides CUDA, and CUDA decides the compiler.
 CHECKS = (
-    Check("cuda-version", _cuda_version, ("cuda",)),
-    Check("cuda-msvc", _cuda_msvc, ("msvc", "cuda")),
-    Check("cuda-gcc", _cuda_gcc, ("gcc", "cuda")),
-    Check("cuda-capability", _cuda_capability, ("cuda", "capabilities")),
     Check("tensorflow-version", _tensorflow_version, ("tensorflow",)),
     Check("tensorflow-windows-cuda", _tensorflow_windows_cuda, ("tensorflow", "os", "cuda")),
     Check("tensorflow-python", _tensorflow_python, ("python", "tensorflow")),
@@ -214,6 +211,10 @@ CHECKS = (
     Check("tensorflow-cudnn", _tensorflow_cudnn, ("cudnn",)),
     Check("tensorflow-compiler", _tensorflow_compiler, ("msvc", "gcc")),
     Check("bazelversion", _bazelversion, ("bazel",)),
+    Check("cuda-version", _cuda_version, ("cuda",)),
+    Check("cuda-msvc", _cuda_msvc, ("msvc", "cuda")),
+    Check("cuda-gcc", _cuda_gcc, ("gcc", "cuda")),
+    Check("cuda-capability", _cuda_capability, ("cuda", "capabilities")),
     Check("eigen-nvcc", _eigen_nvcc, ("msvc", "tensorflow")),
     Check("strong-inline", _strong_inline, ("strong_inline", "msvc")),
 )

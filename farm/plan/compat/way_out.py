@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from farm.plan.compat import msvc
@@ -42,8 +42,13 @@ def _change(
     given: Combination, check: Check, field: str, settled: frozenset[str], tolerated: frozenset[Check]
 ) -> Combination | None:
     """Satisfy the check through this field, and then mend what else is refused through the others."""
-    cures = (trial for trial in _trials(given, field) if _satisfies(trial, check))
-    for cure in islice(cures, _BRANCHES):
+    cures = (trial for trial in _trials(given, field, settled) if _satisfies(trial, check))
+    untested = (
+        trial
+        for trial in _trials(given, field, settled)
+        if check in _refusals(given) and (problem := check.judge(trial)) and not problem.refused
+    )
+    for cure in islice(chain(cures, untested), _BRANCHES):
         if mended := _mend(cure, settled | {field}, tolerated):
             return mended
     return None
@@ -66,10 +71,10 @@ def _mend(given: Combination, settled: frozenset[str], tolerated: frozenset[Chec
     return next(filter(None, found), None)
 
 
-def _trials(given: Combination, field: str) -> Iterator[Combination]:
+def _trials(given: Combination, field: str, settled: frozenset[str]) -> Iterator[Combination]:
     """The combination with each other value of the field, the nearest first."""
     if field == "os":
-        yield replace(given, os="linux", msvc=None)
+        yield replace(given, os="linux")
     elif field == "strong_inline":
         yield replace(given, strong_inline=False)
     elif field == "capabilities":
@@ -81,8 +86,12 @@ def _trials(given: Combination, field: str) -> Iterator[Combination]:
             if field == "tensorflow":  # Another release comes with a .bazelversion of its own.
                 change["bazelversion"] = None
             yield replace(given, **change)
-        if field == "cuda" and given.tensorflow and given.system == "windows":
+        if field == "cuda" and _lacks_cuda(given) and not settled & {"cudnn", "capabilities"}:
             yield replace(given, cuda=None, cudnn=None, capabilities=())
+
+
+def _lacks_cuda(given: Combination) -> bool:
+    return any(check.name == "tensorflow-windows-cuda" for check in _refusals(given))
 
 
 @lru_cache(maxsize=256)

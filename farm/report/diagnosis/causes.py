@@ -176,7 +176,7 @@ CAUSES = (
         "wrong-bazel",
         (
             r"requires Bazel \S+ \(specified in|Please (?:up|down)grade your bazel installation",
-            r"Current Bazel version is \S+,? expected|Bazel version \S+ is not compatible with",
+            r"Current Bazel version is \S+,? expected|Bazel version .{1,40} is not compatible with",
         ),
         "This source needs another version of Bazel.",
         "Use an image with the version in the source's .bazelversion. "

@@ -91,7 +91,7 @@ class FailureSearch:
         if cause is None:
             return False
         if from_runner:
-            return True
+            return best.cause != cause
         return best.cause is None and (cause.of_machine or weight == Weight.ECHO)
 
 

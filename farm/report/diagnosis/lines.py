@@ -73,10 +73,14 @@ _ERROR = re.compile(
     r"|: (?:command )?not found$|(?:Segmentation fault|Illegal instruction)(?: +\(core dumped\)|$)"
 )
 _ECHO = re.compile(
-    r"^ERROR: .* failed(?::| \(Exit|\.?$)|^ERROR: An error occurred during|Build did NOT complete|^FAILED: "
+    r"^ERROR: .* failed(?::| \(Exit|\.?$)|^ERROR: .*An error occurred during|Build did NOT complete|^FAILED: "
     r"|: \*\*\* \[|collect2(?:\.exe)?: error|linker command failed|CalledProcessError"
     r"|subprocess-exited-with-error"
     r"|^error: [Cc]ommand .* (?:failed|returned)|^ERROR:? (?:Failed (?:building|to build)|Backend subprocess)"
+)
+# Builds that pass print these too.
+_HARMLESS = re.compile(
+    r"\(ignored\)$|^ERROR: pip's dependency resolver|^fatal: (?:not a git repo|No names found)"
 )
 _RESTART = re.compile(r"==> (?!.* <==$)|INFO: Build completed successfully")
 
@@ -129,6 +133,6 @@ def weigh(line: str) -> tuple[Weight, Cause | None]:
         return Weight.NONE, None
     if cause := cause_of(line):
         return (Weight.ECHO if cause.kind == "killed" else Weight.ERROR), cause
-    if not error or line.endswith("(ignored)"):
+    if not error or _HARMLESS.search(line):
         return Weight.NONE, None
     return (Weight.ECHO if _ECHO.search(line) else Weight.ERROR), None

@@ -91,6 +91,8 @@ def _read_metrics(metrics: dict[str, Any], timings: Timings) -> None:
         timings.critical_path = _seconds(times["criticalPathTime"].removesuffix("s"))
     if "actionsExecutionStartInMs" in times:
         timings.preparation = int(times["actionsExecutionStartInMs"]) / 1000
+    elif "executionPhaseTimeInMs" in times:
+        timings.preparation = max(int(times["wallTimeInMs"]) - int(times["executionPhaseTimeInMs"]), 0) / 1000
     summary = metrics.get("actionSummary", {})
     runners = {runner["name"]: int(runner.get("count", 0)) for runner in summary.get("runnerCount", ())}
     if "total" in runners:
