@@ -50,7 +50,14 @@ build_time_vars.update(
 _BAZEL = """#!/bin/sh
 export JAVA_HOME={prefix}/lib/jvm
 [ "$*" = --version ] && exec {prefix}/bin/bazel-real --version
-exec {prefix}/bin/bazel-real {install_base} "$@"
+{preparation}exec {prefix}/bin/bazel-real {install_base} "$@"
+"""
+
+# Other versions touch or lock their install base, so they get a writable copy.
+_READ_ONLY_BAZELS = ("6.", "7.")
+_COPY_INSTALL_BASE = """if [ ! -d {copy} ]; then
+  cp -a {base} {copy}.$$ && mv -T {copy}.$$ {copy} || [ -d {copy} ] || exit
+fi
 """
 
 
@@ -101,11 +108,17 @@ def _drop_run_path(folder: Path) -> None:
 
 
 def _wrap_bazel(folder: Path) -> None:
-    if (folder / "bin/bazel-real").exists():
-        # Bazel's helper programs find their libraries only from the install base that the package ships.
-        bases = [path.parent.name for path in folder.glob("share/bazel/install/*/A-server.jar")]
-        option = f"--install_base={TOOLCHAIN}/share/bazel/install/{bases[0]}" if bases else ""
-        _replace(folder / "bin/bazel", _BAZEL.format(prefix=TOOLCHAIN, install_base=option), 0o755)
+    """The helper programs that Bazel would unpack do not run, so it gets the package's install base."""
+    for label in folder.glob("share/bazel/install/*/build-label.txt"):
+        base = f"{TOOLCHAIN}/share/bazel/install/{label.parent.name}"
+        preparation = ""
+        if not label.read_text(encoding="utf-8").startswith(_READ_ONLY_BAZELS):
+            copy = f"/tmp/bazel-install-{label.parent.name}"
+            base, preparation = copy, _COPY_INSTALL_BASE.format(base=base, copy=copy)
+        script = _BAZEL.format(
+            prefix=TOOLCHAIN, preparation=preparation, install_base=f"--install_base={base}"
+        )
+        _replace(folder / "bin/bazel", script, 0o755)
 
 
 def _lay_out_as_nvidia_does(folder: Path) -> None:
