@@ -17,10 +17,10 @@ def test_a_release_alone_gives_what_to_use():
 
 
 def test_a_refusal_exits_1_with_the_way_out():
-    done = compat("--tensorflow", "1.15", "--os", "windows", "--cuda", "10.0", "--msvc", "2019")
+    done = compat("--tensorflow", "2.1", "--os", "windows", "--cuda", "10.0", "--msvc", "2019")
     assert done.returncode == 1
     assert done.stdout.startswith("refused: CUDA 10.0 does not support Visual Studio 2019")
-    assert "Use Visual Studio 2017; or CUDA 10.1 with TensorFlow 2.1." in done.stdout
+    assert "Use Visual Studio 2017; or CUDA 10.1." in done.stdout
 
 
 def test_a_check_is_overruled_by_name():

@@ -70,6 +70,7 @@ None | a.cc(3): error C2065: 'missing': undeclared identifier
 None | a.cc:3:1: internal compiler error: Segmentation fault
 None | a.cc:1:10: fatal error: absent.h: No such file or directory
 None | ModuleNotFoundError: No module named 'numpy'
+None | farm: build failed with exit code 3
 None | bash: line 1: cmake: command not found
 """  # noqa: E501
 WRITTEN_CASES = [line.split(" | ") for line in WRITTEN.strip().splitlines()]
@@ -107,6 +108,11 @@ def test_a_build_that_passed(name):
 def test_a_mirror_that_failed_is_not_the_cause():
     warning = next(line for line in log("bazel-download").splitlines(True) if line.startswith(b"WARNING"))
     assert explain_failure([warning, log("ld-undefined")]).kind is None
+
+
+def test_a_cache_that_was_down_is_not_the_cause():
+    remark = b"farm: went on without the cache: <urlopen error timed out>\n"
+    assert explain_failure([remark, log("ld-undefined")]).kind is None
 
 
 def test_a_later_failure_does_not_explain_an_earlier_one():

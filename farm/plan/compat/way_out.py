@@ -1,7 +1,7 @@
 """The nearest combinations that work, found by trying the tables' values against the checks."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -26,11 +26,25 @@ def way_out(given: Combination, check: Check) -> str:
 
 
 def alternatives(given: Combination, check: Check) -> dict[str, Combination]:
-    """One for each field that the check depends on. After a refusal, nothing in them is refused."""
+    """At most one for each of the check's fields. After a refusal, nothing in them is refused."""
     refusals = _refusals(given)
     tolerated = frozenset() if check in refusals else frozenset(refusals)
-    found = {field: _change(given, check, field, frozenset(), tolerated) for field in check.fields}
-    return {field: combination for field, combination in found.items() if combination}
+    found = {
+        field: way for field in check.fields if (way := _change(given, check, field, frozenset(), tolerated))
+    }
+    # When much is wrong, this check's fields can be settled only after the others.
+    if not found and check in refusals and (way := _mend(given, frozenset(), tolerated)):
+        return {min(_changes(given, way), key=lambda field: (field not in check.fields, field)): way}
+    changes = {field: _changes(given, way).items() for field, way in found.items()}
+    return {
+        field: way
+        for field, way in found.items()
+        if not any(other < changes[field] for other in changes.values())
+    }
+
+
+def _changes(given: Combination, found: Combination) -> dict[str, object]:
+    return {field: value for field, value in vars(found).items() if value != getattr(given, field)}
 
 
 @lru_cache(maxsize=4096)
@@ -136,7 +150,7 @@ def _nearest_capabilities(given: Combination) -> tuple[str, ...]:
 
 
 def _describe(given: Combination, found: Combination, leading: str) -> str:
-    changed = {each.name for each in fields(given) if getattr(given, each.name) != getattr(found, each.name)}
+    changed = _changes(given, found)
     words = {
         field: f"{name} {getattr(found, field)}" for field, name in PROGRAMS.items() if getattr(found, field)
     }

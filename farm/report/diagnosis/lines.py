@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
 
 from farm.report.diagnosis.causes import Cause, cause_of
 from farm.report.text import printable
@@ -63,6 +64,7 @@ _STAMP = re.compile(
 _QUOTE = re.compile(
     r"\d* *\| |\[[\d,]+ ?/ ?[\d,]+\] |INFO: |DEBUG: |-- |checking |(?:raise|except|return|throw) |File \""
 )
+_RUNNER_REMARK = re.compile(r"farm: (?:went on without|using |ccache: )")
 _WARNING = re.compile(r"\b(?:[Ww]arning|WARNING|note|remark)(?: [#A-Z]*\d+(?:-D)?)? ?:|^W[ \d]|\w+Warning: ")
 _ERROR = re.compile(
     r"(?:^|[:)] +)(?:fatal |internal compiler |[Cc]atastrophic "
@@ -70,9 +72,11 @@ _ERROR = re.compile(
     r"|^(?:ERROR|FATAL|FAILED|FAIL|fatal)\b[: ]|^(?:nvcc|ptxas|nvlink) (?:fatal|error) |^CMake Error"
     r"|^Error in \w+:"
     r"|^(?:E +)?(?:\w+\.)*\w*(?:Error|Exception)(?::|$)|undefined reference to |: \*\*\* "
+    r"|^farm: .*\bfailed\b"
     r"|: (?:command )?not found$|(?:Segmentation fault|Illegal instruction)(?: +\(core dumped\)|$)"
 )
 _ECHO = re.compile(
+    r"^farm: |"
     r"^ERROR: .* failed(?::| \(Exit|\.?$)|^ERROR: .*An error occurred during|Build did NOT complete|^FAILED: "
     r"|: \*\*\* \[|collect2(?:\.exe)?: error|linker command failed|CalledProcessError"
     r"|subprocess-exited-with-error"
@@ -122,8 +126,9 @@ def is_restart(line: str) -> bool:
     return bool(_RESTART.match(line))
 
 
+@lru_cache(maxsize=256)  # A header's warnings come again for every file that includes it.
 def weigh(line: str) -> tuple[Weight, Cause | None]:
-    if _QUOTE.match(line):
+    if _QUOTE.match(line) or _RUNNER_REMARK.match(line):
         return Weight.NONE, None
     warning = _WARNING.search(line)
     error = _ERROR.search(line)
