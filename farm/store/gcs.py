@@ -1,6 +1,7 @@
 """A store in a Google Cloud Storage bucket."""
 
 import io
+import os
 import secrets
 import threading
 from collections.abc import Iterable, Iterator
@@ -108,6 +109,8 @@ class GcsStore:
     def _bucket(self) -> Any:
         with self._connecting:
             if self._connected is None:
+                # For its traces the client would read the bucket's settings, which needs a wider role.
+                os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
                 # Google's credentials go to Google alone.
                 elsewhere = self._place.endpoint
                 client = storage.Client(
