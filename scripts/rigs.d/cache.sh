@@ -1,0 +1,1 @@
+rig_cache() { debian ccache gcc libc6-dev openssl; }

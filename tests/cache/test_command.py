@@ -1,0 +1,118 @@
+"""`farm cache serve` and `farm cache stats`."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from farm.cache.disk import Disk, Usage
+from tests.cache.client import Client, served, sha256
+from tests.rigs.disks import on_a_small_disk
+from tests.rigs.programs import free_port, program, serving, wait_until
+
+FARM_CACHE = [sys.executable, "-m", "farm", "cache"]
+
+
+@pytest.fixture(autouse=True)
+def _environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("FARM_HOME", str(tmp_path))
+    monkeypatch.setenv("FARM_CACHE_TOKEN", "writer")
+    monkeypatch.delenv("FARM_CACHE_READ_TOKEN", raising=False)
+
+
+def farm_cache(*arguments):
+    return subprocess.run([*FARM_CACHE, *arguments], capture_output=True, text=True, timeout=60)
+
+
+@contextmanager
+def serve(tmp_path, *options, wrap=list):
+    port, log = free_port(), tmp_path / "log"
+    with serving(wrap([*FARM_CACHE, "serve", f"--port={port}", *options]), port, log) as server:
+        wait_until(lambda: f":{port}" in log.read_text(), "the server announces itself")
+        yield Client(port)
+    assert server.returncode == 0
+    assert len(log.read_text().splitlines()) == 1
+
+
+def test_serve_and_stats(tmp_path):
+    assert json.loads(farm_cache("stats", "--json").stdout)["entries"] == 0
+    (tmp_path / "readers").write_bytes(b"\xef\xbb\xbf# laptops\r\nfirst\r\n\r\nsecond\r\n")
+    with serve(tmp_path, "--max-size=1M", "--read-token-file", tmp_path / "readers") as cache:
+        path, reader = cache.upload(b"blob"), Client(cache.port, "Bearer second")
+        assert (reader.status("GET", path), reader.status("DELETE", path)) == (200, 403)
+        url = f"http://127.0.0.1:{cache.port}/prefix"
+        stats = json.loads(farm_cache("stats", "--url", url, "--json").stdout)
+        assert (stats["max_size"], stats["cas_hits"], stats["cas_uploads"]) == (1 << 20, 1, 1)
+        (tmp_path / "wrong").write_text("wrong")
+        denied = farm_cache("stats", "--url", url, "--token-file", tmp_path / "wrong")
+        assert (denied.returncode, "does not accept the token" in denied.stderr) == (3, True)
+    assert "Nothing answers" in farm_cache("stats", "--url", url).stderr
+    assert farm_cache("stats").stdout.split()[2:] == ["size", "4.0", "KiB", "entries", "1"]
+
+
+def test_tls(tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=cache -addext subjectAltName=IP:127.0.0.1"
+    argv = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(argv, check=True, capture_output=True)
+    with serve(tmp_path, "--tls-cert", certificate, "--tls-key", key) as cache:
+        url = f"https://127.0.0.1:{cache.port}"
+        assert "--ca" in farm_cache("stats", "--url", url).stderr
+        assert farm_cache("stats", "--url", url, "--ca", certificate).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "token", "named"),
+    [
+        (["serve"], "", "FARM_CACHE_TOKEN"),
+        (["serve"], "a secret", "without spaces"),
+        (["serve", "--token-file", "secret"], "", "--token-file"),
+        (["serve", "--max-size", "lots"], "x", "--max-size"),
+        (["serve", "--tls-cert", __file__], "x", "--tls-key"),
+        (["serve", "--tls-cert", __file__, "--tls-key", __file__], "x", "PEM"),
+        (["stats", "--url", "http://me:secret@127.0.0.1"], "x", "--url"),
+    ],
+)
+def test_bad_input(monkeypatch, arguments, token, named):
+    monkeypatch.setenv("FARM_CACHE_TOKEN", token)
+    done = farm_cache(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert named in done.stderr
+    assert "secret" not in done.stderr
+
+
+def test_a_full_disk_refuses_the_upload_and_nothing_else(tmp_path):
+    with serve(tmp_path, wrap=lambda argv: on_a_small_disk(tmp_path / "cache", argv)) as cache:
+        kept, large = cache.upload(b"kept"), bytes(20 << 20)
+        assert cache.status("PUT", f"/cas/{sha256(large)}", large) == 507
+        assert cache.ask("GET", kept).content == b"kept"
+        cache.upload(bytes(900_000))
+
+
+def test_two_processes_share_a_folder_under_one_cap(tmp_path):
+    folder, cap = tmp_path / "cache", 1 << 20
+    with (
+        serve(tmp_path, "--max-size=1M") as first,
+        served(folder, cap) as second,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        assert second.status("GET", first.upload(bytes(16384))) == 200
+        list(threads.map(lambda cache: cache.upload(os.urandom(16384)), [first, second] * 150))
+    sizes = [path.stat().st_size for path in folder.glob("cas/*/*")]
+    assert cap * 0.8 < sum(sizes) <= cap
+    assert Disk(folder, cap).usage() == Usage(sum(sizes), len(sizes))
+
+
+def test_a_restart_applies_a_lower_cap_and_clears_old_uploads(tmp_path):
+    with served(tmp_path / "cache") as cache:
+        paths = [cache.upload(os.urandom(600_000)) for _ in range(2)]
+    abandoned = Disk(tmp_path / "cache", 0).new_partial()
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    with serve(tmp_path, "--max-size=1M") as cache:
+        assert [cache.status("HEAD", path) for path in paths] == [404, 200]
+    assert not abandoned.exists()
