@@ -26,6 +26,8 @@ CAPTURED = [
     ("gcc-unknown-processor", "unsupported-architecture", 1),
     ("nvcc-host-call", "host-call-from-device", 1),
     ("python-missing-cudart", "missing-cudart", 3),
+    ("windows-missing-cudart", "missing-cudart", 6),
+    ("windows-missing-dll", "missing-library", 3),
     ("gcc-name-too-long", "path-too-long", 2),
     ("ld-duplicate", "duplicate-symbols", 2),
     ("bazel-download", "download-failed", 14),
@@ -143,8 +145,8 @@ def stamped(stamp):
 
 
 SAVED = {
-    "crlf": lambda data: data.replace(b"\n", b"\r\n"),
-    "utf-16": lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
+    "crlf": lambda data: b"\r\n".join(data.splitlines()),
+    "utf-16": lambda data: data.decode().encode("utf-16"),
     "utf-16-le": lambda data: data.decode().encode("utf-16-le"),
     "utf-16-be": lambda data: data.decode().encode("utf-16-be"),
     "utf-8-sig": lambda data: data.decode().encode("utf-8-sig"),
