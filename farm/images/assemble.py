@@ -9,6 +9,7 @@ from pathlib import Path
 from farm.errors import InfrastructureError, InputError
 from farm.files import remove_tree, sha256_of_data
 from farm.home import farm_images
+from farm.images import conda
 from farm.images.adapt import adapt
 from farm.images.layout import ASSEMBLY, layer_digest, packages_of
 from farm.images.settle import compile_bytecode, settle
@@ -48,8 +49,6 @@ def _fill(layer: Layer, progress: Progress, mirror: str | None, folder: Path) ->
             "Windows cannot hold the links and modes of a Linux image.",
             "Push the image to a registry from a Linux machine, and name it there.",
         )
-    from farm.images import conda
-
     conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
     adapt(folder, layer.prefix)
     compile_bytecode(folder, layer.prefix)

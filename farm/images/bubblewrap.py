@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from farm.errors import InputError
+from farm.images import conda
 from farm.images.assemble import made_once
 from farm.images.layout import layer_digest, packages_of
 from farm.images.locks import SHIPPED
@@ -29,8 +30,6 @@ def bubblewrap(progress: Progress, mirror: str | None = None) -> Path:
     layer = Layer(prefix="/opt/bubblewrap", packages=lock.read_text(encoding="utf-8").splitlines())
 
     def fill(folder: Path) -> None:
-        from farm.images import conda
-
         conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
 
     return made_once(layer_digest(layer), fill, progress) / "bin" / "bwrap"

@@ -11,11 +11,11 @@ from farm.images.layout import ASSEMBLY
 from farm.images.locks import SHIPPED, damage, read_lock, write_lock
 from farm.images.solve import Wanted, solve_image
 from farm.progress import Progress
-from farm.spec.image import ImageDefinition, read_definition
+from farm.spec.image import OCI_REFERENCE, ImageDefinition, read_definition
 from farm.spec.locked_image import LockedImage
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
-_OCI = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?")
+_OCI = re.compile(OCI_REFERENCE)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import copy
 import os
 import re
+import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -28,7 +30,7 @@ def local_engine() -> "DockerClient | None":
     """The engine that the `docker` command would use, if it answers."""
     import docker
     from docker.errors import DockerException
-    from docker.utils import kwargs_from_env
+    from docker.utils import kwargs_from_env, parse_host
 
     try:
         options: dict[str, Any] = dict(kwargs_from_env())
@@ -38,6 +40,12 @@ def local_engine() -> "DockerClient | None":
                 return None
             if context.Name != "default":
                 options = {"base_url": context.Host, "tls": context.TLSConfig}
+        address = parse_host(options.get("base_url"), is_win32=os.name == "nt")
+        if sys.platform != "win32" and address.startswith("http+unix://"):
+            # docker-py leaves its socket open when nobody listens.
+            with socket.socket(socket.AF_UNIX) as knock:
+                knock.settimeout(_ANSWER_SECONDS)
+                knock.connect("/" + address.removeprefix("http+unix://").lstrip("/"))
         # Asking for the version is the test of whether it answers.
         client = docker.DockerClient(version="auto", timeout=_ANSWER_SECONDS, **options)
     except (DockerException, OSError):
@@ -55,7 +63,8 @@ def ensure_image(
         if inspected(client, name):
             return name
         # One at a time for each engine, so that an image finds the layers that it shares with the last.
-        with exclusively(sha256_of_data(client.api.info().get("ID")), progress):
+        engine = client.api.info()
+        with exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress):
             if inspected(client, name):
                 return name
             if image.oci is None:

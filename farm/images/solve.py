@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from farm.errors import InputError
+from farm.images import conda
 from farm.images.layout import ASSEMBLY, CUDA, SUBDIRS, TOOLCHAIN, packages_of, python_prefix
 from farm.progress import Progress
 from farm.spec.image import ImageDefinition, package_name
@@ -59,8 +60,6 @@ def solve_image(
     mirror: str | None,
 ) -> LockedImage:
     """Lock an image. It keeps those of its parent's layers that it does not change, and so shares them."""
-    from farm.images import conda
-
     if platform not in SUBDIRS:
         raise InputError(
             f"The image {name!r} is made of Linux packages, so it cannot build for {platform}.",

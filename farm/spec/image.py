@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from farm.spec.fields import AnyText, Name, Table, Text, Variable, as_list, matching
 from farm.spec.toml_file import TomlFile
+
+OCI_REFERENCE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
 
 
 def _quoted(value: Any) -> Any:
@@ -33,7 +35,7 @@ class ImageDefinition(Table):
 
     extends: Name | None = None
     """The image whose settings to start from, such as `linux`."""
-    pythons: Annotated[list[_Version], BeforeValidator(as_list)] | None = None
+    pythons: Annotated[list[_Version], BeforeValidator(as_list), Field(min_length=1)] | None = None
     """The CPython versions. They replace the inherited ones."""
     glibc: _Version | None = None
     """The C library's version, and so the oldest Linux on which the wheels run."""
@@ -45,7 +47,7 @@ class ImageDefinition(Table):
     """Packages for `/usr/local/cuda`, such as `cudnn` or `libcublas-dev`."""
     env: dict[Variable, AnyText] = {}
     """Further environment variables."""
-    oci: Text | None = None
+    oci: Annotated[str, matching(OCI_REFERENCE, "Write REPOSITORY:TAG or REPOSITORY@DIGEST.")] | None = None
     """An image in a registry or in the local engine."""
     dockerfile: Text | None = None
     """A Dockerfile, relative to this file. Its folder is the build's context."""

@@ -1,0 +1,1 @@
+#define VENDOR_SDK_VERSION 1

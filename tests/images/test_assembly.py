@@ -1,0 +1,132 @@
+"""Downloads, layers and their tar files, with a channel of one tiny package on loopback."""
+
+import hashlib
+import io
+import json
+import os
+import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from farm.errors import InfrastructureError
+from farm.images import conda
+from farm.images.archive import LayerTar
+from farm.images.assemble import made_once
+from farm.images.layout import Package
+from farm.images.settle import settle
+from farm.progress import Progress
+
+
+def conda_package(content):
+    paths = [{"_path": "data", "path_type": "hardlink", "size_in_bytes": len(content)}]
+    index = {"name": "tiny", "version": "1", "build": "0", "build_number": 0, "subdir": "linux-64"}
+    files = {
+        "info/index.json": json.dumps(index).encode(),
+        "info/paths.json": json.dumps({"paths_version": 1, "paths": paths}).encode(),
+        "data": content,
+    }
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w:bz2") as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return stream.getvalue()
+
+
+CONTENT = os.urandom(200_000)
+ARCHIVE = conda_package(CONTENT)
+TINY = Package(
+    "conda-forge", "linux-64", "tiny-1-0.tar.bz2", hashlib.sha256(ARCHIVE).hexdigest(), len(ARCHIVE)
+)
+
+
+class Channel(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        body = self.server.body
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if len(self.server.asked) <= self.server.cuts else body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def channel(tmp_path, monkeypatch):
+    monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "images"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Channel) as server:
+        server.asked, server.body, server.cuts = [], ARCHIVE, 0
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+class Counting(Progress):
+    done = total = 0
+
+    @contextmanager
+    def transfer(self, label, total):
+        self.total += total
+        yield lambda count: setattr(self, "done", self.done + count)
+
+
+def assemble(channel, progress=None, name="layer"):
+    mirror = f"http://127.0.0.1:{channel.server_port}"
+    progress = progress or Progress()
+    return made_once(name, lambda folder: conda.install([TINY], folder, "/opt/a", progress, mirror), progress)
+
+
+def test_a_cut_download_is_tried_again_and_counted_once(channel):
+    channel.cuts = 2
+    progress = Counting()
+    assert (assemble(channel, progress) / "data").read_bytes() == CONTENT
+    assert channel.asked == ["/conda-forge/linux-64/tiny-1-0.tar.bz2"] * 3
+    assert progress.done == progress.total == len(ARCHIVE)
+
+
+def test_a_changed_package_is_refused_and_leaves_nothing(channel, tmp_path):
+    channel.body = conda_package(b"something else")
+    with pytest.raises(InfrastructureError, match="hash"):
+        assemble(channel)
+    assert list((tmp_path / "images/layers").iterdir()) == []
+    channel.body = ARCHIVE
+    assert (assemble(channel) / "data").read_bytes() == CONTENT
+
+
+def test_a_layer_is_made_once_and_a_package_fetched_once(channel):
+    progress = Counting()
+    with ThreadPoolExecutor(6) as pool:
+        folders = set(pool.map(lambda n: assemble(channel, progress, f"layer{n % 2}"), range(6)))
+    assert (len(folders), len(channel.asked), progress.total) == (2, 1, 2 * len(ARCHIVE))
+
+
+def test_what_a_killed_assembly_left_is_not_used(channel, tmp_path):
+    (tmp_path / "images/layers/layer.partial/half").mkdir(parents=True)
+    assert not (assemble(channel) / "half").exists()
+
+
+def test_a_tar_depends_on_neither_order_nor_umask_nor_clock(tmp_path):
+    names = ["b", "a" * 150, "é"]
+    tars = []
+    for order, mode in ((names, 0o600), (names[::-1], 0o664)):
+        folder = tmp_path / str(mode)
+        folder.mkdir()
+        for name in order:
+            (folder / name).write_text(name)
+            (folder / name).chmod(mode)
+        (folder / "link").symlink_to("/absent")
+        settle(folder)
+        layer = LayerTar(folder, "/opt/a")
+        tars.append(b"".join(layer.chunks()))
+        assert len(tars[-1]) == layer.size
+    assert tars[0] == tars[1]
+    with tarfile.open(fileobj=io.BytesIO(tars[0])) as tar:
+        assert tar.getnames() == ["opt", "opt/a", *(f"opt/a/{name}" for name in sorted([*names, "link"]))]
+        assert tar.extractfile("opt/a/é").read() == "é".encode()

@@ -1,0 +1,159 @@
+"""The built-in images, assembled and run."""
+
+import hashlib
+import shutil
+import subprocess
+import zipfile
+
+from farm.images.engine import ensure_image, local_engine
+from farm.progress import Progress
+from tests.images.conftest import built_in, in_bubblewrap
+from tests.rigs.programs import ROOT, program
+from tests.rigs.registry import forget
+
+THROWS = """
+#include <iostream>
+#include <stdexcept>
+#include <string>
+int main() {
+  try { throw std::runtime_error(std::to_string(42)); }
+  catch (const std::exception& error) { std::cout << error.what() << std::endl; }
+}
+"""
+
+
+def test_cxx_needs_no_run_path_and_no_shared_libstdcxx(tmp_path):
+    (tmp_path / "a.cc").write_text(THROWS)
+    script = "g++ a.cc -o a && ./a && gcc a.cc -lstdc++ -lm -shared -fPIC -o a.so && readelf -d a a.so"
+    printed = in_bubblewrap(built_in("linux"), script, tmp_path)
+    assert printed.startswith("42\n")
+    assert "libc.so.6" in printed
+    assert "PATH" not in printed
+    assert "libstdc++" not in printed
+    assert "__cxa_throw" not in in_bubblewrap(built_in("linux"), "nm -D a.so", tmp_path)
+    assert (tmp_path / "a.so").stat().st_size < 3 << 20
+
+
+def test_the_tools_start(tmp_path):
+    image = built_in("linux")
+    script = "; ".join(
+        f"{tool} --version" for tool in (*image.tools, "cmake", "ninja", "make", "git", "pkg-config")
+    )
+    printed = in_bubblewrap(image, f"{script}; whoami; locale charmap; getconf GNU_LIBC_VERSION", tmp_path)
+    assert all(version in printed for version in image.tools.values())
+    assert printed.endswith("root\nUTF-8\nglibc 2.28\n")
+
+
+def test_pythons_compile_alike_and_have_valid_bytecode(tmp_path):
+    image = built_in("linux")
+    (tmp_path / "ask.py").write_text(
+        "import ctypes, lzma, sqlite3, ssl, sys, sysconfig, venv, pip._internal.cli.main\n"
+        "print('%d.%d' % sys.version_info[:2], *sysconfig.get_config_vars('CC', 'CFLAGS', 'LDSHARED'))"
+    )
+    commands = [f"{python} -v ask.py 2>>imports" for python in image.pythons.values()]
+    commands.append("python3 -v -m auditwheel --version >/dev/null 2>>imports")
+    lines = [line.split(" ", 1) for line in in_bubblewrap(image, "\n".join(commands), tmp_path).splitlines()]
+    assert [version for version, _ in lines] == list(image.pythons)
+    (settings,) = {settings for _, settings in lines}
+    assert "/opt" not in settings
+    loaded = [line for line in (tmp_path / "imports").read_text().splitlines() if "code object from" in line]
+    assert len(loaded) > 300
+    assert [line for line in loaded if not line.endswith(".pyc'")] == []
+
+
+def test_cuda_13_compiles(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "__global__ void k() {}\nint main() { return cudaGetErrorString(cudaSuccess) == 0; }"
+    )
+    script = (
+        "nvcc -arch=sm_90 k.cu -o k && ./k && cuobjdump -lelf k && nvcc -V && ls $CUDA_HOME/{include,lib64}/"
+    )
+    printed = in_bubblewrap(built_in("linux-cu130"), script, tmp_path)
+    assert all(part in printed for part in ("sm_90", "release 13.0", "cuda_runtime.h", "libcudart_static.a"))
+
+
+def test_an_older_bazel_that_writes_to_its_install_base(project):
+    project.write("images/old.toml", 'extends = "linux"\npythons = "3.12"\npackages = "bazel=5"')
+    project.write("WORKSPACE", "")
+    project.write("BUILD", 'genrule(name = "a", outs = ["o"], cmd = "echo $(words) > $@")')
+    project.json("lock")
+    script = "bazel --batch build --define='words=two words' //:a && cat bazel-bin/o"
+    assert (
+        in_bubblewrap(project.catalog.locked("old", "linux_x86_64"), script, project.folder) == "two words\n"
+    )
+
+
+def test_docker_and_bubblewrap_show_the_same_files(project, engine):
+    built = project.json("build", "linux-cu129")
+    image = built_in("linux-cu129")
+    assert built["identity"] == image.identity
+    listing = r"find /bin /lib64 /opt /usr /var /etc/passwd -printf '%p %y %m %T@ %l\n' | sort | sha256sum"
+    in_docker = engine.containers.run(
+        built["docker"], ["sh", "-c", listing], remove=True, network_mode="none"
+    )
+    assert in_docker.decode() == in_bubblewrap(image, listing, project.folder)
+
+
+def test_an_engine_is_sent_only_the_layers_that_it_lacks(project, engine):
+    class Sizes(Progress):
+        def transfer(self, label, total):
+            sent.append(total)
+            return super().transfer(label, total)
+
+    parent = ensure_image(engine, built_in("linux"), Progress())
+    project.write("images/Mine.toml", f'extends = "linux"\nenv = {{ WHERE = "{project.folder}" }}')
+    image = project.catalog.lock("Mine", "linux_x86_64", Progress())
+    sent = []
+    name = ensure_image(engine, image, Sizes())
+    try:
+        assert ensure_image(engine, image, Sizes()) == name
+        assert sent == [0]
+        assert engine.images.get(name).attrs["RootFS"] == engine.images.get(parent).attrs["RootFS"]
+        assert f"WHERE={project.folder}" in engine.images.get(name).attrs["Config"]["Env"]
+    finally:
+        forget(engine, name)
+
+
+def test_with_no_engine_an_image_is_only_assembled(project, no_engine):
+    built = project.json("build", "linux", **no_engine)
+    assert "docker" not in built
+    assert built["identity"] == built_in("linux").identity
+    assert next(iter(built["mounts"])) == "/"
+
+
+def test_a_docker_context_chooses_the_engine(tmp_path, monkeypatch, engine):
+    config = tmp_path / "docker"
+    meta = config / "contexts/meta" / hashlib.sha256(b"absent").hexdigest() / "meta.json"
+    meta.parent.mkdir(parents=True)
+    endpoint = f'{{"docker": {{"Host": "unix://{tmp_path}/nobody.sock", "SkipTLSVerify": false}}}}'
+    meta.write_text(f'{{"Name": "absent", "Metadata": {{}}, "Endpoints": {endpoint}}}')
+    (config / "config.json").write_text('{"currentContext": "absent"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(config))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    assert local_engine() is None
+
+
+def test_the_example_shares_actions_between_pythons_and_runs_outside(tmp_path):
+    shutil.copytree(ROOT / "examples/bazel-cuda", tmp_path / "source")
+    python = program("python3.11")
+    script = """
+    cd source
+    for version in 3.12 3.11; do
+      tag=cp${version/./}
+      bazel build //:wheel --define=python=$version --config=cuda --disk_cache=/tmp/cache \\
+        --incompatible_strict_action_env --repo_env=PATH=/opt/python/$tag-$tag/bin:$PATH 2>/farm/log
+      auditwheel repair --plat manylinux_2_28_x86_64 bazel-bin/*.whl -w /farm/$version
+      bazel clean
+    done
+    unzip -q /farm/3.11/*.whl -d /farm/site && cuobjdump -lelf /farm/site/demo/_native.so
+    """
+    printed = in_bubblewrap(built_in("linux-cu129"), script, tmp_path)
+    assert "sm_75" in printed
+    assert "sm_90" in printed
+    assert "6 disk cache hit" in (tmp_path / "log").read_text()
+    with zipfile.ZipFile(next((tmp_path / "3.11").glob("demo-1.0.0-cp311-cp311-*.whl"))) as wheel:
+        assert not any(".libs" in name for name in wheel.namelist())
+    code = "import demo; print(demo.saxpy(2, [1, 2], (3, 4)), demo.has_cuda); demo.saxpy_gpu(1, [1], [])"
+    done = subprocess.run([python, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True)
+    assert done.stdout == "[5.0, 8.0] True\n"
+    assert "ValueError: x has 1 items and y has 0" in done.stderr
