@@ -20,7 +20,7 @@ Platform = Annotated[
 Project = Annotated[
     Path, typer.Option(exists=True, file_okay=False, help="The folder of the matrix file and images/.")
 ]
-Mirror = Annotated[str | None, typer.Option(help="A server that has conda-forge at URL/conda-forge.")]
+Config = Annotated[Path | None, typer.Option(help="The config.toml that names a mirror.")]
 
 
 def _platform(chosen: str | None) -> str:
@@ -31,6 +31,12 @@ def _platform(chosen: str | None) -> str:
     if chosen not in SUBDIRS:
         raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, SUBDIRS))
     return chosen
+
+
+def _mirror(config: Path | None) -> str | None:
+    from farm.spec.config import load_site
+
+    return load_site(config).config.mirrors.conda
 
 
 def _facts(image: "LockedImage") -> dict[str, object]:
@@ -66,13 +72,13 @@ def lock(
     names: Annotated[list[str] | None, typer.Argument(help="By default, all of the project's own.")] = None,
     platform: Platform = None,
     project: Project = Path(),
-    mirror: Mirror = None,
+    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Pin images afresh, and write images/NAME.lock."""
     from farm.images.catalog import Catalog
 
-    catalog = Catalog(project, mirror)
+    catalog = Catalog(project, _mirror(config))
     own = (project / "images").resolve()
     names = names or [name for name in catalog.names() if (own / f"{name}.toml").exists()]
     if not names:
@@ -100,7 +106,7 @@ def build(
     name: Annotated[str, typer.Argument(help="A name, an OCI reference or a Dockerfile.")],
     platform: Platform = None,
     project: Project = Path(),
-    mirror: Mirror = None,
+    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
@@ -110,6 +116,7 @@ def build(
     from farm.images.catalog import Catalog
     from farm.images.engine import ensure_image, local_engine
 
+    mirror = _mirror(config)
     catalog = Catalog(project, mirror)
     with progress() as shown:
         image = catalog.locked(name, _platform(platform))

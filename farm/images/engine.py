@@ -40,7 +40,7 @@ def local_engine() -> "DockerClient | None":
                 return None
             if context.Name != "default":
                 options = {"base_url": context.Host, "tls": context.TLSConfig}
-        address = parse_host(options.get("base_url"), is_win32=os.name == "nt")
+        address = str(parse_host(options.get("base_url"), is_win32=os.name == "nt"))
         if sys.platform != "win32" and address.startswith("http+unix://"):
             # docker-py leaves its socket open when nobody listens.
             with socket.socket(socket.AF_UNIX) as knock:

@@ -41,11 +41,11 @@ class ImageDefinition(Table):
     """The C library's version, and so the oldest Linux on which the wheels run."""
     cuda: _Version | None = None
     """The CUDA toolkit's version."""
-    packages: _Packages = []
+    packages: _Packages = Field(default_factory=list)
     """Packages for `/opt/toolchain`. Each replaces the inherited one of its name."""
-    cuda_packages: _Packages = []
+    cuda_packages: _Packages = Field(default_factory=list)
     """Packages for `/usr/local/cuda`, such as `cudnn` or `libcublas-dev`."""
-    env: dict[Variable, AnyText] = {}
+    env: dict[Variable, AnyText] = Field(default_factory=dict)
     """Further environment variables."""
     oci: Annotated[str, matching(OCI_REFERENCE, "Write REPOSITORY:TAG or REPOSITORY@DIGEST.")] | None = None
     """An image in a registry or in the local engine."""

@@ -157,3 +157,17 @@ def test_the_example_shares_actions_between_pythons_and_runs_outside(tmp_path):
     done = subprocess.run([python, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True)
     assert done.stdout == "[5.0, 8.0] True\n"
     assert "ValueError: x has 1 items and y has 0" in done.stderr
+
+
+def test_setuptools_builds_portable_cxx_and_auditwheel_finds_the_toolchains_libraries(project):
+    project.write("a.cc", THROWS + "#include <zstd.h>\nunsigned version() { return ZSTD_versionNumber(); }")
+    extension = "Extension('a', ['a.cc'], libraries=['zstd'])"
+    project.write("setup.py", f"from setuptools import *\nsetup(name='a', ext_modules=[{extension}])")
+    script = """
+    /opt/python/cp312-cp312/bin/pip wheel -q --no-index --no-build-isolation . -w raw
+    auditwheel repair --plat manylinux_2_28_x86_64 raw/*.whl -w repaired && unzip -q repaired/*.whl -d site
+    readelf -d site/a.*.so
+    """
+    printed = in_bubblewrap(built_in("linux"), script, project.folder)
+    assert "[$ORIGIN/a.libs]" in printed
+    assert [path.name.partition("-")[0] for path in (project.folder / "site/a.libs").iterdir()] == ["libzstd"]

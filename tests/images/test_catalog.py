@@ -6,11 +6,12 @@ import sys
 import pytest
 import rattler
 
-from farm.errors import InputError
+from farm.errors import InfrastructureError, InputError
 from farm.images.catalog import Catalog
 from farm.images.layout import ASSEMBLY, TOOLCHAIN, packages_of
 from farm.images.locks import SHIPPED, read_lock
 from farm.images.solve import Wanted
+from farm.progress import Progress
 from farm.spec.image import package_name, read_definition
 from tests.images.conftest import PLATFORM, built_in
 from tests.rigs.programs import free_port
@@ -147,9 +148,14 @@ def test_bad_arguments(project, no_engine):
 
 def test_a_mirror_that_is_down(project):
     project.write("images/x.toml", 'extends = "linux"\npackages = "nasm"')
-    said = project.refused("lock", "--mirror", f"http://me:hunter2@127.0.0.1:{free_port()}", code=3)
+    port = free_port()
+    project.write("config.toml", f'mirrors.conda = "http://127.0.0.1:{port}"')
+    said = project.refused("lock", code=3)
     assert "Could not read the list" in said
-    assert "hunter2" not in said
+    assert str(port) in said
+    with pytest.raises(InfrastructureError) as caught:
+        Catalog(project.folder, f"http://me:hunter2@127.0.0.1:{port}").lock("x", PLATFORM, Progress())
+    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
