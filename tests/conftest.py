@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.rigs.cli import Farm
+
 # The cloud SDKs look for credentials at a metadata address unless they are told not to.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -26,3 +28,9 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"CI does not allow this skip: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def farm(tmp_path):
+    """The command, in an empty project. It builds under bubblewrap, which starts more quickly."""
+    return Farm(tmp_path).sandbox("bubblewrap")

@@ -1,20 +1,22 @@
 """Cells: combinations of the matrix, each with the settings that overrides and placeholders give it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from farm.errors import InputError, did_you_mean
+from farm.errors import did_you_mean
 from farm.plan.expand import Values, combinations, python_tag
 from farm.plan.selectors import selector
+from farm.spec.fields import Table
+from farm.spec.gates import Gates
 from farm.spec.matrix import Build, MatrixFile, Stage, Test
 from farm.spec.toml_file import TomlFile
 from farm.spec.toml_lines import Key
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
-_FILLED = ("flags", "targets", "env", "image")
+_FILLED = ("flags", "targets", "canary", "env", "image")
 # `${name}` belongs to a shell, and `{{name}}` stands for `{name}`.
 _PLACEHOLDER = re.compile(r"\{\{([a-z][a-z0-9_]*)\}\}|(?<!\$)\{([a-z][a-z0-9_]*)\}")
 
@@ -25,6 +27,7 @@ class Cell:
     values: Values
     build: Build
     test: Test
+    gates: Gates
     origins: Mapping[tuple[str, str], Key]
     """The override that last set each setting."""
 
@@ -71,52 +74,44 @@ def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) ->
     blanks = {name: "" for row in rows.values() for name in row}
     cells = []
     for cell_id, row in rows.items():
-        build, test, origins = merged[applying[cell_id]]
+        build, test, gates, origins = merged[applying[cell_id]]
         values = blanks | row | {"cell": cell_id, "python_tag": python_tag(row["python"])}
         build = _fill(build, "build", values, origins, file)
-        cells.append(Cell(cell_id, row, build, _fill(test, "test", values, origins, file), origins))
+        cells.append(Cell(cell_id, row, build, _fill(test, "test", values, origins, file), gates, origins))
     return cells
-
-
-def select(cells: list[Cell], only: Sequence[str]) -> list[Cell]:
-    if not only:
-        return cells
-    try:
-        matches = selector(only)
-    except ValueError as error:
-        raise InputError(f"--only: {error}") from None
-    if chosen := [cell for cell in cells if matches(cell.id)]:
-        return chosen
-    advice = did_you_mean(only[0], (cell.id for cell in cells))
-    raise InputError(f"--only {' '.join(only)!r} matches no cell.", advice)
 
 
 def _merge(
     matrix: MatrixFile, numbers: Iterable[int], file: TomlFile
-) -> tuple[Build, Test, dict[tuple[str, str], Key]]:
-    changes: dict[str, dict[str, Any]] = {"build": {}, "test": {}}
+) -> tuple[Build, Test, Gates, dict[tuple[str, str], Key]]:
+    changes: dict[str, dict[str, Any]] = {"build": {}, "test": {}, "gates": {}}
     origins: dict[tuple[str, str], Key] = {}
+
+    def earlier(table: str, name: str) -> Any:
+        return changes[table].get(name, getattr(getattr(matrix, table), name))
+
     for number in numbers:
         override = matrix.overrides[number]
         for table, changed in changes.items():
-            replacing, appending = getattr(override, table), getattr(override.append, table)
-            for name in replacing.model_fields_set:
-                changed[name] = getattr(replacing, name)
+            for name, value in _given(getattr(override, table)).items():
+                # Of a table within a table, only the given keys are replaced.
+                is_table = isinstance(value, Table)
+                changed[name] = earlier(table, name).model_copy(update=_given(value)) if is_table else value
                 origins[table, name] = ("overrides", number, table, name)
-            for name in appending.model_fields_set:
+            for name, more in _given(getattr(override.append, table)).items():
                 key = origins[table, name] = ("overrides", number, "append", table, name)
-                earlier, more = (
-                    changed.get(name, getattr(getattr(matrix, table), name)),
-                    getattr(appending, name),
-                )
                 if isinstance(more, dict):
-                    changed[name] = earlier | more
-                elif isinstance(more, list) and earlier is not True:
-                    changed[name] = [*(earlier or []), *more]
+                    changed[name] = earlier(table, name) | more
+                elif isinstance(more, list) and earlier(table, name) is not True:
+                    changed[name] = [*(earlier(table, name) or []), *more]
                 else:
                     file.complain(key, f"Only lists and env can be appended to. Set {table}.{name} instead.")
-    build = matrix.build.model_copy(update=changes["build"])
-    return build, matrix.test.model_copy(update=changes["test"]), origins
+    build, test, gates = (getattr(matrix, table).model_copy(update=new) for table, new in changes.items())
+    return build, test, gates, origins
+
+
+def _given(table: Table) -> dict[str, Any]:
+    return {name: getattr(table, name) for name in table.model_fields_set}
 
 
 def _fill(

@@ -137,7 +137,7 @@ def _include(
     added = []
     for number, include in enumerate(includes):
         key = ("matrix", "include", number)
-        if not all([_is_valid(name, value, declared, file, key) for name, value in include.items()]):
+        if [name for name, value in include.items() if not _is_valid(name, value, declared, file, key)]:
             continue
         matched = index.matching({name: value for name, value in include.items() if name in declared})
         for row in matched:

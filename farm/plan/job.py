@@ -1,9 +1,8 @@
 """A job is data: steps, their environment, and the files that they need. Its key is a digest of those."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from farm.files import sha256_of_data
 
@@ -71,13 +70,3 @@ class Job:
         # The environment holds the source's date and paths named after the image and the requirements.
         causes = [name for name in changed if name in ("source", "image", "requirements")]
         return causes if causes and set(changed) - set(causes) <= {"environment"} else changed
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Job":
-        known = {name: value for name, value in data.items() if name in cls.__dataclass_fields__}
-        steps = tuple(Step(s["name"], tuple(s["argv"]), s["shell"], s["cwd"]) for s in data["steps"])
-        tuples = {name: tuple(data[name]) for name in ("requirements", "secrets")}
-        return cls(**{**known, **tuples, "steps": steps, "limits": Limits(**data["limits"])})

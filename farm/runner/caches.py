@@ -80,7 +80,7 @@ class Caches:
             from .relay import relay
 
             attributes.append("header=" + quote("Host=" + url.netloc))
-            port = relay(url.hostname, url.port or 443, server["ca"])
+            port = relay(str(url.hostname), url.port or 443, server["ca"])
             url = url._replace(scheme="http", netloc=f"127.0.0.1:{port}")
         image = self._job["image"]
         settings = {

@@ -16,7 +16,7 @@ def step_environment(job: Dict[str, Any], attempt: Dict[str, Any]) -> Dict[str, 
     cpus = str(attempt["cpus"])
     sizes = {"FARM_CPUS": cpus, "CMAKE_BUILD_PARALLEL_LEVEL": cpus, "MAX_JOBS": cpus}
     sizes["FARM_MEMORY"] = str(attempt["memory"] >> 20)
-    return {**sizes, **job["env"], **attempt["secrets"]}
+    return {**sizes, **job["env"], **attempt["env"], **attempt["secrets"]}
 
 
 def step_argv(step: Dict[str, Any], env: Dict[str, str]) -> List[str]:

@@ -33,7 +33,7 @@ def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:
     replaced = {}
     binaries = repair_linux.binaries(wheel)
     if binaries and not wheel.endswith("-any.whl") and settings["repair"]:
-        wheel = repair_linux.repair(wheel, places.scratch, settings["platform"], settings["system_libraries"])
+        wheel = repair_linux.repair(wheel, places.scratch, settings)
         replaced = repair_linux.without_build_paths(wheel, places.scratch)
     target = os.path.join(places.wheels, os.path.basename(wheel))
     if os.path.exists(target):

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
-from typing import Dict, List, Optional
+from typing import Any, Dict, List
 
 from .places import Failure, say
 
@@ -23,7 +23,7 @@ def _is_elf(archive: zipfile.ZipFile, name: str) -> bool:
         return stream.read(4) == b"\x7fELF"
 
 
-def repair(wheel: str, scratch: str, platform: Optional[str], left_out: List[str]) -> str:
+def repair(wheel: str, scratch: str, settings: Dict[str, Any]) -> str:
     """The wheel with the libraries that it needs, and a manylinux tag."""
     name = os.path.basename(wheel)
     if not shutil.which("auditwheel"):
@@ -31,9 +31,11 @@ def repair(wheel: str, scratch: str, platform: Optional[str], left_out: List[str
         return wheel
     folder = tempfile.mkdtemp(dir=scratch)
     argv = ["auditwheel", "repair", "--wheel-dir", folder, wheel]
-    argv += ["--plat", platform] if platform else []
-    argv += [part for library in _DRIVER + left_out for part in ("--exclude", library)]
-    if subprocess.call(argv) or len(os.listdir(folder)) != 1:
+    argv += ["--plat", settings["platform"]] if settings["platform"] else []
+    argv += [part for library in _DRIVER + settings["system_libraries"] for part in ("--exclude", library)]
+    env = dict(os.environ)
+    env.setdefault("AUDITWHEEL_LD_LIBRARY_PATH", ":".join(settings["library_folders"]))
+    if subprocess.call(argv, env=env) or len(os.listdir(folder)) != 1:
         raise Failure(
             f"auditwheel could not repair {name}; "
             "if users have a library that it misses, name that in build.system_libraries"

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from farm.spec.fields import Duration, Name, Size, Table, Text, Variable
-from farm.spec.pools import LocalPoolConfig, PoolConfig
+from farm.spec.pool_kinds import PoolConfig
+from farm.spec.pools import LocalPoolConfig
 from farm.spec.toml_file import TomlFile
 
 

@@ -7,7 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from farm.spec.axes import Axes
 from farm.spec.fields import AnyText, Duration, Name, Size, Table, Text, Texts, Variable, as_list
+from farm.spec.gates import Gates
 from farm.spec.source import Source
+from farm.spec.tensorflow import TensorFlow
 
 HOUR = 3600.0
 
@@ -76,15 +78,20 @@ class Stage(Table):
 class Build(Stage):
     """How a cell's wheels are made."""
 
-    recipe: Literal["pep517", "bazel", "script"] = "pep517"
+    recipe: Literal["pep517", "bazel", "tensorflow", "script"] = "pep517"
     image: Text | None = None
     """An image's name, an OCI reference or the path of a Dockerfile. By default a built-in one."""
     before: Texts = []
     """Shell commands before the recipe."""
     targets: Texts = []
     """Bazel targets. The wheels among their outputs are collected."""
+    canary: Texts = []
+    """Small Bazel targets that are built first, so that a fault of the toolchain shows early."""
     flags: Texts = []
     """Options for `bazel build`, or for `pep517` the backend's settings as `KEY=VALUE`."""
+    tensorflow: TensorFlow = Field(default_factory=TensorFlow)
+    outputs: SourcePaths = []
+    """Globs for further files to keep, in `$FARM_OUT` or else in the folder in which commands run."""
     repair: bool = True
     """Whether the shared libraries that a wheel needs are copied into it."""
     system_libraries: Texts = []
@@ -111,6 +118,7 @@ class Test(Stage):
 class Settings(Table):
     build: Build = Field(default_factory=Build)
     test: Test = Field(default_factory=Test)
+    gates: Gates = Field(default_factory=Gates)
 
 
 class Override(Settings):

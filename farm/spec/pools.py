@@ -1,4 +1,4 @@
-"""The `[pools.NAME]` tables of `config.toml`."""
+"""What all `[pools.NAME]` tables of `config.toml` have, and the local pool's."""
 
 from typing import Annotated, Literal
 
@@ -28,6 +28,3 @@ class LocalPoolConfig(PoolTable):
     """The memory that builds may use. By default all."""
     gpu: bool | None = None
     """Whether tests can have a GPU here. By default the NVIDIA driver is looked for."""
-
-
-PoolConfig = Annotated[LocalPoolConfig, Field(discriminator="kind")]

@@ -71,8 +71,8 @@ class TomlFile:
     def complain(self, key: Key, text: str) -> None:
         self._problems[key, text] = None
 
-    def has_problems(self, table: str) -> bool:
-        return any(key[:1] == (table,) for key, _ in self._problems)
+    def has_problems(self, *under: str) -> bool:
+        return any(key[: len(under)] == under for key, _ in self._problems)
 
     def error(self) -> InputError:
         problems = sorted(self._problems, key=lambda problem: self._line(problem[0]))
@@ -97,7 +97,7 @@ class TomlFile:
         for key, fault in faults:
             self.complain(key, _explain(model, fault))
         rest = copy.deepcopy(self.data)
-        while any([_remove(rest, key) for key in _last_first([key for key, _ in faults])]):
+        while sum(_remove(rest, key) for key in _last_first([key for key, _ in faults])):
             try:
                 return model.model_validate(rest)
             except ValidationError as error:

@@ -1,0 +1,118 @@
+"""A run's use of the cache: the embedded server if it needs one, and what jobs are told."""
+
+import base64
+import os
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from urllib.parse import quote
+
+from farm.errors import InputError, Refused
+from farm.home import farm_home
+from farm.spec.config import Site
+
+
+class CacheSession:
+    def __init__(self, site: Site, off: bool, token: str, port: int = 0) -> None:
+        """`token` and `port` are the embedded server's. A resumed run gives those that its jobs know."""
+        self._config = site.config.cache
+        self._off = off or self._config.mode == "off"
+        self._token, self.port = token, port
+        self._external = None if self._off else external_server(site)
+        self._lock = threading.Lock()
+        self._server: ExitStack | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return not self._off
+
+    def start(self) -> None:
+        """Start the embedded server, unless no job will use it. This may be repeated."""
+        with self._lock:
+            if self._server or self._off or self._serves_ccache():
+                return
+            from farm.cache.server import embedded
+
+            reading = self._config.mode == "read-only"
+            server = ExitStack()
+            for port in (self.port, 0):
+                try:
+                    self.port = server.enter_context(
+                        embedded(
+                            farm_home() / "cache",
+                            max_size=self._config.max_size,
+                            write_tokens=[] if reading else [self._token],
+                            read_tokens=[self._token] if reading else [],
+                            port=port,
+                        )
+                    )
+                    break
+                except Refused:
+                    if not port:
+                        raise
+            self._server = server
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+
+    def for_job(self, reach: Callable[[int], str]) -> dict[str, object] | None:
+        """`reach` tells how the job's machine finds a port of the controller."""
+        if self._off:
+            return None
+        self.start()
+        ccache = (
+            self._external if self._serves_ccache() else _server(f"http://{reach(self.port)}", self._token)
+        )
+        return {
+            "bazel": self._external or ccache,
+            "ccache": ccache,
+            "read_only": self._config.mode == "read-only",
+            "required": self._config.required,
+        }
+
+    def _serves_ccache(self) -> bool:
+        # ccache does not speak gRPC, so beside such a server it uses the embedded one.
+        return (self._config.url or "").startswith("http")
+
+
+def _external_token(site: Site) -> str | None:
+    config = site.config.cache
+    if config.token_env:
+        token, key, advice = os.environ.get(config.token_env, ""), "token_env", f"Set {config.token_env}."
+    elif config.token_file:
+        token, key, advice = _read(site, "token_file", config.token_file), "token_file", "Write it there."
+    else:
+        return None
+    if not (token := token.strip()) or not token.isprintable():
+        raise InputError(f"{site.describe(f'cache.{key}')}: There is no one-line token.", advice)
+    return token
+
+
+def external_server(site: Site) -> dict[str, object] | None:
+    config = site.config.cache
+    if not config.url:
+        return None
+    authorities = _read(site, "ca_file", config.ca_file) if config.ca_file else None
+    return _server(config.url.rstrip("/"), _external_token(site), config.user, authorities)
+
+
+def _server(url: str, token: str | None, user: str | None = None, ca: str | None = None) -> dict[str, object]:
+    if token is None:
+        return {"url": url, "authorization": None, "secrets": [], "ca": ca}
+    sent = base64.b64encode(f"{user}:{token}".encode()).decode() if user else token
+    return {
+        "url": url,
+        "authorization": f"{'Basic' if user else 'Bearer'} {sent}",
+        "userinfo": f"{quote(user or 'farm', safe='')}:{quote(token, safe='')}",
+        "secrets": sorted({token, sent, quote(sent), quote(token, safe="")}),
+        "ca": ca,
+    }
+
+
+def _read(site: Site, key: str, path: str) -> str:
+    try:
+        return site.resolve(path).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        place = site.describe(f"cache.{key}")
+        raise InputError(f"{place}: {path} cannot be read: {error.strerror}.", "Correct the path.") from None

@@ -1,0 +1,126 @@
+"""The commands that read what runs have stored."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.cli.output import AsJson, print_json, print_table, say
+from farm.cli.shared import CellName, ConfigPath, Only, RunName, open_site, print_run
+from farm.errors import CheckFailed, InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="An id, a start of one, or 'latest'.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many runs to list.")] = 20,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest runs, or show one."""
+    from farm.report.summary import tally
+    from farm.run.local_state import has_controller
+
+    _, runs = open_site(config)
+    if run is not None:
+        record = runs.find(run)
+        print_run(record, runs, as_json)
+        if not record.ended and not has_controller(record):
+            typer.echo(f"Its controller is gone. Run `farm resume {record.run}`, or `farm cancel`.", err=True)
+        return
+    records = runs.latest(limit)
+    if as_json:
+        fields = {"run", "status", "project", "started", "ended", "cost"}
+        print_json({"runs": [r.model_dump(include=fields) | {"cells": len(r.cells)} for r in records]})
+    elif not records:
+        say(f"There are no runs in {runs.store.location()}.")
+    else:
+        rows = []
+        for r in records:
+            state = r.status if r.ended or has_controller(r) else "running, no controller"
+            rows.append(
+                (
+                    r.run,
+                    r.project,
+                    time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started)),
+                    state,
+                    tally(r),
+                )
+            )
+        print_table(("run", "project", "started", "status", "cells"), rows)
+
+
+@app.command()
+def logs(
+    run: RunName,
+    cell: CellName,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the cell ends.")] = False,
+    attempt: Annotated[int | None, typer.Option(min=1, help="The log of that lost attempt instead.")] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Print a cell's raw log."""
+    from farm.run.logs import follow_log, read_log
+    from farm.store.runs import cell_key, find_cell
+
+    _, runs = open_site(config)
+    record = runs.find(run)
+    found = find_cell(record, cell)
+    chunks = (follow_log if follow else read_log)(runs, record.run, found.id)
+    if attempt:
+        lost = [span.log for span in found.spans if span.log]
+        if attempt > len(lost):
+            raise InputError(f"{found.id} has lost {len(lost)} attempts.", "Leave --attempt out for its log.")
+        chunks = runs.store.open(cell_key(record.run, found.id, lost[attempt - 1])) or iter(())
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+
+
+@app.command()
+def fetch(
+    run: RunName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to.")] = Path(
+        "wheelhouse"
+    ),
+    only: Only = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a run's logs, and the wheels of its passed cells, with their digests checked."""
+    from farm.files import replacing
+    from farm.plan.selectors import select
+    from farm.run.logs import read_log
+    from farm.store.runs import LOG, Damaged, cell_key
+
+    _, runs = open_site(config)
+    record = runs.find(run)
+    fetched, damage = [], []
+    for cell in select(record.cells, only or ()):
+        with replacing(output / cell.id / LOG) as log:
+            log.writelines(read_log(runs, record.run, cell.id))
+        if cell.status != "passed":
+            typer.echo(f"{cell.id} is {cell.status}, so only its log is copied.", err=True)
+        for file in cell.files:
+            try:
+                runs.download(
+                    cell_key(record.run, cell.id, file.name), file.sha256, output / cell.id / file.name
+                )
+                fetched.append(
+                    {"cell": cell.id, "path": str(output / cell.id / file.name), **file.model_dump()}
+                )
+            except Damaged as error:
+                damage.append(error)
+        for stale in set((output / cell.id).glob("*.whl")) - {output / cell.id / w.name for w in cell.wheels}:
+            typer.echo(f"warning: {stale} was there before, and is not from this run.", err=True)
+    if as_json:
+        print_json({"run": record.run, "files": fetched})
+    elif fetched:
+        say("\n".join(file["path"] for file in fetched))
+    if damage:
+        raise CheckFailed("\n".join(error.message for error in damage), damage[0].next_step)

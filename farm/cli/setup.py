@@ -1,0 +1,61 @@
+"""The commands for getting started."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.cli import output
+from farm.cli.output import AsJson, print_json, print_table, say
+from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath
+from farm.errors import InputError, did_you_mean
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    matrix: MatrixPath = DEFAULT_MATRIX,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a matrix file for the project in the current folder."""
+    from farm.files import write_atomically
+    from farm.images.catalog import Catalog
+    from farm.spec.starter import starter
+
+    if matrix.exists() and not force:
+        raise InputError(f"{matrix} exists already.", "Edit it, name another with --matrix, or add --force.")
+    base = matrix.absolute().parent
+    image = Catalog(base).locked("linux", "linux_x86_64")
+    source = Path(os.path.relpath(Path.cwd(), base)).as_posix()
+    write_atomically(matrix, starter(Path.cwd(), source, list(image.pythons) if image else ["3.12"]).encode())
+    say(f"Wrote {matrix}. Look it over, then run: farm submit --matrix {matrix}")
+
+
+@app.command()
+def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Check the config, the store, the cache and each pool. Starts no machine."""
+    from farm.run.doctor import examine
+    from farm.spec.config import load_site
+
+    site = load_site(config)
+    with output.progress() as progress:
+        findings = list(examine(site, progress))
+    if as_json:
+        print_json({"checks": [{"name": f.name, "ok": f.ok, "detail": f.detail} for f in findings]})
+    else:
+        print_table(
+            ("check", "result", ""), [(f.name, "ok" if f.ok else "FAILED", f.detail) for f in findings]
+        )
+    raise typer.Exit(max(finding.exit_code for finding in findings))
+
+
+@app.command()
+def schema(file: Annotated[str, typer.Argument(help="matrix, config, lock or image.")]) -> None:
+    """Print the JSON Schema of a kind of file, for editors."""
+    from farm.spec.schemas import MODELS, schema_text
+
+    if file not in MODELS:
+        raise InputError(f"There is no schema {file!r}.", did_you_mean(file, MODELS))
+    say(schema_text(file))

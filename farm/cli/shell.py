@@ -1,0 +1,30 @@
+"""`farm shell`."""
+
+from typing import Annotated
+
+import typer
+
+from farm.cli import output
+from farm.cli.shared import CellName, ConfigPath, RunName, open_site
+
+app = typer.Typer()
+
+
+@app.command()
+def shell(
+    run: RunName,
+    cell: CellName,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)
+    ] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Open a shell, or run a command, in a cell's image, source and environment."""
+    from farm.run.shell import open_shell
+    from farm.store.runs import find_cell
+
+    site, runs = open_site(config)
+    record = runs.find(run)
+    raise typer.Exit(
+        open_shell(record.run, find_cell(record, cell).id, command or (), site, runs, output.progress)
+    )

@@ -1,0 +1,65 @@
+"""A run's plan: all that is needed to carry it out, with no matrix file and no checkout."""
+
+from dataclasses import dataclass, field
+
+from farm.plan.job import Job
+from farm.spec.gates import Gates
+from farm.spec.locked_image import LockedImage
+
+BUILD, TEST, GPU_TEST = "build", "test", "gpu-test"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    job: Job
+    """A test's job lacks its wheels and requirements until there are wheels."""
+    pool: str | None
+    """None where the stage needs a GPU and no pool has one."""
+    requires: tuple[str, ...] = ()
+    """What a test needs besides what the wheels do."""
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    id: str
+    values: dict[str, str]
+    stages: tuple[Stage, ...]
+    """The build, then the tests."""
+    twins: str | None = None
+    """Cells with one value here differ only in their Python, so one abi3 or pure wheel serves them all."""
+    gates: Gates = field(default_factory=Gates)
+
+    @property
+    def build(self) -> Stage:
+        return self.stages[0]
+
+    @property
+    def python_order(self) -> tuple[int, bool]:
+        python = self.values["python"]
+        return int(python.removeprefix("3.").removesuffix("t")), python.endswith("t")
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """Cells of one family compile much the same files in the same way."""
+        others = (value for name, value in sorted(self.values.items()) if name != "python")
+        return self.build.job.image, *others
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    digest: str
+    epoch: int
+    origin: dict[str, str | bool]
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    project: str
+    source: SourceFacts
+    cells: tuple[CellPlan, ...]
+    images: dict[str, LockedImage]
+    """By identity."""
+    whole_matrix: tuple[str, ...]
+    """The id of every cell in the file, selected or not."""
+    schema: int = 1

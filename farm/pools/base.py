@@ -1,0 +1,82 @@
+"""The seam between the scheduler and whatever yields machines."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from farm.progress import Progress
+from farm.sandboxes.base import Sandbox
+from farm.sandboxes.leftovers import Leftover
+from farm.spec.config import Site
+from farm.spec.lock import Lock
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a pool's machines are like, as far as the config tells."""
+
+    platform: str
+    machines: int
+    """The most at once."""
+    slots: int
+    cpus: int | None = None
+    memory: int | None = None
+    """None where only a machine can tell."""
+    gpu: bool = False
+    hourly_price: float = 0.0
+
+
+@dataclass(frozen=True)
+class Machine:
+    sandbox: Sandbox
+    cpus: int
+    memory: int
+    description: str
+    """For people: the host, or the type and zone."""
+    hourly_price: float = 0.0
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What every pool is made with, besides its own table."""
+
+    name: str
+    site: Site
+    run: str
+    state: Path
+    """A private folder on the controller, which `farm resume` finds again."""
+    progress: Progress
+    lock: Lock | None = None
+    """The matrix file's lock, if the command has one."""
+
+
+class Pool(Protocol):
+    """Machines are known by names that the caller makes up and writes down before it asks for them.
+
+    A name is unique among all runs and fit for a host name. Every method may be called from many threads.
+    """
+
+    def offer(self) -> Offer:
+        """Quick, and from the config alone: it starts nothing and asks no server."""
+
+    def check(self) -> str:
+        """For `farm doctor`: try credentials and connections at no cost, and say what was found."""
+
+    def pin(self) -> None:
+        """Add to the lock whatever could move between launches. With that there, it asks no server."""
+
+    def leftovers(self) -> list[Leftover]:
+        """For `farm gc`: all that carries the farm's labels, of any run, in the order in which it can go."""
+
+    def acquire(self, name: str, stop: threading.Event) -> Machine:
+        """Block until the machine can run jobs, or raise soon after `stop` is set.
+
+        `Refused` means that asking again would not help. `release` follows every call, also a failed one.
+        """
+
+    def adopt(self, name: str, stop: threading.Event) -> Machine:
+        """Find the machine that an earlier controller of this run acquired. It never starts one."""
+
+    def release(self, name: str) -> None:
+        """End the machine's jobs and its cost. It may be repeated, and the machine need not exist."""

@@ -1,0 +1,120 @@
+"""The machine on which the controller runs."""
+
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from farm.errors import InfrastructureError, Refused
+from farm.files import write_atomically
+from farm.home import farm_home
+from farm.pools import this_machine
+from farm.pools.base import Machine, Offer, Surroundings
+from farm.sandboxes.leftovers import Leftover, in_engine
+from farm.spec.axes import native_platform
+from farm.spec.pools import LocalPoolConfig
+
+_MEMORY_OF_A_SLOT = 4 << 30
+_MOST_SLOTS = 8
+
+
+def open_pool(config: LocalPoolConfig, surroundings: Surroundings) -> "LocalPool":
+    return LocalPool(config, surroundings)
+
+
+def work_folder() -> Path:
+    """Where jobs without a container have their files, in one folder for each machine's name."""
+    return farm_home() / "work"
+
+
+class LocalPool:
+    def __init__(self, config: LocalPoolConfig, surroundings: Surroundings) -> None:
+        self._config, self._around = config, surroundings
+        self._mirror = surroundings.site.config.mirrors.conda
+        self._cpus = min(config.cpus or sys.maxsize, this_machine.cpus())
+        self._memory = min(config.memory or sys.maxsize, this_machine.memory())
+        self._machines: dict[str, Machine] = {}
+
+    def offer(self) -> Offer:
+        config = self._config
+        slots = config.slots or max(1, min(self._cpus, self._memory // _MEMORY_OF_A_SLOT, _MOST_SLOTS))
+        gpu = this_machine.has_gpu() if config.gpu is None else config.gpu
+        return Offer(native_platform(), 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
+
+    def check(self) -> str:
+        machine = self._open("farm-doctor", self._config.sandbox)
+        machine.sandbox.close()
+        return machine.description
+
+    def pin(self) -> None:
+        pass
+
+    def leftovers(self) -> list[Leftover]:
+        from farm.images.engine import local_engine
+
+        found = in_engine(client) if (client := local_engine()) else []
+        if sys.platform == "linux":
+            from farm.sandboxes.bubblewrap import in_work_folder
+
+            found += in_work_folder(work_folder())
+        return found
+
+    def acquire(self, name: str, stop: threading.Event) -> Machine:
+        machine = self._machines[name] = self._open(name, self._config.sandbox)
+        write_atomically(self._around.state / name, machine.description.split()[0].lower().encode())
+        return machine
+
+    def adopt(self, name: str, stop: threading.Event) -> Machine:
+        if not (self._around.state / name).exists():
+            raise InfrastructureError(f"{name} was not on this machine.")
+        machine = self._machines[name] = self._open(name, (self._around.state / name).read_text())
+        return machine
+
+    def release(self, name: str) -> None:
+        if name not in self._machines and (self._around.state / name).exists():
+            self.adopt(name, threading.Event())
+        if machine := self._machines.pop(name, None):
+            machine.sandbox.close()
+        (self._around.state / name).unlink(missing_ok=True)
+
+    def _open(self, name: str, sandbox: str) -> Machine:
+        machine = self._docker(name) if sandbox != "bubblewrap" else None
+        if not machine and (sandbox == "docker" or sys.platform != "linux"):
+            place = self._around.site.describe(f"pools.{self._around.name}.sandbox")
+            raise Refused(
+                f"{place}: No Docker engine answers.",
+                'Start one, check DOCKER_HOST, or on Linux set sandbox = "auto".',
+            )
+        return replace(machine or self._bubblewrap(name), hourly_price=self._config.hourly_price)
+
+    def _docker(self, name: str) -> Machine | None:
+        from farm.images.engine import engine_errors, local_engine
+        from farm.sandboxes.docker import DockerSandbox
+
+        if not (client := local_engine()):
+            return None
+        with engine_errors("ask about the engine"):
+            engine = client.api.info()
+        # Docker Desktop's containers are in a virtual machine, which has a loopback of its own.
+        host = "host.docker.internal" if "Desktop" in engine["OperatingSystem"] else "127.0.0.1"
+        sandbox = DockerSandbox(
+            client,
+            run=self._around.run,
+            machine=name,
+            progress=self._around.progress,
+            mirror=self._mirror,
+            reach=lambda port: f"{host}:{port}",
+        )
+        cpus, memory = min(self._cpus, engine["NCPU"]), min(self._memory, engine["MemTotal"])
+        return Machine(sandbox, cpus, memory, f"Docker {engine['ServerVersion']} on this machine")
+
+    def _bubblewrap(self, name: str) -> Machine:
+        assert sys.platform != "win32"
+        from farm.sandboxes.bubblewrap import BubblewrapSandbox
+
+        downloads = farm_home() / "bazel-downloads"
+        sandbox = BubblewrapSandbox(
+            work_folder() / name, downloads, self._around.run, self._around.progress, self._mirror
+        )
+        sandbox.check()
+        return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")

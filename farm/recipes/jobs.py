@@ -1,0 +1,127 @@
+"""The jobs of a cell: what all recipes share."""
+
+import json
+import posixpath
+from collections.abc import Iterable
+
+from farm.files import sha256_of_data
+from farm.plan.expand import python_tag
+from farm.plan.job import Job, Limits, Step
+from farm.recipes.context import Context
+from farm.recipes.known import RECIPES
+from farm.recipes.program import runner_digest
+from farm.spec.lock import Wanted
+from farm.spec.locked_image import LockedImage
+from farm.spec.matrix import Stage
+
+# Nothing about the controller or the moment may reach a build.
+_STEADY = {
+    "TZ": "UTC",
+    "LANG": "C.UTF-8",
+    "LC_ALL": "C.UTF-8",
+    "USER": "root",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "PIP_NO_INDEX": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
+
+
+def wanted(requires: Iterable[str], python: str, image: LockedImage, installs: bool = False) -> Wanted:
+    """The lock's key for these requirements. `installs` says that there is something else to install."""
+    names = set(requires)
+    if (names or installs) and "uv" not in image.tools:
+        names.add("pip")
+    return Wanted(python, image.platform, image.glibc or "", tuple(sorted(names)))
+
+
+def build_requirements(context: Context) -> Wanted:
+    build = context.cell.build
+    requires = (*RECIPES[build.recipe].requires(context), *build.requires)
+    return wanted(requires, context.cell.python, context.image)
+
+
+def build_job(context: Context, requirements: tuple[str, ...]) -> Job:
+    build, places = context.cell.build, context.places
+    # Bazel knows a program outside its workspace only by path, so each environment has a path of its own.
+    venv = f"{places.root}/venv-{python_tag(context.cell.python)}-{sha256_of_data(requirements)[:12]}"
+    steps = [
+        Step("prepare", context.runner("prepare", venv), cwd=places.root),
+        *(Step("before", shell=command) for command in build.before),
+        *RECIPES[build.recipe].steps(context),
+        *(Step("run", shell=command) for command in build.run),
+        *([Step("outputs", context.runner("outputs", *build.outputs))] if build.outputs else []),
+        Step("repair", context.runner("finish", json.dumps(_finishing(context))), cwd=places.root),
+    ]
+    env = {
+        "SOURCE_DATE_EPOCH": str(context.project.epoch),
+        "FARM_OUT": places.out,
+        "PIP_FIND_LINKS": places.requirements,
+    }
+    if context.image.cuda:
+        # Otherwise nvcc writes the random names of its temporary files into objects.
+        env["NVCC_APPEND_FLAGS"] = "--objdir-as-tempdir"
+    folder = posixpath.normpath(f"{places.source}/{context.project.subdirectory}")
+    return _job(context, build, steps, folder, venv, env, context.project.digest, requirements)
+
+
+def test_job(context: Context, commands: Iterable[str], whole_source: str) -> Job:
+    """`whole_source` is the digest of the source with `test.files` in it."""
+    test, places = context.cell.test, context.places
+    venv = f"{places.root}/venv"
+    steps = [
+        Step("install", context.runner("prepare", venv, *test.files), cwd=places.root),
+        *(Step("test", shell=command) for command in commands),
+    ]
+    # Tests that do not ask for the source neither wait for it nor run again when it changes.
+    wants_source = test.files or any("FARM_SOURCE" in step.shell for step in steps)
+    env = {"FARM_SOURCE": places.source} if wants_source else {}
+    return _job(context, test, steps, places.tests, venv, env, whole_source if wants_source else None, ())
+
+
+def _finishing(context: Context) -> dict[str, object]:
+    image, build = context.image, context.cell.build
+    platform = None
+    if image.layers and image.glibc:
+        platform = f"manylinux_{image.glibc.replace('.', '_')}_{image.platform.removeprefix('linux_')}"
+    folders = [f"{layer.prefix}/{lib}" for layer in image.layers for lib in ("lib", "lib64")]
+    return {
+        "repair": build.repair,
+        "platform": platform,
+        "system_libraries": build.system_libraries,
+        "library_folders": [folder for folder in folders if not folder.startswith("/opt/python/")],
+    }
+
+
+def _job(
+    context: Context,
+    stage: Stage,
+    steps: list[Step],
+    cwd: str,
+    venv: str,
+    env: dict[str, str],
+    source: str | None,
+    requirements: tuple[str, ...],
+) -> Job:
+    cell, places = context.cell, context.places
+    values = {f"FARM_{name.upper()}": value for name, value in cell.values.items()}
+    values |= {"FARM_CELL": cell.id, "FARM_PYTHON_TAG": python_tag(cell.python)}
+    env = context.image.env | _STEADY | {"HOME": places.home, "VIRTUAL_ENV": venv} | env | values | stage.env
+    # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
+    image_path = context.image.env["PATH"]
+    path = env["PATH"].replace("${PATH}", image_path).replace("$PATH", image_path)
+    env["PATH"] = f"{venv}/bin:{places.shims}:{places.compilers}:{path}"
+    return Job(
+        image=context.image.identity,
+        runner=runner_digest(),
+        python=context.python,
+        source=source,
+        requirements=requirements,
+        steps=tuple(steps),
+        cwd=cwd,
+        env=env,
+        limits=Limits(stage.timeout, stage.silence, stage.cpus, stage.memory),
+        secrets=tuple(stage.secrets),
+        bazel=context.image.tools.get("bazel"),
+    )

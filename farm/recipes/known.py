@@ -1,0 +1,6 @@
+"""The recipes by name."""
+
+from farm.recipes import bazel, pep517, script
+from farm.recipes.context import Recipe
+
+RECIPES: dict[str, Recipe] = {"pep517": pep517, "bazel": bazel, "script": script}

@@ -1,0 +1,49 @@
+"""Build through the backend that `pyproject.toml` names."""
+
+import json
+from functools import lru_cache
+
+from farm.plan.cells import Cell
+from farm.plan.job import Step
+from farm.recipes.context import Complain, Context, Project
+from farm.requirements.declared import BuildSystem, build_system
+
+
+@lru_cache(maxsize=8)
+def declared(project: Project) -> BuildSystem:
+    return build_system(project.read)
+
+
+def is_python_project(project: Project) -> bool:
+    return any(project.read(name) is not None for name in ("pyproject.toml", "setup.py"))
+
+
+def check(context: Context, complain: Complain) -> None:
+    build = context.cell.build
+    if build.targets:
+        complain("targets", 'The pep517 recipe has no targets. Set recipe = "bazel", or remove them.')
+    if not is_python_project(context.project):
+        complain(
+            "recipe",
+            "The source has neither pyproject.toml nor setup.py. "
+            'Set source.subdirectory, or recipe = "bazel" or "script".',
+        )
+
+
+def requires(context: Context) -> tuple[str, ...]:
+    return declared(context.project).requires
+
+
+def default_test(cell: Cell) -> list[str]:
+    return []
+
+
+def steps(context: Context) -> list[Step]:
+    system = declared(context.project)
+    listed: dict[str, list[str]] = {}
+    for flag in context.cell.build.flags:
+        name, _, value = flag.removeprefix("--config-setting=").removeprefix("-C").partition("=")
+        listed.setdefault(name, []).append(value)
+    settings = {name: values if len(values) > 1 else values[0] for name, values in listed.items()}
+    wanted = json.dumps({"backend": system.backend, "path": system.backend_path, "settings": settings})
+    return [Step("build", ("python", context.places.runner, "backend", wanted))]

@@ -1,0 +1,81 @@
+"""What a submit would do with each cell, and why. Nothing is started or written."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from farm.plan.run_plan import CellPlan
+from farm.pools.base import Offer
+from farm.run.history import estimate
+from farm.run.planner import Draft, Planned
+from farm.run.workshop import test_job, test_key
+from farm.store.records import History, Result
+from farm.store.runs import Runs
+
+# Past this many cells, one listing is quicker than a request for each.
+_WORTH_A_LISTING = 200
+
+
+@dataclass(frozen=True)
+class Forecast:
+    id: str
+    values: dict[str, str]
+    image: str
+    pool: str | None
+    action: str
+    """`build`, `test` or `reuse`."""
+    why: str
+    changed: list[str]
+    """The parts of the key that differ from the last run's."""
+    key: str | None
+    seconds: float | None
+    cost: float | None
+
+
+def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild: bool) -> list[Forecast]:
+    history = runs.history(planned.plan.project)
+    keys = [] if rebuild else [cell.build.job.key for cell in planned.plan.cells]
+    if len(keys) > _WORTH_A_LISTING:
+        listed = {entry.key for entry in runs.store.entries("results")}
+        keys = [key for key in keys if f"results/{key}.json" in listed]
+    with ThreadPoolExecutor(16) as workers:
+        results = dict(zip(keys, workers.map(runs.result, keys), strict=True))
+
+    def one(draft: Draft) -> Forecast:
+        cell, plan = draft.cell, draft.plan
+        key = plan.build.job.key if plan else None
+        changed: list[str] = []
+        if not plan:
+            action, why = "build", "its image or requirements are not locked yet"
+        elif key and (result := results.get(key)):
+            action, why = _with_result(planned, plan, result)
+        else:
+            changed = _changed(plan, history)
+            action, why = "build", "--rebuild" if rebuild else _why_build(plan, history, changed)
+        seconds = estimate(history, cell.id) if action == "build" else 0.0
+        offer = offers.get(draft.pool or "")
+        cost = offer.hourly_price * seconds / 3600 / offer.slots if offer and seconds is not None else None
+        return Forecast(
+            cell.id, cell.values, draft.image, draft.pool, action, why, changed, key, seconds, cost
+        )
+
+    return [one(draft) for draft in planned.drafts]
+
+
+def _with_result(planned: Planned, plan: CellPlan, result: Result) -> tuple[str, str]:
+    for stage in plan.stages[1:]:
+        job = test_job(planned.plan, plan, stage, result, planned.pinning.known)
+        if stage.pool and not (job and test_key(stage, job) in result.passed_tests):
+            return "test", "the wheels are stored, but have not passed these tests"
+    return "reuse", f"built in {result.built_in}"
+
+
+def _changed(plan: CellPlan, history: History) -> list[str]:
+    past = history.cells.get(plan.id)
+    return plan.build.job.changed_parts(past.key_parts) if past else []
+
+
+def _why_build(plan: CellPlan, history: History, changed: list[str]) -> str:
+    if changed:
+        return f"changed since the last run: {', '.join(changed)}"
+    return "its result is no longer in the store" if plan.id in history.cells else "never built"

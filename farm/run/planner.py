@@ -1,0 +1,244 @@
+"""From a matrix file to a run's plan. Every mistake is found before anything is started."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.downloads import PackageIndex
+from farm.errors import InputError
+from farm.files import sha256_of_data
+from farm.images.catalog import Catalog
+from farm.plan.cells import Cell, cells_of
+from farm.plan.run_plan import BUILD, GPU_TEST, TEST, CellPlan, RunPlan, SourceFacts, Stage
+from farm.plan.selectors import select
+from farm.pools.base import Offer
+from farm.progress import Progress
+from farm.recipes.context import Context
+from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
+from farm.recipes.known import RECIPES
+from farm.run.checks import axis_key, check_cell, suits
+from farm.run.pinning import Pinning
+from farm.run.placement import NoPool, choose_pool
+from farm.run.project import Sources
+from farm.sources import Snapshot
+from farm.spec.config import Site
+from farm.spec.lock import Lock
+from farm.spec.locked_image import LockedImage
+from farm.spec.matrix import MatrixFile
+from farm.spec.toml_file import TomlFile
+
+# Settings that name the Python could make different wheels for each, whatever the tags say.
+NAMES_THE_PYTHON = re.compile("FARM_(PYTHON|CELL)")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What is known of a cell. Without the network, that may fall short of a plan."""
+
+    cell: Cell
+    image: str
+    pool: str | None
+    plan: CellPlan | None
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: RunPlan
+    drafts: list[Draft]
+    snapshots: Mapping[str, Snapshot]
+    pinning: Pinning
+
+
+class Planner:
+    def __init__(
+        self,
+        path: Path,
+        site: Site,
+        offers: Mapping[str, Offer],
+        progress: Progress,
+        lock: Lock,
+        *,
+        locking: bool,
+        running: bool,
+    ) -> None:
+        """`locking` resolves what the lock lacks. `running` also demands pools and secrets."""
+        self._file = TomlFile(path, "Name the matrix file with --matrix, or write one with `farm init`.")
+        self._path, self._site, self._offers, self._progress = path, site, offers, progress
+        self._lock, self._locking, self._running = lock, locking, running
+        self._catalog = Catalog(path.absolute().parent, site.config.mirrors.conda)
+        self._pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
+        self._warned: set[str] = set()
+        self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}
+        self._defaults: dict[tuple[str, str], str] = {}
+
+    def plan(self, only: Sequence[str] = ()) -> Planned:
+        file = self._file
+        matrix = file.validate(MatrixFile)
+        everything = cells_of(matrix, file, self._warn)
+        if not everything:
+            raise file.error()
+        cells = everything if file.has_problems() else select(everything, only)
+        cells = list(map(_with_default_test, cells))
+        references = {cell.id: self._reference(cell) for cell in cells}
+        pools = {cell.id: self._pools(cell) for cell in cells}
+        for cell in cells:
+            self._image(cell, references[cell.id], may_lock=False)
+        # A download is not worth waiting for when there are mistakes to show already.
+        if not matrix.source.path or file.has_problems("source"):
+            file.raise_problems()
+        sources = Sources(matrix.source, self._path, self._site, self._lock, self._progress)
+        whole = self._whole_source(sources, matrix)
+
+        contexts = {}
+        # A setting that was dropped for its mistake would only cause further complaints.
+        sound, may_lock = not file.has_problems("build"), self._locking and not file.has_problems()
+        for cell in cells:
+            if image := self._image(cell, references[cell.id], may_lock):
+                contexts[cell.id] = Context(cell, image, sources.without(cell.test.files))
+                if sound:
+                    check_cell(contexts[cell.id], file, self._warn)
+        self._check_test_files(cells, whole)
+        file.raise_problems()
+        if self._locking:
+            self._complete_lock(list(contexts.values()), whole)
+
+        drafts = []
+        for cell in cells:
+            context = contexts.get(cell.id)
+            plan = self._cell_plan(context, pools[cell.id], whole.digest) if context else None
+            drafts.append(Draft(cell, references[cell.id] or "", pools[cell.id][BUILD], plan))
+        run_plan = RunPlan(
+            project=whole.name,
+            source=SourceFacts(whole.digest, whole.epoch, whole.origin),
+            cells=tuple(draft.plan for draft in drafts if draft.plan),
+            images={context.image.identity: context.image for context in contexts.values()},
+            whole_matrix=tuple(cell.id for cell in everything),
+        )
+        return Planned(run_plan, drafts, sources.snapshots(), self._pinning)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._progress.warn(text)
+
+    def _reference(self, cell: Cell) -> str | None:
+        key = cell.platform, cell.accelerator
+        try:
+            if not cell.build.image and key not in self._defaults:
+                self._defaults[key] = self._catalog.default_for(*key)
+        except InputError as error:
+            axis = "platform" if cell.accelerator == "cpu" else "accelerator"
+            self._file.complain(axis_key(self._file, axis, cell.values[axis]), str(error))
+            return None
+        return cell.build.image or self._defaults[key]
+
+    def _image(self, cell: Cell, reference: str | None, may_lock: bool) -> LockedImage | None:
+        if not reference:
+            return None
+        key = reference, cell.platform
+        lacking = may_lock and self._images.get(key) is None
+        if lacking:
+            self._lock.allow_change(f"the image {reference} for {cell.platform}")
+        try:
+            if key not in self._images:
+                self._images[key] = self._catalog.locked(*key, self._lock.images.get(key))
+            elif lacking:
+                self._images[key] = self._catalog.lock(*key, self._progress)
+        except InputError as error:
+            self._images[key] = error
+        if isinstance(image := self._images[key], InputError):
+            self._file.complain(cell.origin("build", "image"), str(image))
+            return None
+        return image if image and suits(cell, image, self._file) else None
+
+    def _pools(self, cell: Cell) -> dict[str, str | None]:
+        """The pool of each of the cell's stages."""
+        test = cell.test
+        tables = {BUILD: "build"}
+        tables |= {TEST: "test"} if test.run and test.gpu is not True else {}
+        tables |= {GPU_TEST: "test"} if _gpu_commands(cell) else {}
+        pools: dict[str, str | None] = dict.fromkeys(tables)
+        for name, table in tables.items():
+            stage = getattr(cell, table)
+            try:
+                pools[name] = choose_pool(stage, cell.platform, name == GPU_TEST, self._offers)
+            except NoPool as error:
+                on_axis = error.setting == "platform"
+                key = (
+                    axis_key(self._file, "platform", cell.platform)
+                    if on_axis
+                    else cell.origin(table, error.setting)
+                )
+                if self._running:
+                    self._file.complain(key, str(error))
+                elif not self._locking:
+                    self._warn(self._file.describe(key, str(error)))
+            for secret in stage.secrets if self._running and pools[name] else ():
+                if secret not in os.environ:
+                    self._file.complain(
+                        cell.origin(table, "secrets"), f"{secret} is not set. Export it first."
+                    )
+        return pools
+
+    def _whole_source(self, sources: Sources, matrix: MatrixFile) -> Snapshot:
+        try:
+            return sources.without().snapshot
+        except InputError as error:
+            named = re.match(r"source(?:\.(\w+))?: ", str(error))
+            kind = next(key for key in ("path", "git", "url", "pypi") if getattr(matrix.source, key))
+            text = str(error)[named.end() if named else 0 :]
+            self._file.complain(("source", (named and named[1]) or kind), text)
+            raise self._file.error() from None
+
+    def _check_test_files(self, cells: list[Cell], whole: Snapshot) -> None:
+        asked = {(path, cell.origin("test", "files")) for cell in cells for path in cell.test.files}
+        for path, key in asked:
+            if not any(name == path or name.startswith(f"{path}/") for name in whole.names()):
+                self._file.complain(key, f"The source has no {path!r}. Give a path from its top folder.")
+
+    def _complete_lock(self, contexts: list[Context], whole: Snapshot) -> None:
+        lock = self._lock
+        if whole.sdist and whole.sdist != lock.sdist:
+            lock.allow_change(whole.sdist.file)
+        lock.sdist = whole.sdist
+        for key, image in self._images.items():
+            if isinstance(image, LockedImage) and lock.images.get(key) != image:
+                lock.allow_change(f"the image {key[0]} for {key[1]}")
+                lock.images[key] = image
+        origins = {build_requirements(c): c.cell.origin("build", "requires") for c in contexts}
+        for context in contexts:
+            cell = context.cell
+            if cell.test.run or _gpu_commands(cell):
+                tests = wanted(cell.test.requires, cell.python, context.image, installs=True)
+                origins[tests] = cell.origin("test", "requires")
+        for requirements, error in self._pinning.pin_all(origins).items():
+            self._file.complain(origins[requirements], str(error))
+        self._file.raise_problems()
+        self._pinning.save()
+
+    def _cell_plan(self, context: Context, pools: dict[str, str | None], whole: str) -> CellPlan | None:
+        cell = context.cell
+        pins = self._pinning.known(build_requirements(context))
+        if pins is None:
+            return None
+        stages = [Stage(BUILD, build_job(context, pins), pools[BUILD])]
+        for name, commands in ((TEST, cell.test.run), (GPU_TEST, _gpu_commands(cell))):
+            if name in pools:
+                job = test_job(context, commands, whole)
+                stages.append(Stage(name, job, pools[name], tuple(cell.test.requires)))
+        settings = repr((vars(cell.build), context.project.digest))
+        shares = cell.build.share_wheels and not NAMES_THE_PYTHON.search(settings)
+        twins = sha256_of_data(settings) if shares else None
+        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates)
+
+
+def _with_default_test(cell: Cell) -> Cell:
+    unset = "run" not in cell.test.model_fields_set
+    commands = RECIPES[cell.build.recipe].default_test(cell) if unset else []
+    return replace(cell, test=cell.test.model_copy(update={"run": commands})) if commands else cell
+
+
+def _gpu_commands(cell: Cell) -> list[str]:
+    return cell.test.run if cell.test.gpu is True else cell.test.gpu or []

@@ -1,0 +1,59 @@
+"""The source of a matrix file, with and without the files that only tests use."""
+
+import posixpath
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from farm.downloads import PackageIndex
+from farm.home import farm_home, farm_images
+from farm.progress import Progress
+from farm.sources import Snapshot, snapshot
+from farm.spec.config import Site
+from farm.spec.lock import Lock
+from farm.spec.source import Source
+
+
+class ProjectFiles:
+    """A snapshot, as recipes see it."""
+
+    def __init__(self, taken: Snapshot, subdirectory: str) -> None:
+        self.snapshot, self.subdirectory = taken, subdirectory
+        self.digest, self.epoch = taken.digest, taken.epoch
+        self._read = cache(taken.read)
+
+    def read(self, path: str) -> bytes | None:
+        return self._read(posixpath.normpath(f"{self.subdirectory}/{path}"))
+
+
+class Sources:
+    def __init__(self, source: Source, matrix_file: Path, site: Site, lock: Lock, progress: Progress) -> None:
+        self._source, self._lock, self._progress = source, lock, progress
+        self._base = matrix_file.absolute().parent
+        self._index = PackageIndex(site.config.mirrors.pypi)
+        # The farm's own files would change the source's digest with each run, or give a build secrets.
+        own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
+        own += [site.path.absolute()] if site.path else []
+        own += [site.resolve(path) for path in (site.config.cache.token_file, site.config.store.url) if path]
+        self._own = own
+        self._taken: dict[tuple[str, ...], ProjectFiles] = {}
+
+    def without(self, test_files: Sequence[str] = ()) -> ProjectFiles:
+        """Only a folder can do without files. Any other source changes as a whole anyway."""
+        source = self._source
+        left_out = tuple(sorted(test_files)) if source.path else ()
+        if left_out not in self._taken:
+            taken = snapshot(
+                source,
+                base=self._base,
+                cache=farm_images() / "sources",
+                exclude=[*self._own, *(self._base / str(source.path) / path for path in left_out)],
+                index=self._index,
+                pinned=self._lock.sdist,
+                progress=self._progress,
+            )
+            self._taken[left_out] = ProjectFiles(taken, source.subdirectory or ".")
+        return self._taken[left_out]
+
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {files.digest: files.snapshot for files in self._taken.values()}

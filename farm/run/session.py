@@ -1,0 +1,177 @@
+"""A run from its first record to its last, whether it is new or resumed."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from farm.errors import FarmError, InputError
+from farm.files import remove_tree
+from farm.plan.run_plan import BUILD
+from farm.pools.base import Pool
+from farm.run.controller import INTERRUPTED, Controller
+from farm.run.history import estimate, hold_for, learn
+from farm.run.local_state import Notes, save_journal
+from farm.run.pipeline import Pipeline
+from farm.run.scheduler import Rules
+from farm.run.sharing import serves
+from farm.run.tasks import Need, Task
+from farm.run.workshop import Workshop
+from farm.store.records import CellRecord, History, RunRecord, Status
+
+_LOOKUP_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    rebuild: bool = False
+    no_cache: bool = False
+    locked: bool = False
+    fail_fast: bool = False
+    max_cost: float | None = None
+
+
+def first_record(shop: Workshop, options: Options) -> RunRecord:
+    now, plan = time.time(), shop.plan
+    cells = [
+        CellRecord(id=cell.id, values=cell.values, image=cell.build.job.image, key=cell.build.job.key)
+        for cell in plan.cells
+    ]
+    source = {**plan.source.origin, "digest": plan.source.digest}
+    return RunRecord(
+        run=shop.run,
+        project=plan.project,
+        started=now,
+        updated=now,
+        source=source,
+        options=asdict(options),
+        cells=cells,
+    )
+
+
+def carry_out(
+    shop: Workshop,
+    pools: Mapping[str, Pool],
+    record: RunRecord,
+    notes: Notes,
+    *,
+    options: Options,
+    attempts: int,
+    show: Callable[[RunRecord], None],
+    cancelled: str | None = None,
+) -> RunRecord:
+    """Bring every unfinished cell to its end, and release every machine. The caller is `controlling`."""
+    controller = Controller(shop, pools, record, show)
+    cells = [cell for cell in controller.cells.values() if cell.record.status in ("pending", "running")]
+    with _cancelling_on_signals(controller, shop), closing(shop.cache):
+        if not cancelled:
+            _reuse(cells, options.rebuild or options.no_cache)
+        history = shop.runs.history(shop.plan.project)
+        tasks = _tasks(cells, history, shop.cache.is_on)
+        if not cancelled:
+            _prepare(shop, pools, cells, tasks, notes)
+        shop.runs.save_plan(shop.run, shop.plan)
+        shop.runs.save_run(record)
+        record = controller.run(tasks, Rules(attempts, options.fail_fast), options.max_cost, cancelled)
+        record = record.model_copy(update={"status": _status(record), "ended": time.time()})
+        show(record)
+        _store_end(shop, record, partial(learn, run=shop.run, cells=cells, followed=controller.followed))
+    return record
+
+
+def _reuse(cells: list[Pipeline], rebuild: bool) -> None:
+    with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
+        list(workers.map(lambda cell: cell.reuse(rebuild), cells))
+    builders = {
+        (cell.plan.twins, cell.plan.family): cell for cell in cells if cell.result and cell.result.shareable
+    }
+    for cell in cells:
+        builder = builders.get((cell.plan.twins, cell.plan.family))
+        if not cell.result and builder and builder.result and serves(builder.result, builder.plan, cell.plan):
+            cell.share(builder)
+
+
+def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[Task]:
+    known = {cell.plan.id: estimate(history, cell.plan.id) for cell in cells}
+    # A cell that has never been built may well be the longest.
+    unknown = max(filter(None, known.values()), default=0.0)
+    tasks = []
+    # The oldest Python leads, since an abi3 wheel serves the later ones.
+    for cell in sorted(cells, key=lambda cell: cell.plan.python_order):
+        plan, spans = cell.plan, cell.record.spans
+        needs = [
+            Need(s.name, str(s.pool), s.job.limits.cpus, s.job.limits.memory) for s in cell.stages_left()
+        ]
+        task = Task(plan.id, needs, known[plan.id] or unknown)
+        if not cell.result:
+            task.family = plan.family
+            task.hold = hold_for(history.cells.get(plan.id), bool(plan.twins), cache_is_on)
+        if needs and spans and not spans[-1].ended and spans[-1].stage == needs[0].stage:
+            task.running_on = spans[-1].machine
+        tasks.append(task)
+    return tasks
+
+
+def _prepare(
+    shop: Workshop, pools: Mapping[str, Pool], cells: list[Pipeline], tasks: list[Task], notes: Notes
+) -> None:
+    if gone := {need.pool for task in tasks for need in task.needs} - pools.keys():
+        raise InputError(f"The run needs the pool {min(gone)!r}.", "Give the --config that it started with.")
+    shop.store_inputs([stage.job for cell in cells for stage in cell.plan.stages])
+    for digest in {stage.job.source for cell in cells for stage in cell.stages_left()}:
+        # From here on, the user may edit the source.
+        if digest:
+            shop.source(digest)
+    if any(need.stage == BUILD for task in tasks for need in task.needs):
+        shop.cache.start()
+        notes.cache_port = shop.cache.port
+    notes.save(shop.run)
+
+
+def _status(record: RunRecord) -> Status:
+    statuses = {cell.status for cell in record.cells}
+    if record.reason == INTERRUPTED and "cancelled" in statuses:
+        return "cancelled"
+    worst: tuple[Status, ...] = ("failed", "error", "cancelled")
+    return next((status for status in worst if status in statuses), "passed")
+
+
+def _store_end(shop: Workshop, record: RunRecord, lessons: Callable[[History], History]) -> None:
+    with suppress(OSError):
+        save_journal(record)
+    try:
+        shop.runs.save_run(record)
+    except FarmError as error:
+        shop.progress.warn(f"The run's end is not in the store: {error} Then run `farm resume {shop.run}`.")
+        return
+    # History only makes later runs quicker.
+    with suppress(FarmError):
+        shop.runs.update_history(shop.plan.project, lessons)
+    if all(machine.released for machine in record.machines) and not any(shop.folder.glob("cells/*")):
+        remove_tree(shop.folder)
+
+
+@contextmanager
+def _cancelling_on_signals(controller: Controller, shop: Workshop) -> Iterator[None]:
+    count = 0
+
+    def interrupt(*_: object) -> None:
+        nonlocal count
+        count += 1
+        controller.cancel(INTERRUPTED)
+        if count > 2:
+            raise KeyboardInterrupt
+        advice = f" Once more quits at once; `farm cancel {shop.run}` then cleans up." if count == 2 else ""
+        # The loop may be in the middle of printing.
+        threading.Thread(target=shop.progress.note, args=[f"Stopping the builds.{advice}"]).start()
+
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,57 @@
+"""A cell as the scheduler sees it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+@dataclass(frozen=True)
+class Need:
+    """One job of a cell."""
+
+    stage: str
+    pool: str
+    cpus: int | None = None
+    memory: int | None = None
+
+
+class State(Enum):
+    HELD = auto()
+    QUEUED = auto()
+    DELAYED = auto()
+    REATTACHING = auto()
+    RUNNING = auto()
+    SHARING = auto()
+    STORING = auto()
+    DONE = auto()
+
+
+class Hold(Enum):
+    """How long a cell waits for the leader of its family."""
+
+    NEVER = auto()
+    WHILE_BUSY = auto()
+    """Until the leader has compiled, or leaves cores idle."""
+    A_WHILE = auto()
+    """The same, but no longer than `Families.PATIENCE`: nothing shows yet that they share work."""
+    TO_THE_END = auto()
+    """The leader's wheel is expected to serve this cell too."""
+
+
+@dataclass(eq=False)
+class Task:
+    cell: str
+    needs: list[Need]
+    """The jobs that are left, in order."""
+    estimate: float = 0.0
+    family: Hashable = None
+    """None for a cell that builds nothing. The first task of a family leads it."""
+    hold: Hold = Hold.NEVER
+    running_on: str | None = None
+    """The machine of the present job. Given at the start, it is one that an earlier controller left."""
+    avoid: set[str] = field(default_factory=set)
+    """Machines to take only if there is no other."""
+    losses: int = 0
+    state: State = State.HELD
+    ticket: int = -1
+    """Its latest place in a queue."""

@@ -1,0 +1,120 @@
+"""What the cells of a run have in common."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from farm.cache.session import CacheSession
+from farm.errors import InputError
+from farm.files import sha256_of_file
+from farm.home import farm_images
+from farm.plan.job import Job
+from farm.plan.run_plan import GPU_TEST, CellPlan, RunPlan, Stage
+from farm.progress import Progress
+from farm.recipes.jobs import wanted
+from farm.recipes.program import runner_digest, runner_program
+from farm.run.events import Start
+from farm.run.pinning import Pinning
+from farm.runner.places import Places
+from farm.sandboxes.base import Attempt, Sandbox
+from farm.spec.lock import Wanted
+from farm.store.records import Result
+from farm.store.runs import Runs, runner_key, source_key
+
+_PLACES = Places()
+
+
+def test_job(
+    plan: RunPlan,
+    cell: CellPlan,
+    stage: Stage,
+    result: Result,
+    pin: Callable[[Wanted], tuple[str, ...] | None],
+) -> Job | None:
+    """The stage's job for these wheels. None if `pin` does not know what they and the tests need."""
+    image = plan.images[stage.job.image]
+    pins = pin(wanted([*stage.requires, *result.dependencies], cell.values["python"], image, installs=True))
+    wheels = {wheel.name: wheel.sha256 for wheel in result.wheels}
+    return None if pins is None else replace(stage.job, requirements=pins, wheels=wheels)
+
+
+def test_key(stage: Stage, job: Job) -> str:
+    """The same commands are another test where they have a GPU."""
+    return f"{stage.name}-{job.key}"
+
+
+@dataclass
+class Workshop:
+    run: str
+    plan: RunPlan
+    runs: Runs
+    folder: Path
+    """The run's own, on the controller."""
+    cache: CacheSession
+    pinning: Pinning
+    progress: Progress
+    archives: Mapping[str, Callable[[], Path]] = field(default_factory=dict)
+    """The sources that are at hand, by digest. Others come from the store."""
+    hostname: str = "wheelfarm"
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def attempt(self, name: str, job: Job, order: Start, wheels: Sequence[Path], sandbox: Sandbox) -> Attempt:
+        from farm.requirements.wheelhouse import fetch
+
+        files = fetch(job.requirements, index=self.pinning.index, progress=self.progress)
+        inputs = dict(zip(map(_PLACES.requirement, job.requirements), files, strict=True))
+        if job.source:
+            inputs[_PLACES.source_archive(job.source)] = self.source(job.source)
+        if unset := [secret for secret in job.secrets if secret not in os.environ]:
+            raise InputError(f"The secret {unset[0]} is not set.", "Export it first.")
+        return Attempt(
+            name=name,
+            job=job,
+            image=self.plan.images[job.image],
+            runner=self.runner(job.runner),
+            inputs={path.removeprefix(f"{_PLACES.inputs}/"): file for path, file in inputs.items()},
+            wheels=wheels,
+            cpus=order.cpus,
+            memory=order.memory,
+            memory_limit=order.memory_limit,
+            first_cpu=order.first_cpu,
+            gpu=order.stage == GPU_TEST,
+            hostname=self.hostname,
+            # Tests have no business writing to the cache.
+            cache=None if job.wheels else self.cache.for_job(sandbox.reach),
+            secrets={secret: os.environ[secret] for secret in job.secrets},
+            report_idle=order.leads,
+        )
+
+    def store_inputs(self, jobs: Sequence[Job]) -> None:
+        """With these in the store, a run can be resumed or built again without its checkout."""
+        store = self.runs.store
+        for digest in {job.source for job in jobs if job.source in self.archives}:
+            if digest and not store.stat(_checksum_key(digest)):
+                store.put(source_key(digest), self.source(digest))
+                store.put(_checksum_key(digest), sha256_of_file(self.source(digest)).encode())
+        if not store.stat(runner_key(runner_digest())):
+            store.put(runner_key(runner_digest()), runner_program())
+
+    def source(self, digest: str) -> Path:
+        if digest in self.archives:
+            return self.archives[digest]()
+        path = farm_images() / "sources" / "stored" / f"{digest}.tar"
+        with self._lock:
+            if not path.exists():
+                checksum = b"".join(self.runs.store.open(_checksum_key(digest)) or ()).decode(
+                    errors="replace"
+                )
+                self.runs.download(source_key(digest), checksum, path)
+        return path
+
+    def runner(self, digest: str) -> bytes:
+        if digest == runner_digest():
+            return runner_program()
+        return b"".join(self.runs.checked(runner_key(digest), digest))
+
+
+def _checksum_key(digest: str) -> str:
+    return f"{source_key(digest)}.sha256"

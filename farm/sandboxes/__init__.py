@@ -1,0 +1,1 @@
+"""A sandbox runs jobs on one machine."""

@@ -1,0 +1,218 @@
+"""Jobs in Linux namespaces on this machine, with no engine and no root."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from farm.errors import InfrastructureError, Refused
+from farm.files import CHUNK, remove_tree, write_atomically
+from farm.images.assemble import mounts
+from farm.images.bubblewrap import bubblewrap
+from farm.progress import Progress
+from farm.runner.places import Places
+from farm.sandboxes.base import Attempt
+from farm.sandboxes.labels import expiry, labels
+from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.tar_streams import safe_path
+from farm.spec.locked_image import LockedImage
+
+assert sys.platform != "win32"
+
+PLACES = Places()
+# Docker forbids further namespaces too, so Bazel picks the same sandbox of its own in both.
+_ISOLATION = ["--unshare-user", "--unshare-pid", "--unshare-uts", "--unshare-ipc", "--disable-userns"]
+_ISOLATION += ["--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
+_LABELS = "labels.json"
+_DRIVER_FOLDER = "/farm/driver"
+
+
+class BubblewrapSandbox:
+    def __init__(
+        self, folder: Path, downloads: Path, run: str, progress: Progress, mirror: str | None
+    ) -> None:
+        """`folder` is this machine's alone, and holds one folder for each job."""
+        self._folder, self._downloads, self._run = folder, downloads, run
+        self._progress, self._mirror = progress, mirror
+        self._mounts: dict[str, list[tuple[Path, str]]] = {}
+        self._started: dict[str, subprocess.Popen[bytes]] = {}
+        self._program = ""
+
+    def check(self) -> None:
+        """Refuse at once where the system does not allow this sandbox."""
+        self._program = str(bubblewrap(self._progress, self._mirror))
+        argv = [self._program, "--ro-bind", "/", "/", *_ISOLATION, self._program, "--version"]
+        tried = subprocess.run(argv, capture_output=True, text=True, errors="replace", env={})
+        if tried.returncode:
+            raise Refused(
+                f"This system does not let users make the namespaces that bubblewrap needs: "
+                f"{tried.stderr.strip()}.",
+                "Start a Docker engine, or allow unprivileged user namespaces (the sysctls "
+                "user.max_user_namespaces, kernel.unprivileged_userns_clone and, on Ubuntu, "
+                "kernel.apparmor_restrict_unprivileged_userns).",
+            )
+
+    def provide(self, image: LockedImage) -> None:
+        if image.identity not in self._mounts:
+            self._mounts[image.identity] = mounts(image, self._progress, self._mirror)
+
+    def reach(self, port: int) -> str:
+        return f"127.0.0.1:{port}"
+
+    def start(self, attempt: Attempt) -> None:
+        argv = self._prepare(attempt)
+        folder = self._folder / attempt.name
+        # bubblewrap itself writes down the process, so that no crash of ours can leave one unknown.
+        with (folder / "process.json").open("wb") as process, (folder / "stderr").open("wb") as stderr:
+            self._started[attempt.name] = subprocess.Popen(
+                [self._program, "--info-fd", str(process.fileno()), *argv, "execute"],
+                env={},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=stderr,
+                stderr=stderr,
+                pass_fds=[process.fileno()],
+                start_new_session=True,
+            )
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        try:
+            # The job could have put a link to one of our own files there.
+            handle = os.open(self._folder / name / "job/log", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            return
+        pause = 0.0
+        with os.fdopen(handle, "rb", buffering=0) as log:
+            log.seek(offset)
+            while True:
+                ended = not self._is_running(name)
+                if chunk := log.read(CHUNK):
+                    pause = 0.0
+                    yield chunk
+                elif ended:
+                    return
+                else:
+                    time.sleep(pause := min(pause + 0.005, 0.2))
+
+    def collect(self, name: str, folder: Path) -> None:
+        left = self._folder / name / "collect"
+        if not (left / "result.json").exists():
+            with suppress(FileNotFoundError):
+                if said := (self._folder / name / "stderr").read_text(errors="replace").strip():
+                    raise InfrastructureError(f"The sandbox failed: {said.splitlines()[-1][:500]}")
+        for parent, _, files in os.walk(left):
+            for path in (Path(parent, file) for file in files):
+                if stat.S_ISREG(path.lstat().st_mode):
+                    target = safe_path(folder, path.relative_to(left).as_posix())
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    path.chmod(0o644)
+                    shutil.move(path, target)
+
+    def remove(self, name: str) -> None:
+        while self._is_running(name):
+            # The end of a namespace's first process is the end of all the others.
+            if pid := first_process(self._folder / name):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.01)
+        self._started.pop(name, None)
+        remove_tree(self._folder / name)
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        argv = [self._program, "--die-with-parent", *self._prepare(attempt), "shell", *command]
+        # Ctrl-C is meant for the command inside.
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            return subprocess.call(argv, env={"TERM": os.environ.get("TERM", "dumb")}, cwd="/")
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def close(self) -> None:
+        for job in self._folder.glob("*/"):
+            self.remove(job.name)
+        remove_tree(self._folder)
+
+    def _is_running(self, name: str) -> bool:
+        if started := self._started.get(name):
+            return started.poll() is None
+        return first_process(self._folder / name) is not None
+
+    def _prepare(self, attempt: Attempt) -> list[str]:
+        folder = self._folder / attempt.name
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        marks = labels(self._run, self._folder.name, expiry(attempt.job))
+        write_atomically(self._folder / _LABELS, json.dumps(marks).encode())
+        self._downloads.mkdir(parents=True, exist_ok=True)
+        argv = [*_image_arguments(self._mounts[attempt.image.identity]), *_ISOLATION]
+        # Each is a mount of its own, so that the job cannot swap it for a link.
+        writable = {"root": PLACES.root, "tmp": "/tmp", "job": PLACES.job, "collect": PLACES.collect}
+        for name, inside in writable.items():
+            (folder / name).mkdir(parents=True)
+            argv += ["--bind", str(folder / name), inside]
+        argv += ["--bind", str(self._downloads), PLACES.downloads]
+        for name, path in attempt.inputs.items():
+            argv += ["--ro-bind", str(path), f"{PLACES.inputs}/{name}"]
+        write_atomically(
+            folder / "hosts", f"127.0.0.1 localhost {attempt.hostname}\n::1 localhost\n".encode()
+        )
+        argv += ["--ro-bind", str(folder / "hosts"), "/etc/hosts", "--hostname", attempt.hostname]
+        argv += _gpu_arguments() if attempt.gpu else []
+        env = {"LD_LIBRARY_PATH": _DRIVER_FOLDER} if attempt.gpu else {}
+        for name, content in attempt.job_files(env=env).items():
+            (folder / "job" / name).parent.mkdir(exist_ok=True)
+            if isinstance(content, bytes):
+                (folder / "job" / name).write_bytes(content)
+            else:
+                argv += ["--ro-bind", str(content), f"{PLACES.job}/{name}"]
+        return [*argv, "--remount-ro", "/", "--chdir", "/", "--", attempt.job.python, "-I", PLACES.runner]
+
+
+def in_work_folder(work: Path) -> list[Leftover]:
+    found = []
+    for file in work.glob(f"*/{_LABELS}"):
+        sandbox = BubblewrapSandbox(file.parent, work, "", Progress(), None)
+        with suppress(OSError, ValueError):
+            found += marked("sandbox", file.parent.name, json.loads(file.read_bytes()), sandbox.close)
+    return found
+
+
+def first_process(job_folder: Path) -> int | None:
+    """The id of the job's first process, if that still runs. Ids are reused, so its arguments are checked."""
+    with suppress(OSError, ValueError, KeyError):
+        pid = int(json.loads((job_folder / "process.json").read_bytes())["child-pid"])
+        if os.fsencode(job_folder / "job") in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+            return pid
+    return None
+
+
+def _image_arguments(layers: list[tuple[Path, str]]) -> list[str]:
+    (system, _), *others = layers
+    own = {"etc", "etc/hosts", "etc/resolv.conf", "tmp", "proc", "dev", "farm"}
+    argv = []
+    for entry in [*system.iterdir(), *(system / "etc").iterdir()]:
+        inside = entry.relative_to(system).as_posix()
+        if inside not in own:
+            argv += ["--symlink", str(entry.readlink())] if entry.is_symlink() else ["--ro-bind", str(entry)]
+            argv.append(f"/{inside}")
+    for folder, inside in others:
+        argv += ["--ro-bind", str(folder), inside]
+    return [*argv, "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+
+
+def _gpu_arguments() -> list[str]:
+    argv = ["--ro-bind", "/sys", "/sys"]
+    for device in Path("/dev").glob("nvidia*"):
+        argv += ["--dev-bind", str(device), str(device)]
+    ldconfig = shutil.which("ldconfig") or "/sbin/ldconfig"
+    listed = subprocess.run([ldconfig, "-p"], capture_output=True, text=True, errors="replace").stdout
+    for name, path in re.findall(r"^\s*(lib(?:cuda\.|nvidia-)\S*) \(.*64.*\) => (.*)$", listed, re.M):
+        argv += ["--ro-bind", path, f"{_DRIVER_FOLDER}/{name}"]
+    return argv

@@ -1,0 +1,243 @@
+"""Jobs as Linux containers. Only the engine's API is used, so the engine may be on any machine."""
+
+import errno
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tarfile import TarError
+from typing import Any, TypeVar
+
+from docker import DockerClient
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import DeviceRequest, Mount
+from docker.utils.socket import SocketError
+from urllib3.exceptions import HTTPError
+
+from farm.errors import InfrastructureError
+from farm.images.engine import engine_errors, ensure_image
+from farm.progress import Progress
+from farm.runner.places import Places
+from farm.sandboxes import labels
+from farm.sandboxes.base import Attempt, MachineLost
+from farm.sandboxes.tar_streams import only_file, pack, unpack
+from farm.spec.locked_image import LockedImage
+
+T = TypeVar("T")
+
+PLACES = Places()
+DOWNLOADS_VOLUME = "wheelfarm-downloads"
+_LINGER = 600
+_CUT = (OSError, HTTPError, SocketError, TarError)
+
+
+class DockerSandbox:
+    def __init__(
+        self,
+        client: DockerClient,
+        *,
+        run: str,
+        machine: str,
+        progress: Progress,
+        mirror: str | None,
+        reach: Callable[[int], str],
+        patience: float = 60,
+        is_gone: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """An engine that does not answer is waited for until `patience` ends or `is_gone` says so."""
+        self._client, self._api = client, client.api
+        self._run, self._machine = run, machine
+        self._progress, self._mirror = progress, mirror
+        self._reach, self._patience, self._is_gone = reach, patience, is_gone
+        self._images: dict[str, str] = {}
+        self._inputs = f"{machine}-inputs"
+        self._inputs_lock = threading.Lock()
+        self._sent: set[str] | None = None
+        self._adopted = False
+
+    def provide(self, image: LockedImage) -> None:
+        if image.identity not in self._images:
+            self._persist(self._api.ping)
+            self._images[image.identity] = ensure_image(self._client, image, self._progress, self._mirror)
+
+    def reach(self, port: int) -> str:
+        return self._reach(port)
+
+    def start(self, attempt: Attempt) -> None:
+        with engine_errors("start a container"):
+            self._create(attempt, ["execute"], attempt.job_files(_LINGER))
+            self._persist(lambda: self._api.start(attempt.name))
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        with engine_errors("follow a build"):
+            failures = 0
+            while container := self._persist(lambda: self._inspect(name)):
+                before = offset
+                with suppress(DockerException, *_CUT):
+                    if not container["State"]["Running"]:
+                        yield from only_file(self._api.get_archive(name, PLACES.log)[0], offset)
+                        return
+                    argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
+                    reader = self._api.exec_create(name, argv, stderr=False)["Id"]
+                    for chunk in self._api.exec_start(reader, stream=True):
+                        offset += len(chunk)
+                        yield chunk
+                    if self._exit_code(reader) == 0:
+                        return
+                if not container["State"]["Running"]:
+                    return
+                failures = failures + 1 if offset == before else 0
+                if failures > 20:
+                    raise InfrastructureError("The Docker engine runs the job, but its log cannot be read.")
+                time.sleep(0.1 * failures)
+
+    def _exit_code(self, reader: str) -> int | None:
+        # The engine learns of the exit a moment after the stream has ended.
+        for _ in range(100):
+            if not (state := self._api.exec_inspect(reader))["Running"]:
+                break
+            time.sleep(0.01)
+        return state["ExitCode"]  # type: ignore[no-any-return]
+
+    def collect(self, name: str, folder: Path) -> None:
+        with engine_errors("collect a job's files"):
+            with suppress(NotFound):
+                self._persist(lambda: unpack(self._api.get_archive(name, PLACES.collect)[0], folder))
+            result = folder / "result.json"
+            if not result.exists() and (found := self._inspect(name)) and found["State"]["OOMKilled"]:
+                folder.mkdir(parents=True, exist_ok=True)
+                result.write_text('{"status": "failed", "reason": "out of memory: the container was killed"}')
+
+    def remove(self, name: str) -> None:
+        def remove_once() -> bool:
+            try:
+                self._api.remove_container(name, force=True, v=True)
+            except APIError as error:
+                if error.status_code not in (404, 409):
+                    raise
+                return error.status_code == 404
+            return True
+
+        with engine_errors("remove a container"):
+            # 409 means that somebody else is removing it, and the volumes are free only after that.
+            for _ in range(600):
+                if self._persist(remove_once):
+                    return
+                time.sleep(0.1)
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        from farm.sandboxes.docker_terminal import attach, on_terminal
+
+        with engine_errors("start a shell"):
+            options = {"stdin_open": True, "tty": on_terminal(), "environment": {"TERM": "xterm"}}
+            self._create(attempt, ["shell", *command], attempt.job_files(), **options)
+            return attach(self._api, attempt.name)
+
+    def close(self) -> None:
+        mine = {"label": f"{labels.MACHINE}={self._machine}"}
+        with engine_errors("clean up"):
+            for container in self._persist(lambda: self._api.containers(all=True, filters=mine)):
+                self.remove(container["Id"])
+            with suppress(NotFound):
+                self._persist(lambda: self._api.remove_volume(self._inputs))
+        self._client.close()
+
+    def _create(
+        self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
+    ) -> None:
+        image = self._images[attempt.image.identity]
+        marks = labels.labels(self._run, self._machine, labels.expiry(attempt.job))
+        self._send_inputs(attempt.inputs, image, marks)
+        mounts = [
+            # Volumes are much faster than some engines' layered file systems.
+            *(Mount(folder, None, labels=marks) for folder in (PLACES.root, "/tmp")),
+            Mount(PLACES.inputs, self._inputs, read_only=True),
+            Mount(PLACES.downloads, DOWNLOADS_VOLUME),
+        ]
+        # Built-in images get what bubblewrap gives them. Other images may want to install packages.
+        strict = bool(attempt.image.layers)
+        limited = attempt.job.limits.memory is not None
+        host = self._api.create_host_config(
+            mounts=mounts,
+            network_mode="host",
+            extra_hosts={attempt.hostname: "127.0.0.1"},
+            read_only=strict and not attempt.gpu,
+            cap_drop=["ALL"] if strict else ["NET_RAW", "MKNOD"],
+            security_opt=["no-new-privileges"],
+            mem_limit=attempt.memory_limit if limited else None,
+            memswap_limit=attempt.memory_limit if limited else None,
+            nano_cpus=attempt.cpus * 10**9 if attempt.job.limits.cpus else None,
+            shm_size=attempt.memory,
+            device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if attempt.gpu else None,
+        )
+        self._create_once(
+            attempt.name,
+            image,
+            entrypoint=[attempt.job.python, "-I", PLACES.runner],
+            command=command,
+            user="0:0",
+            hostname=attempt.hostname,
+            working_dir="/",
+            labels=marks,
+            host_config=host,
+            **options,
+        )
+        in_place = {f"job/{name}": content for name, content in files.items()}
+        self._persist(lambda: self._api.put_archive(attempt.name, PLACES.root, pack(in_place)))
+
+    def _create_once(self, name: str, image: str, **options: Any) -> bool:
+        """False if it was there already, as after a reply that was lost."""
+        try:
+            self._persist(lambda: self._api.create_container(image, name=name, **options))
+        except APIError as error:
+            if error.status_code != 409:
+                raise
+            return False
+        return True
+
+    def _send_inputs(self, inputs: Mapping[str, Path], image: str, marks: dict[str, str]) -> None:
+        """Jobs may only read the shared volume, so files go in through a container that never runs."""
+        with self._inputs_lock:
+            if self._sent is None:
+                host = self._api.create_host_config(mounts=[Mount(PLACES.inputs, self._inputs, labels=marks)])
+                options = {"entrypoint": ["none"], "labels": marks, "host_config": host}
+                self._adopted = not self._create_once(self._inputs, image, **options)
+                self._sent = set()
+            new = {name: path for name, path in inputs.items() if name not in self._sent}
+            missing = {name: path for name, path in new.items() if not self._has_input(name, path)}
+            if missing:
+                self._persist(lambda: self._api.put_archive(self._inputs, PLACES.inputs, pack(missing)))
+            self._sent.update(new)
+
+    def _has_input(self, name: str, path: Path) -> bool:
+        """An adopted job may be reading the file, so a whole one must not be written again."""
+        if not self._adopted:
+            return False
+        try:
+            _, facts = self._persist(lambda: self._api.get_archive(self._inputs, f"{PLACES.inputs}/{name}"))
+        except NotFound:
+            return False
+        return bool(facts and facts["size"] == path.stat().st_size)
+
+    def _inspect(self, name: str) -> dict[str, Any] | None:
+        try:
+            return dict(self._api.inspect_container(name))
+        except NotFound:
+            return None
+
+    def _persist(self, call: Callable[[], T]) -> T:
+        """Repeat a call while the connection fails, since the engine or the network may come back."""
+        deadline = None
+        while True:
+            try:
+                return call()
+            except DockerException:
+                raise
+            except _CUT as error:
+                if getattr(error, "filename", None) or getattr(error, "errno", None) == errno.ENOSPC:
+                    raise
+                deadline = deadline or time.monotonic() + self._patience
+                if time.monotonic() > deadline or self._is_gone():
+                    raise MachineLost(f"The Docker engine of {self._machine} no longer answers.") from error
+                time.sleep(0.5)

@@ -1,0 +1,21 @@
+"""The labels by which `farm gc` knows what is the farm's, with no local state."""
+
+import time
+
+from farm.plan.job import Job
+
+# How long a finished job waits for `farm resume` before `farm gc` may take it.
+GRACE = 24 * 3600
+
+RUN = "wheelfarm-run"
+MACHINE = "wheelfarm-machine"
+EXPIRES = "wheelfarm-expires"
+"""In seconds since 1970."""
+
+
+def labels(run: str, machine: str, expires: float) -> dict[str, str]:
+    return {RUN: run, MACHINE: machine, EXPIRES: str(int(expires))}
+
+
+def expiry(job: Job) -> float:
+    return time.time() + job.limits.timeout + GRACE

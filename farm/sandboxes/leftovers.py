@@ -1,0 +1,51 @@
+"""What a run left behind, found by its labels alone."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from farm.sandboxes import labels
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: str
+    """Such as `container` or `instance`."""
+    name: str
+    run: str
+    expires: float
+    remove: Callable[[], object]
+
+
+def marked(
+    kind: str, name: str, marks: dict[str, str] | None, remove: Callable[[], object]
+) -> list[Leftover]:
+    """Nothing, unless the thing has all of the farm's labels."""
+    run, expires = (marks or {}).get(labels.RUN), (marks or {}).get(labels.EXPIRES, "")
+    return [Leftover(kind, name, run, int(expires), remove)] if run and expires.isdecimal() else []
+
+
+def in_engine(client: "DockerClient") -> list[Leftover]:
+    """Containers come first, since they hold on to volumes."""
+    from docker.errors import NotFound
+
+    from farm.images.engine import engine_errors
+
+    def remove(call: Callable[[], object]) -> None:
+        with engine_errors("remove what a run left"), suppress(NotFound):
+            call()
+
+    api, ours, found = client.api, {"label": labels.RUN}, []
+    with engine_errors("list containers"):
+        for container in api.containers(all=True, filters=ours):
+            removal = partial(remove, partial(api.remove_container, container["Id"], v=True, force=True))
+            found += marked("container", container["Names"][0].lstrip("/"), container["Labels"], removal)
+        for volume in api.volumes(filters=ours)["Volumes"] or ():
+            removal = partial(remove, partial(api.remove_volume, volume["Name"]))
+            found += marked("volume", volume["Name"], volume["Labels"], removal)
+    return found

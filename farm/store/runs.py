@@ -1,0 +1,197 @@
+"""The store's layout, which `docs/stores.md` describes."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from farm.errors import CheckFailed, InfrastructureError, InputError, did_you_mean
+from farm.files import replacing
+from farm.plan.run_plan import RunPlan
+from farm.store.base import Store
+from farm.store.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
+
+AnyDocument = TypeVar("AnyDocument", bound=Document)
+
+LOG = "build.log"
+JSON, TEXT = "application/json", "text/plain; charset=utf-8"
+
+
+class Damaged(CheckFailed):
+    """Something in the store is not as it was written."""
+
+
+def new_run_id() -> str:
+    """Ids sort by the time at which their runs started."""
+    now = time.time()
+    return (
+        f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 1000):03}{secrets.token_hex(3)}"
+    )
+
+
+def cell_key(run: str, cell: str, file: str = "") -> str:
+    return f"runs/{run}/{cell}/{file}".rstrip("/")
+
+
+def source_key(digest: str) -> str:
+    return f"sources/{digest}.tar"
+
+
+def runner_key(digest: str) -> str:
+    return f"runners/{digest}.pyz"
+
+
+def find_cell(run: RunRecord, name: str) -> CellRecord:
+    """By its id, or by a start of it that no other has."""
+    found = [cell for cell in run.cells if cell.id == name] or [c for c in run.cells if c.id.startswith(name)]
+    if len(found) != 1:
+        advice = did_you_mean(name, (cell.id for cell in found or run.cells))
+        raise InputError(f"The run {run.run} has no cell {name!r}.", advice)
+    return found[0]
+
+
+class Runs:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def ids(self) -> list[str]:
+        """The oldest first."""
+        return self.store.folders("runs")
+
+    def find(self, name: str) -> RunRecord:
+        """By id, by a unique start of one, or `latest`."""
+        ids = self.ids()
+        matching = ids if name == "latest" else [run for run in ids if name and run.startswith(name)]
+        if name != "latest" and len(matching) > 1:
+            raise InputError(f"{len(matching)} runs start with {name!r}.", "Give more of the id.")
+        for run in reversed(matching):
+            if record := self.run(run):
+                return record
+        raise InputError(
+            f"There is no run {name!r} in {self.store.location()}.",
+            "`farm status` lists the runs. For another store, give its --config.",
+        )
+
+    def latest(self, count: int) -> list[RunRecord]:
+        """The newest first. One that cannot be read hides no other."""
+
+        def readable(run: str) -> RunRecord | None:
+            try:
+                return self.run(run)
+            except (Damaged, InputError):
+                return None
+
+        with ThreadPoolExecutor(16) as workers:
+            return list(filter(None, workers.map(readable, self.ids()[::-1][:count])))
+
+    def run(self, run: str) -> RunRecord | None:
+        return self.read(f"runs/{run}/run.json", RunRecord)
+
+    def save_run(self, record: RunRecord) -> None:
+        self.write(f"runs/{record.run}/run.json", record)
+
+    def cell(self, run: str, cell: str) -> CellRecord | None:
+        """Written as the cell ends, so it may be newer than what the run's record says."""
+        return self.read(cell_key(run, cell, "cell.json"), CellRecord)
+
+    def save_cell(self, run: str, record: CellRecord) -> None:
+        self.write(cell_key(run, record.id, "cell.json"), record)
+
+    def plan(self, run: str) -> RunPlan:
+        key = f"runs/{run}/plan.json"
+        try:
+            return _plans().validate_json(b"".join(self.store.open(key) or ()))
+        except ValidationError:
+            raise Damaged(f"{self.store.location(key)} is missing or damaged.", "Submit again.") from None
+
+    def save_plan(self, run: str, plan: RunPlan) -> None:
+        self.store.put(f"runs/{run}/plan.json", _plans().dump_json(plan), JSON)
+
+    def result(self, key: str) -> Result | None:
+        """A record that cannot be read is as good as none, since building again mends it."""
+        try:
+            return self.read(f"results/{key}.json", Result)
+        except (Damaged, InputError):
+            return None
+
+    def cell_result(self, run: str, cell: str) -> Result | None:
+        return self.read(cell_key(run, cell, "result.json"), Result)
+
+    def save_result(self, key: str, result: Result) -> None:
+        self.write(cell_key(result.run, result.cell, "result.json"), result)
+        self.write(f"results/{key}.json", result)
+
+    def history(self, project: str) -> History:
+        try:
+            return self.read(f"history/{project}.json", History) or History()
+        except (Damaged, InputError):
+            return History()
+
+    def update_history(self, project: str, change: Callable[[History], History]) -> None:
+        key = f"history/{project}.json"
+        for _ in range(20):
+            stored = self.store.read_versioned(key)
+            changed = change(self.history(project)).model_dump_json().encode()
+            if self.store.put_if(key, changed, stored[1] if stored else None, JSON):
+                return
+        raise InfrastructureError(f"{self.store.location(key)} keeps changing.")
+
+    def ask_to_cancel(self, run: str) -> None:
+        self.store.put(f"runs/{run}/cancel", b"", TEXT)
+
+    def is_asked_to_cancel(self, run: str) -> bool:
+        return self.store.stat(f"runs/{run}/cancel") is not None
+
+    def forget_cancel(self, run: str) -> None:
+        self.store.delete([f"runs/{run}/cancel"])
+
+    def checked(self, key: str, sha256: str) -> Iterator[bytes]:
+        """The file's bytes. If they are not the recorded ones, `Damaged` is raised after the last."""
+        chunks = self.store.open(key)
+        digest = hashlib.sha256()
+        for chunk in chunks or ():
+            digest.update(chunk)
+            yield chunk
+        if chunks is None or digest.hexdigest() != sha256:
+            fault = "is missing" if chunks is None else f"has changed: its sha256 is not {sha256}"
+            raise Damaged(f"{self.store.location(key)} {fault}.", "Submit again to build it anew.")
+
+    def download(self, key: str, sha256: str, target: Path) -> None:
+        with replacing(target) as out:
+            out.writelines(self.checked(key, sha256))
+
+    def read(self, key: str, kind: type[AnyDocument]) -> AnyDocument | None:
+        if (chunks := self.store.open(key)) is None:
+            return None
+        content = b"".join(chunks)
+        try:
+            document = kind.model_validate_json(content)
+        except ValidationError:
+            document = None
+        if (document.format if document else _format_of(content)) > SCHEMA:
+            raise InputError(f"{self.store.location(key)} is of a newer format.", "Upgrade wheelfarm.")
+        if document is None:
+            raise Damaged(f"{self.store.location(key)} is damaged.", "Restore it, or submit again.")
+        return document
+
+    def write(self, key: str, document: Document) -> None:
+        self.store.put(key, document.model_dump_json(indent=1).encode(), JSON)
+
+
+def _format_of(content: bytes) -> int:
+    try:
+        return int(json.loads(content)["schema"])
+    except (ValueError, TypeError, KeyError):
+        return 0
+
+
+@cache
+def _plans() -> TypeAdapter[RunPlan]:
+    return TypeAdapter(RunPlan)

@@ -1,0 +1,111 @@
+"""Whether a wheel is the one that a cell should have made."""
+
+import re
+import zipfile
+from functools import cache
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import compatible_tags, cpython_tags
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from farm.errors import CheckFailed
+from farm.plan.expand import python_tag
+from farm.runner.places import Failure
+from farm.runner.wheel_check import check_wheel, header_values, read_metadata
+
+_EXTENSION = re.compile(r"\.(?:cpython-|cp)(3\d+t?)m?-[\w-]+\.(?:so|pyd)$")
+_ELF_MACHINES = {"linux_x86_64": 62, "linux_aarch64": 183}
+
+
+def check(wheel: Path, python: str, platform: str) -> None:
+    try:
+        check_wheel(str(wheel))
+    except Failure as failure:
+        raise CheckFailed(str(failure)) from None
+    if problem := _disagreement(wheel, python, platform):
+        raise CheckFailed(f"{wheel.name} is refused: {problem}")
+
+
+def fits(file_name: str, python: str, platform: str) -> bool:
+    """Whether that Python would install the wheel, going by its name."""
+    try:
+        tags = parse_wheel_filename(file_name)[3]
+    except (InvalidWheelFilename, InvalidVersion):
+        return False
+    processor = platform.partition("_")[2]
+    platforms = rf"(many|musl)?linux\w*_{processor}" if platform.startswith("linux") else platform
+    return any(
+        (tag.interpreter, tag.abi) in _interpreters(python)
+        and (re.fullmatch(platforms, tag.platform) or (tag.platform == "any" and tag.abi == "none"))
+        for tag in tags
+    )
+
+
+def metadata(wheel: Path, field: str) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        return header_values(read_metadata(archive, "METADATA"), field)
+
+
+def dependencies(wheels: list[Path]) -> list[str]:
+    """What the wheels need at run time, apart from each other and their extras."""
+    own = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
+    needed = []
+    for wheel in wheels:
+        for text in metadata(wheel, "Requires-Dist"):
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                raise CheckFailed(f"{wheel.name} is refused: {text!r} is not a requirement") from None
+            for_extra = re.search(r"\bextra\s*==", str(requirement.marker))
+            if not for_extra and canonicalize_name(requirement.name) not in own:
+                needed.append(str(requirement))
+    return needed
+
+
+def allows(requires_python: str, python: str) -> bool:
+    """Whether any release of that Python meets a `Requires-Python`."""
+    try:
+        return any(
+            f"{python.removesuffix('t')}.{patch}" in SpecifierSet(requires_python) for patch in range(30)
+        )
+    except InvalidSpecifier:
+        return False
+
+
+@cache
+def _interpreters(python: str) -> frozenset[tuple[str, str]]:
+    version = (3, int(python.removeprefix("3.").removesuffix("t")))
+    abi = python_tag(python) + ("m" if version < (3, 8) else "")
+    tags = [*cpython_tags(version, [abi], ["x"]), *compatible_tags(version, f"cp3{version[1]}", ["x"])]
+    return frozenset((tag.interpreter, tag.abi) for tag in tags)
+
+
+def _disagreement(wheel: Path, python: str, platform: str) -> str | None:
+    try:
+        _, version, _, tags = parse_wheel_filename(wheel.name)
+        if list(map(Version, metadata(wheel, "Version"))) != [version]:
+            return "its METADATA has another version than its name"
+    except (InvalidWheelFilename, InvalidVersion) as error:
+        return str(error)
+    if not fits(wheel.name, python, platform):
+        return f"its tags are not for this cell, which is {python_tag(python)} on {platform}"
+    with zipfile.ZipFile(wheel) as archive:
+        built_for = {
+            f"cp{match[1]}": name for name in archive.namelist() if (match := _EXTENSION.search(name))
+        }
+        # One wheel may hold a module for each of several Pythons.
+        if built_for and python_tag(python) not in built_for:
+            return f"{min(built_for.values())} is a module for another Python than {python}"
+        if len(built_for) == 1 and any(tag.abi == "abi3" or tag.platform == "any" for tag in tags):
+            return f"{min(built_for.values())} works with one Python only, though the tags promise more"
+        for name in built_for.values():
+            with archive.open(name) as module:
+                header = module.read(20)
+            if header[:4] == b"\x7fELF" and int.from_bytes(header[18:], "little") != _ELF_MACHINES.get(
+                platform
+            ):
+                return f"{name} is not built for {platform}"
+    return None

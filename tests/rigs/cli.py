@@ -1,0 +1,112 @@
+"""Run `farm` as a user does, in a project and a home of the test's own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+
+from tests.rigs.programs import ROOT
+
+PROJECTS = ROOT / "tests" / "projects"
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+
+
+@dataclass
+class Ended:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def cells(self):
+        return {cell["id"]: cell for cell in self.json["cells"]}
+
+    @property
+    def cell(self):
+        (only,) = self.json["cells"]
+        return only
+
+    @property
+    def digests(self):
+        return {name: [wheel["sha256"] for wheel in cell["wheels"]] for name, cell in self.cells.items()}
+
+
+class Farm:
+    """FARM_IMAGES is left as it is, so that all tests share one download of the images."""
+
+    def __init__(self, folder, **env):
+        self.project, self.home = folder / "project", folder / "home"
+        self.project.mkdir(parents=True, exist_ok=True)
+        self.env = {"FARM_HOME": str(self.home), **env}
+
+    def write(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def use(self, name):
+        """Take a project of tests/projects, or a folder."""
+        shutil.copytree(PROJECTS / name, self.project, dirs_exist_ok=True, symlinks=True)
+        return self
+
+    def use_example(self):
+        """Take the repository's own release.toml, and what it builds."""
+        shutil.copytree(ROOT / "examples/bazel-cuda", self.project / "examples/bazel-cuda", symlinks=True)
+        shutil.copy(ROOT / "release.toml", self.project)
+        return self
+
+    def matrix(self, rest="", python=("3.12",)):
+        """Write release.toml for the project's folder. `rest` may start with further axes."""
+        head = f'[source]\npath = "."\n[matrix]\npython = {json.dumps(list(python))}\n'
+        self.write("release.toml", head + textwrap.dedent(rest))
+        return self
+
+    def sandbox(self, name, rest=""):
+        self.write(
+            "config.toml", f'[pools.local]\nkind = "local"\nsandbox = "{name}"\n{textwrap.dedent(rest)}'
+        )
+        return self
+
+    def start(self, *arguments, env=None, **options):
+        argv = [sys.executable, "-P", "-m", "farm", *map(str, arguments)]
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults |= {"cwd": self.project, "text": True, "errors": "replace"}
+        return subprocess.Popen(argv, env=os.environ | self.env | (env or {}), **defaults | options)
+
+    def wait(self, process, expect=0, input=None):
+        try:
+            out, err = process.communicate(input)
+        except BaseException:
+            process.kill()
+            raise
+        assert "Traceback" not in (err or "").replace("  | Traceback", ""), err
+        assert "a bug in wheelfarm" not in f"{out}{err}", f"{out}\n{err}"
+        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{err}\n{out}"
+        return Ended(process.returncode, out, err)
+
+    def __call__(self, *arguments, expect=0, **options):
+        return self.wait(self.start(*arguments, **options), expect)
+
+    def submit(self, *arguments, **options):
+        return self("submit", "--json", *arguments, **options)
+
+    def log(self, cell="cp", run="latest"):
+        return self("logs", run, cell).out
+
+    def running_log(self):
+        """All that the running cells have printed so far."""
+        texts = []
+        for path in self.home.glob("runs/*/cells/*/build.log"):
+            try:
+                texts.append(path.read_text(errors="replace"))
+            except FileNotFoundError:
+                continue
+        return "".join(texts)
