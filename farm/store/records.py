@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from farm.plan.job import Job
 
 Status = Literal["pending", "running", "passed", "failed", "error", "cancelled"]
+Verdict = Literal["identical", "different"]
 UNFINISHED = ("pending", "running")
 NO_GPU = "not run: no GPU"
 SCHEMA = 1
@@ -71,6 +72,8 @@ class CellRecord(Document):
     """Built and stored, but not yet or not successfully tested."""
     tests: str | None = None
     """`passed`, `failed`, `none` or `not run: no GPU`."""
+    verdict: Verdict | None = None
+    """Whether the last rebuild by `farm verify` gave the same bytes. None if there has been none."""
     exit_code: int | None = None
     values: dict[str, str] = {}
     image: str = ""
