@@ -35,6 +35,10 @@ class Context:
     project: Project
 
     @property
+    def is_windows(self) -> bool:
+        return self.cell.platform.startswith("win")
+
+    @property
     def places(self) -> Places:
         return _LINUX
 
