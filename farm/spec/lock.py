@@ -1,4 +1,4 @@
-"""`release.lock`: the images, requirements and source distribution that a matrix file resolved to."""
+"""`release.lock`: the images, VM images, requirements and source distribution that a matrix file resolved to."""
 
 import threading
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from farm.errors import InputError
 from farm.files import write_atomically
+from farm.spec.cloud_pool import MachineImage
 from farm.spec.fields import Table
 from farm.spec.locked_image import LockedImage
 from farm.spec.source import Sdist
@@ -42,6 +43,7 @@ class LockFile(Table):
     sdist: Sdist | None = None
     images: list[LockedImage] = []
     requirements: list[LockedRequirements] = []
+    machine_images: list[MachineImage] = []
 
 
 class Lock:
@@ -53,6 +55,7 @@ class Lock:
         self.sdist: Sdist | None = None
         self.images: dict[tuple[str, str], LockedImage] = {}
         self.requirements: dict[Wanted, tuple[str, ...]] = {}
+        self.machine_images: dict[tuple[str, str, str], MachineImage] = {}
         self._mutex = threading.Lock()
         self._saved: dict[str, Any] = {}
 
@@ -75,6 +78,7 @@ class Lock:
             Wanted(entry.python, entry.platform, entry.glibc, tuple(entry.requires)): tuple(entry.wheels)
             for entry in content.requirements
         }
+        self.machine_images = {image.key: image for image in content.machine_images}
         self._saved = self._content()
         return self
 
@@ -99,6 +103,11 @@ class Lock:
         content["images"] = [
             self.images[key].model_dump(exclude_defaults=True) for key in sorted(self.images)
         ]
+        if self.machine_images:
+            content["machine_images"] = [
+                self.machine_images[key].model_dump(exclude_defaults=True)
+                for key in sorted(self.machine_images)
+            ]
         return content
 
     def save(self) -> bool:

@@ -1,0 +1,107 @@
+"""What the `ec2` and `gce` pools' tables share."""
+
+import re
+from collections.abc import Sized
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, Field, model_validator
+
+from farm.spec.fields import Duration, Size, Table, Text, matching, one_or_many
+from farm.spec.pools import Count, PoolTable
+
+_Listed = TypeVar("_Listed", bound=Sized)
+
+
+def _some(values: _Listed) -> _Listed:
+    if not len(values):
+        raise ValueError("This cannot be empty. Give at least one.")
+    return values
+
+
+def some(pattern: str, advice: str) -> Any:
+    """The type of one or more names."""
+    return Annotated[one_or_many(Annotated[str, matching(pattern, advice)]), AfterValidator(_some)]
+
+
+def _not_ours(tags: dict[str, str]) -> dict[str, str]:
+    for key in tags:
+        if key.lower().startswith("wheelfarm-"):
+            raise ValueError(f"Names such as {key!r} are how the farm finds its machines. Choose another.")
+    return tags
+
+
+def _endpoint(url: str) -> str:
+    # The value is left out of the message, since it may hold a password.
+    if not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?(/[\w./-]*)?", url, re.ASCII):
+        raise ValueError("This is not a usable address. Write https://HOST or https://HOST:PORT.")
+    return url.rstrip("/")
+
+
+def _lifetime(seconds: float) -> float:
+    if not 60 <= seconds <= 120 * 86400:
+        raise ValueError('Give a time between "1m" and "120d".')
+    return seconds
+
+
+_Endpoint = Annotated[Text, AfterValidator(_endpoint)]
+NotOurs = AfterValidator(_not_ours)
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+MachineTypes = some(r"[a-z][a-z0-9.-]*", 'Write a type such as "c7i.8xlarge" or "c3-standard-44".')
+
+
+class CloudPoolTable(PoolTable):
+    machine_types: MachineTypes  # type: ignore[valid-type]
+    """In order of preference."""
+    image: Text
+    """The VM's image. The lock records what it resolved to."""
+    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] = "linux_x86_64"
+    sandbox: Literal["docker", "host"] = "docker"
+    """`host` runs jobs directly on a machine that has the toolchain."""
+    registry: Text | None = None
+    """Where `farm images push` put the images. Without one, those that a machine lacks are sent to it."""
+    max_machines: Count = 4
+    cpus: Count | None = None
+    """The cores of the smallest of the types. Cells that ask for more go to another pool."""
+    memory: Size | None = None
+    """Its memory."""
+    disk: Size = 100 << 30
+    gpu: bool = False
+    """Whether the machines have an NVIDIA GPU for tests."""
+    spot: bool = False
+    on_demand_fallback: bool = False
+    """Whether to pay the full price when no spot machine is to be had."""
+    on_demand_price: Price | None = None
+    """What such a machine costs for an hour."""
+    address: Literal["public", "private"] = "public"
+    """Which of a machine's addresses to connect to. With `private` it gets no public one."""
+    lifetime: Annotated[Duration, AfterValidator(_lifetime)] = 24 * 3600.0
+    """After this a machine deletes itself, whatever it is doing."""
+    boot_timeout: Duration | None = None
+    """How long a machine may take to come up. By default 15 minutes, and 30 for Windows."""
+    endpoint: _Endpoint | None = None
+    """The address of the cloud's API, for private endpoints and compatible servers."""
+
+    @model_validator(mode="after")
+    def _priced(self) -> "CloudPoolTable":
+        if self.spot and self.on_demand_fallback and self.hourly_price and self.on_demand_price is None:
+            raise ValueError("With on_demand_fallback, costs would be counted too low. Add on_demand_price.")
+        return self
+
+
+class MachineImage(Table):
+    """A pool's image, as a lock pins it."""
+
+    kind: str
+    place: str
+    """The region or the project."""
+    name: str
+    """As the pool's `image` gives it."""
+    id: str
+    baked: str | None = None
+    """The image that `farm images bake` made from it, which is launched instead."""
+    holds: list[str] = []
+    """The identities of the toolchain images on the baked one."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.kind, self.place, self.name
