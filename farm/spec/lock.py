@@ -1,4 +1,4 @@
-"""`release.lock`: the images, VM images, requirements and source distribution that a matrix file resolved to."""
+"""`release.lock`: the images, requirements and source distribution that a matrix file resolved to."""
 
 import threading
 from collections.abc import Iterable
