@@ -11,11 +11,12 @@ import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+
+from benchmarks.bench import Row, limit
 
 ROUNDS = 3
 SECONDS = 3
@@ -52,30 +53,28 @@ end
 """
 
 
-def measure() -> list[tuple[str, float, float, str]]:
-    """Rows of label, ours, peer and unit. The last row's peer is the limit on memory."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, ours, theirs = Path(scratch), _free_port(), _free_port()
-        (folder / "summary.lua").write_text(SUMMARY)
-        (folder / "nginx.conf").write_text(NGINX.format(user=getpass.getuser(), port=theirs))
-        farm = [sys.executable, "-m", "farm", "cache", "serve", f"--dir={folder}/cache", f"--port={ours}"]
-        nginx = [_program("nginx"), "-p", scratch, "-c", "nginx.conf", "-e", "error.log"]
-        with _serving(farm, ours) as server, _serving(nginx, theirs):
+def measure(folder: Path) -> list[Row]:
+    ours, theirs = free_port(), free_port()
+    (folder / "summary.lua").write_text(SUMMARY)
+    (folder / "nginx.conf").write_text(NGINX.format(user=getpass.getuser(), port=theirs))
+    farm = [sys.executable, "-m", "farm", "cache", "serve", f"--dir={folder}/cache", f"--port={ours}"]
+    nginx = [_program("nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "error.log"]
+    with serving(farm, ours) as server, serving(nginx, theirs):
 
-            def compare(size: int, connections: int, column: int) -> tuple[float, float]:
-                digest = _upload(ours, [os.urandom(size)])
-                urls = [f"{ours}/cas/{digest}", f"{theirs}/cas/{digest[:2]}/{digest}"]
-                rounds = [[_wrk(folder, url, connections)[column] for url in urls] for _ in range(ROUNDS)]
-                mine, peer = map(statistics.median, zip(*rounds, strict=True))
-                return mine, peer
+        def compare(size: int, connections: int, column: int) -> tuple[float, float]:
+            digest = _upload(ours, [os.urandom(size)])
+            urls = [f"{ours}/cas/{digest}", f"{theirs}/cas/{digest[:2]}/{digest}"]
+            rounds = [[_wrk(folder, url, connections)[column] for url in urls] for _ in range(ROUNDS)]
+            mine, peer = map(statistics.median, zip(*rounds, strict=True))
+            return mine, peer
 
-            small, large = compare(16 << 10, 32, 0), compare(20 * MEGABYTE, 8, 1)
-            _check_download(ours, _upload(ours, [os.urandom(1 << 20)] * 2048))
-            return [
-                ("Cache server, 16 KiB blobs, against nginx", *small, "requests/s"),
-                ("Cache server, 20 MB blobs, against nginx", *large, "MB/s"),
-                ("Cache server, 2 GB blob, against the limit", _peak_mb(server), MEMORY_LIMIT_MB, "MB"),
-            ]
+        small, large = compare(16 << 10, 32, 0), compare(20 * MEGABYTE, 8, 1)
+        _check_download(ours, _upload(ours, [os.urandom(1 << 20)] * 2048))
+        return [
+            Row("Cache server, 16 KiB blobs", *small, "nginx", "requests/s", at_least=0.3),
+            Row("Cache server, 20 MB blobs", *large, "nginx", "MB/s", at_least=0.6),
+            limit("Cache server, memory for a 2 GB blob", _peak_mb(server), MEMORY_LIMIT_MB, "MB"),
+        ]
 
 
 def _wrk(folder: Path, port_and_path: str, connections: int) -> tuple[float, float]:
@@ -124,13 +123,13 @@ def _program(name: str) -> str:
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or sys.exit(f"Install {name} first.")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 @contextmanager
-def _serving(argv: list[str], port: int) -> Iterator[subprocess.Popen[bytes]]:
+def serving(argv: list[str], port: int) -> Iterator[subprocess.Popen[bytes]]:
     environment = {**os.environ, "FARM_CACHE_TOKEN": TOKEN}
     with subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE) as server:
         try:
@@ -144,8 +143,3 @@ def _serving(argv: list[str], port: int) -> Iterator[subprocess.Popen[bytes]]:
             yield server
         finally:
             server.terminate()
-
-
-if __name__ == "__main__":
-    for label, ours, peer, unit in measure():
-        print(f"{label:45} {ours:9,.0f} {peer:9,.0f} {unit:11} ratio {ours / peer:.2f}")

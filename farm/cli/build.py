@@ -1,11 +1,13 @@
 """The commands that start from a matrix file, and those that steer a run."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farm.cli import output
+from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.output import AsJson, print_json, print_table, say
 from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only, RunName, end_with, open_site
 
@@ -19,6 +21,10 @@ app = typer.Typer()
 Rebuild = Annotated[
     bool, typer.Option("--rebuild", help="Ignore stored results. The compiler caches stay on.")
 ]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Use neither stored results nor caches.")]
+Nightly = Annotated[
+    bool, typer.Option("--nightly", help="Give the wheels a version such as 1.2.0.dev20261225.")
+]
 MaxCost = Annotated[
     float | None,
     typer.Option("--max-cost", min=0, help="Stop the run when its machines have cost this much."),
@@ -30,12 +36,13 @@ def submit(
     matrix: MatrixPath = DEFAULT_MATRIX,
     only: Only = None,
     rebuild: Rebuild = False,
-    no_cache: Annotated[
-        bool, typer.Option("--no-cache", help="Use neither stored results nor caches.")
-    ] = False,
+    no_cache: NoCache = False,
     locked: Annotated[bool, typer.Option("--locked", help="Refuse to change the lock.")] = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop all cells when one fails.")] = False,
     max_cost: MaxCost = None,
+    nightly: Nightly = False,
+    junit: Junit = None,
+    markdown: Markdown = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -45,9 +52,10 @@ def submit(
     from farm.run.session import Options
 
     site, runs = open_site(config)
-    options = Options(rebuild, no_cache, locked, fail_fast, max_cost)
-    with output.progress() as progress:
+    options = Options(rebuild, no_cache, locked, fail_fast, max_cost, nightly)
+    with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
         record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress))
+    announce(record)
     end_with(record, runs, as_json)
 
 
@@ -56,6 +64,8 @@ def plan(
     matrix: MatrixPath = DEFAULT_MATRIX,
     only: Only = None,
     rebuild: Rebuild = False,
+    no_cache: NoCache = False,
+    nightly: Nightly = False,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -64,13 +74,15 @@ def plan(
     from farm.run.forecast import forecast
     from farm.run.planner import Planner
     from farm.spec.lock import Lock
+    from farm.store.nightlies import nightly_date
 
     site, runs = open_site(config)
     with output.progress() as progress:
         offers = _offers(site, progress)
         planner = Planner(matrix, site, offers, progress, Lock(matrix).load(), locking=False, running=False)
-        planned = planner.plan(only or ())
-    cells = forecast(planned, runs, offers, rebuild)
+        dating = partial(nightly_date, runs.store, remember=False) if nightly else None
+        planned = planner.plan(only or (), no_cache=no_cache, nightly=dating)
+    cells = forecast(planned, runs, offers, rebuild or no_cache)
     cost = sum(cell.cost or 0 for cell in cells)
     if as_json:
         source = {**planned.plan.source.origin, "digest": planned.plan.source.digest}
@@ -103,7 +115,9 @@ def lock(
     with output.progress() as progress:
         pools = open_pools(site, "lock", Path(), progress, pins)
         offers = {name: pool.offer() for name, pool in pools.items()}
-        planned = Planner(matrix, site, offers, progress, pins, locking=True, running=False).plan()
+        planned = Planner(matrix, site, offers, progress, pins, locking=True, running=False).plan(
+            no_cache=True
+        )
         for pool in pools.values():
             pool.pin()
         planned.pinning.save()
@@ -112,15 +126,21 @@ def lock(
 
 @app.command()
 def resume(
-    run: RunName, max_cost: MaxCost = None, config: ConfigPath = None, as_json: AsJson = False
+    run: RunName,
+    max_cost: MaxCost = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
 ) -> None:
     """Adopt the builds of a run that lost its controller, and finish the run."""
     from farm.report.watch import Watch
     from farm.run import submit as running
 
     site, runs = open_site(config)
-    with output.progress() as progress:
+    with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
         record = running.resume(runs.find(run), site, runs, progress, Watch(progress), max_cost=max_cost)
+    announce(record)
     end_with(record, runs, as_json)
 
 

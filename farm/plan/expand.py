@@ -17,7 +17,19 @@ MOST_CELLS = 10_000
 _MOST_COMBINATIONS = 20 * MOST_CELLS
 _OWN_AXES = ("python", "accelerator", "platform")
 # An axis becomes FARM_NAME and {name}, and these are taken.
-_RESERVED = {"cell", "python_tag", "out", "source", "cpus", "memory", "image", "wheel", "home", "config"}
+_RESERVED = {
+    "cell",
+    "python_tag",
+    "out",
+    "source",
+    "cpus",
+    "memory",
+    "image",
+    "wheel",
+    "home",
+    "config",
+    "nightly",
+}
 
 Values = dict[str, str]
 

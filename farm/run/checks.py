@@ -42,7 +42,7 @@ def suits(cell: Cell, image: LockedImage, file: TomlFile) -> bool:
     return cell.python in image.pythons and not wrong_cuda
 
 
-def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None]) -> None:
+def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], cache_is_on: bool) -> None:
     cell = context.cell
 
     def complain(setting: str, text: str) -> None:

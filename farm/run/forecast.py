@@ -51,7 +51,7 @@ def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild:
             action, why = _with_result(planned, plan, result)
         else:
             changed = _changed(plan, history)
-            action, why = "build", "--rebuild" if rebuild else _why_build(plan, history, changed)
+            action, why = "build", "stored results are ignored" if rebuild else _why_build(plan, history, changed)
         seconds = estimate(history, cell.id) if action == "build" else 0.0
         offer = offers.get(draft.pool or "")
         cost = offer.hourly_price * seconds / 3600 / offer.slots if offer and seconds is not None else None

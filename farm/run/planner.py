@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from farm.progress import Progress
 from farm.recipes.context import Context
 from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
 from farm.recipes.known import RECIPES
+from farm.recipes.nightly import as_nightly
 from farm.run.checks import axis_key, check_cell, suits
 from farm.run.pinning import Pinning
 from farm.run.placement import NoPool, choose_pool
@@ -73,7 +74,11 @@ class Planner:
         self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}
         self._defaults: dict[tuple[str, str], str] = {}
 
-    def plan(self, only: Sequence[str] = ()) -> Planned:
+    def plan(
+        self, only: Sequence[str] = (), *, no_cache: bool = False, nightly: Callable[[str], str] | None = None
+    ) -> Planned:
+        """`nightly` gives the date for the wheels' version, from the source's digest."""
+        cache_is_on = not no_cache and self._site.config.cache.mode != "off"
         file = self._file
         matrix = file.validate(MatrixFile)
         everything = cells_of(matrix, file, self._warn)
@@ -98,16 +103,16 @@ class Planner:
             if image := self._image(cell, references[cell.id], may_lock):
                 contexts[cell.id] = Context(cell, image, sources.without(cell.test.files))
                 if sound:
-                    check_cell(contexts[cell.id], file, self._warn)
+                    check_cell(contexts[cell.id], file, self._warn, cache_is_on)
         self._check_test_files(cells, whole)
         file.raise_problems()
         if self._locking:
             self._complete_lock(list(contexts.values()), whole)
 
-        drafts = []
+        drafts, date = [], nightly(whole.digest) if nightly else None
         for cell in cells:
             context = contexts.get(cell.id)
-            plan = self._cell_plan(context, pools[cell.id], whole.digest) if context else None
+            plan = self._cell_plan(context, pools[cell.id], whole.digest, date) if context else None
             drafts.append(Draft(cell, references[cell.id] or "", pools[cell.id][BUILD], plan))
         run_plan = RunPlan(
             project=whole.name,
@@ -218,12 +223,15 @@ class Planner:
         self._file.raise_problems()
         self._pinning.save()
 
-    def _cell_plan(self, context: Context, pools: dict[str, str | None], whole: str) -> CellPlan | None:
+    def _cell_plan(
+        self, context: Context, pools: dict[str, str | None], whole: str, nightly: str | None
+    ) -> CellPlan | None:
         cell = context.cell
         pins = self._pinning.known(build_requirements(context))
         if pins is None:
             return None
-        stages = [Stage(BUILD, build_job(context, pins), pools[BUILD])]
+        build = build_job(context, pins)
+        stages = [Stage(BUILD, as_nightly(build, context, nightly) if nightly else build, pools[BUILD])]
         for name, commands in ((TEST, cell.test.run), (GPU_TEST, _gpu_commands(cell))):
             if name in pools:
                 job = test_job(context, commands, whole)

@@ -33,6 +33,7 @@ class Options:
     locked: bool = False
     fail_fast: bool = False
     max_cost: float | None = None
+    nightly: bool = False
 
 
 def first_record(shop: Workshop, options: Options) -> RunRecord:

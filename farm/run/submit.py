@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from farm.cache.session import CacheSession
@@ -19,6 +20,7 @@ from farm.run.session import Options, carry_out, first_record
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
 from farm.spec.lock import Lock
+from farm.store.nightlies import nightly_date
 from farm.store.records import CellRecord, RunRecord
 from farm.store.runs import Damaged, Runs, new_run_id
 
@@ -40,7 +42,9 @@ def submit(
     offers = {name: pool.offer() for name, pool in pools.items()}
     notes = Notes(matrix_file=str(matrix_file.absolute()))
     cache = CacheSession(site, options.no_cache, notes.cache_token)
-    planned = Planner(matrix_file, site, offers, progress, lock, locking=True, running=True).plan(only)
+    planner = Planner(matrix_file, site, offers, progress, lock, locking=True, running=True)
+    nightly = partial(nightly_date, runs.store) if options.nightly else None
+    planned = planner.plan(only, no_cache=options.no_cache, nightly=nightly)
     for name in {stage.pool for cell in planned.plan.cells for stage in cell.stages if stage.pool}:
         pools[name].pin()
     planned.pinning.save()

@@ -79,12 +79,20 @@ class Mirrors(Table):
     """A server that has `conda-forge` as a folder."""
 
 
+class Notify(Table):
+    """Who hears of a run that does not pass."""
+
+    webhook_env: Variable | None = None
+    """The variable that holds a URL. It gets a JSON message whose `text` suits chat services."""
+
+
 class Config(Table):
     """Where wheelfarm builds, and where the results go."""
 
     store: StoreConfig = Field(default_factory=StoreConfig)
     cache: CacheConfig = Field(default_factory=CacheConfig)
     mirrors: Mirrors = Field(default_factory=Mirrors)
+    notify: Notify = Field(default_factory=Notify)
     pools: dict[Name, PoolConfig] = Field(default_factory=dict)
     """A job goes to the first that fits. By default there is one, of the kind `local`."""
     attempts: Annotated[int, Field(ge=1, le=100)] = 3

@@ -1,0 +1,71 @@
+"""Tell CI and the team how an unattended run has ended. A failure to tell never changes the outcome."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.spec.config import Site
+    from farm.store.records import RunRecord
+    from farm.store.runs import Runs
+
+Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the result as JUnit XML.")]
+Markdown = Annotated[
+    Path | None, typer.Option("--markdown", metavar="FILE", help="Add a summary in Markdown to this file.")
+]
+
+
+@contextmanager
+def announcing(
+    site: "Site", runs: "Runs", junit: Path | None, markdown: Path | None
+) -> Iterator[Callable[["RunRecord"], None]]:
+    """Call the yielded function with the ended run. An error that comes before any run is announced too."""
+    from farm.report import notify
+
+    variable = site.config.notify.webhook_env
+    if variable and not os.environ.get(variable):
+        _warn(
+            f"{site.describe('notify.webhook_env')}: {variable} is not set, so nobody will hear of a failure."
+        )
+    webhook = os.environ.get(variable or "")
+
+    def announce(run: "RunRecord") -> None:
+        location = runs.store.location(f"runs/{run.run}")
+        if junit:
+            from farm.files import write_atomically
+            from farm.report.junit import junit as as_junit
+
+            with _warning():
+                write_atomically(junit, as_junit(run, runs))
+        if markdown:
+            with _warning(), markdown.open("a", encoding="utf-8", errors="replace") as out:
+                out.write(notify.markdown(run, location))
+        if webhook and run.status != "passed":
+            with _warning():
+                notify.post(webhook, notify.failure_message(run, location))
+
+    try:
+        yield announce
+    except (FarmError, OSError) as error:
+        if webhook:
+            with _warning():
+                notify.post(webhook, notify.message(f"A run could not be carried out: {error}", "error"))
+        raise
+
+
+@contextmanager
+def _warning() -> Iterator[None]:
+    try:
+        yield
+    except (FarmError, OSError) as error:
+        _warn(str(error))
+
+
+def _warn(text: str) -> None:
+    typer.echo(f"warning: {text}", err=True)
