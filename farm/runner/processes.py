@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import Dict, List, NamedTuple
+from typing import Dict, List, NamedTuple, Optional
 
 assert sys.platform != "win32"
 
@@ -17,10 +17,11 @@ class Usage(NamedTuple):
 
 
 class Processes:
-    def __init__(self, cpus: int, first_cpu: int) -> None:
+    def __init__(self, cpus: int, first_cpu: Optional[int]) -> None:
         allowed = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, {allowed[(first_cpu + n) % len(allowed)] for n in range(cpus)})
-        self.cpus = len(os.sched_getaffinity(0))
+        if first_cpu is not None:
+            os.sched_setaffinity(0, {allowed[(first_cpu + n) % len(allowed)] for n in range(cpus)})
+        self.cpus = min(cpus, len(allowed))
         if os.getpid() != 1:
             # Orphans then become our children, so that none gets away.
             with suppress(ImportError):

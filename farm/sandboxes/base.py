@@ -32,7 +32,8 @@ class Attempt:
     """What the build is told that it has."""
     memory_limit: int
     """What it is stopped at."""
-    first_cpu: int = 0
+    first_cpu: int | None = 0
+    """None where a quota limits the job, and it must not be tied to certain cores."""
     gpu: bool = False
     hostname: str = "wheelfarm"
     cache: Mapping[str, object] | None = field(default=None, repr=False)

@@ -5,16 +5,13 @@ import shutil
 import socket
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from docker import APIClient
 from docker.errors import APIError
 from docker.utils.socket import STDERR, frames_iter
 
-
-def on_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
+from farm.sandboxes.terminal import on_terminal, raw_terminal
 
 
 def attach(api: APIClient, name: str) -> int:
@@ -34,26 +31,10 @@ def attach(api: APIClient, name: str) -> int:
                 connection.sendall(typed)
             connection.shutdown(socket.SHUT_WR)
 
-    with _raw_terminal():
+    with raw_terminal():
         threading.Thread(target=send_input, daemon=True).start()
         for kind, data in frames_iter(stream, tty=on_terminal()):  # type: ignore[no-untyped-call]
             out = sys.stderr if kind == STDERR else sys.stdout
             out.buffer.write(data)
             out.buffer.flush()
     return int(api.wait(name)["StatusCode"])
-
-
-@contextmanager
-def _raw_terminal() -> Iterator[None]:
-    if sys.platform == "win32" or not on_terminal():
-        yield
-        return
-    import termios
-    import tty
-
-    before = termios.tcgetattr(0)
-    tty.setraw(0)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, before)
