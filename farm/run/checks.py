@@ -1,15 +1,26 @@
 """Refuse a cell that cannot work, before anything is started."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from farm.errors import did_you_mean
+from farm.errors import InputError, did_you_mean
 from farm.plan.cells import Cell
 from farm.plan.compat import CHECK_NAMES, Combination, check
+from farm.recipes import tensorflow
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
+from farm.recipes.native_code import native_flags
 from farm.spec.locked_image import LockedImage
 from farm.spec.toml_file import TomlFile
 from farm.spec.toml_lines import Key
+
+_BAZEL_RECIPES = ("bazel", "tensorflow")
+_NATIVE = "march-native"
+_SETTING_AT_FAULT = {
+    "cuda-capability": "tensorflow",
+    "tensorflow-python": "recipe",
+    "tensorflow-windows-cuda": "recipe",
+}
 
 
 def axis_key(file: TomlFile, axis: str, value: str) -> Key:
@@ -43,33 +54,64 @@ def suits(cell: Cell, image: LockedImage, file: TomlFile) -> bool:
 
 
 def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], cache_is_on: bool) -> None:
-    cell = context.cell
+    cell, build = context.cell, context.cell.build
 
     def complain(setting: str, text: str) -> None:
         file.complain(cell.origin("build", setting), text)
 
-    RECIPES[cell.build.recipe].check(context, complain)
-    for name in set(cell.build.ignore_checks) - set(CHECK_NAMES):
-        complain("ignore_checks", f"There is no check {name!r}. {did_you_mean(name, CHECK_NAMES)}")
-    for finding in check(_combination(context)):
+    def refuse(setting: str, name: str, text: str) -> None:
+        if name not in build.ignore_checks:
+            complain(setting, f'{text} To try anyway, add "{name}" to build.ignore_checks.')
+
+    RECIPES[build.recipe].check(context, complain)
+    if build.canary and build.recipe not in _BAZEL_RECIPES:
+        complain("canary", f"The {build.recipe} recipe has no canaries. Put a quick command in build.before.")
+    if build.tensorflow.model_fields_set and build.recipe != "tensorflow":
+        complain(
+            "tensorflow", 'Only one recipe reads these settings. Set recipe = "tensorflow", or remove them.'
+        )
+    names = (*CHECK_NAMES, _NATIVE)
+    for name in set(build.ignore_checks) - set(names):
+        complain("ignore_checks", f"There is no check {name!r}. {did_you_mean(name, names)}")
+    for setting, asked in native_flags(context) if cache_is_on else ():
+        refuse(
+            setting,
+            _NATIVE,
+            f"{asked} makes code for one machine's processor, which the shared cache would hand to others. "
+            'Name the instruction set, or turn the cache off (--no-cache, or mode = "off" under [cache]).',
+        )
+    try:
+        findings = check(_combination(context))
+    except InputError as error:
+        complain("image", str(error))
+        return
+    for finding in findings:
         text = f"{finding.message} {finding.way_out}".strip()
-        if finding.name in cell.build.ignore_checks:
-            continue
         if finding.refused:
-            complain("image", f'{text} To try anyway, add "{finding.name}" to build.ignore_checks.')
-        else:
+            refuse(_SETTING_AT_FAULT.get(finding.name, "image"), finding.name, text)
+        elif finding.name not in build.ignore_checks:
             warn(f"{text} ({finding.name})")
 
 
 def _combination(context: Context) -> Combination:
-    tools = context.image.tools
-    uses_bazel = context.cell.build.recipe == "bazel"
+    cell, tools = context.cell, context.image.tools
+    uses_bazel = cell.build.recipe in _BAZEL_RECIPES
     wanted_bazel = context.project.read(".bazelversion") if uses_bazel else None
-    return Combination(
-        os="windows" if context.cell.platform.startswith("win") else "linux",
-        cuda=context.cell.cuda,
+    combination = Combination(
+        os="windows" if context.is_windows else "linux",
+        cuda=cell.cuda,
         gcc=tools.get("gcc"),
         msvc=tools.get("msvc"),
         bazel=tools.get("bazel") if uses_bazel else None,
         bazelversion=wanted_bazel.decode(errors="replace") if wanted_bazel else None,
+    )
+    if not (given := tensorflow.configuration(context) if cell.build.recipe == "tensorflow" else None):
+        return combination
+    return replace(
+        replace(combination, gcc=None, msvc=None) if given.settings.clang else combination,
+        tensorflow=given.version,
+        python=cell.python,
+        cudnn=given.cudnn if cell.cuda else None,
+        capabilities=given.capabilities,
+        strong_inline=given.strong_inline,
     )
