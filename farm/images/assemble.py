@@ -20,6 +20,11 @@ from farm.spec.locked_image import Layer, LockedImage
 
 def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) -> list[tuple[Path, str]]:
     """Each of the image's folders with its path inside, `/` first. Missing ones are assembled."""
+    if image.root:
+        raise InputError(
+            f"The image {image.name!r} describes a machine, and no container can run it.",
+            'Send those cells to a pool with sandbox = "host".',
+        )
     if not image.layers:
         raise InputError(
             f"The image {image.name!r} is a container image, which only Docker can run.",

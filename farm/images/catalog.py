@@ -1,17 +1,20 @@
 """From the text of `build.image` to a locked image."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import InputError, did_you_mean
 from farm.files import sha256_of_data
-from farm.images import dockerfile
+from farm.images import dockerfile, hand_kept
 from farm.images.layout import ASSEMBLY
 from farm.images.locks import SHIPPED, damage, read_lock, write_lock
 from farm.images.solve import Wanted, solve_image
+from farm.images.windows import INSTALLATION, PLATFORM, WindowsWanted
 from farm.progress import Progress
-from farm.spec.image import OCI_REFERENCE, ImageDefinition, read_definition
+from farm.spec.image import OCI_REFERENCE, ImageDefinition, WindowsParts, read_definition
 from farm.spec.locked_image import LockedImage
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
@@ -27,6 +30,14 @@ class Entry:
     file: Path | None = None
     """The definition's file, if the reference is a name."""
     built_in: bool = False
+
+
+@contextmanager
+def _blaming(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{entry.file}: {error.message}", error.next_step) from error
 
 
 class Catalog:
@@ -46,7 +57,9 @@ class Catalog:
         if name in self.names():
             return name
         advice = "Name one in build.image."
-        if system in self.names() and (cuda := re.fullmatch(r"cu(\d+)(\d)", accelerator)):
+        if system == "windows":
+            advice = f"Define one: write images/{name}.toml after the built-in windows-cu129."
+        elif cuda := re.fullmatch(r"cu(\d+)(\d)", accelerator):
             lines = f'extends = "{system}" and cuda = "{cuda[1]}.{cuda[2]}"'
             advice = f"Define one: write images/{name}.toml with the two lines {lines}."
         raise InputError(f"There is no built-in image for {accelerator} on {platform}.", advice)
@@ -55,8 +68,10 @@ class Catalog:
         """`pinned` or else the image's own lock, whichever is first to match what the reference asks for."""
         entry = self.entry(reference)
         digest = self._digest(entry)
+        if entry.definition.machine:
+            return self.declared(reference, platform)
         if not (pinned and pinned.definition == digest and pinned.platform == platform):
-            pinned = read_lock(entry.file.with_suffix(".lock")).get(platform) if entry.file else None
+            pinned = read_lock(self._lock_file(entry)).get(platform) if entry.file else None
         if pinned is None or pinned.definition != digest:
             return None
         if reason := damage(pinned):
@@ -65,19 +80,45 @@ class Catalog:
                 "Restore the lock file, or delete it so that it is written again.",
             )
         # Newer assembly steps keep the packages. They change the identity, so nothing stale is reused.
-        current = {"name": reference, "assembly": ASSEMBLY if pinned.layers else 0}
-        return LockedImage.model_validate(pinned.model_dump() | current)
+        assembly = ASSEMBLY if pinned.layers else INSTALLATION if pinned.downloads else 0
+        return LockedImage.model_validate(pinned.model_dump() | {"name": reference, "assembly": assembly})
+
+    def declared(self, reference: str, platform: str) -> LockedImage | None:
+        """The versions that a Windows or hand-kept image has by its definition alone, with no checksums."""
+        entry = self.entry(reference)
+        digest, wanted = self._digest(entry), self._windows(entry)
+        with _blaming(entry):
+            if entry.definition.machine:
+                return hand_kept.describe(reference, digest, platform, entry.definition)
+            if wanted and platform != PLATFORM:
+                raise InputError(f"This image is for {PLATFORM}, not {platform}.", "Name another image.")
+            if wanted:
+                wanted.check()
+        return wanted.declared(reference, digest) if wanted else None
+
+    def platform_of(self, reference: str) -> str | None:
+        """`win_amd64` for a Windows image. Others are for any Linux."""
+        entry = self.entry(reference)
+        self._digest(entry)  # This refuses a circle.
+        pythons = entry.definition.machine.pythons.values() if entry.definition.machine else ()
+        return PLATFORM if self._windows(entry) or any(path[0] != "/" for path in pythons) else None
 
     def lock(self, reference: str, platform: str, progress: Progress) -> LockedImage:
         """Solve, pull or build the image afresh. No lock file is written."""
-        return self._lock(self.entry(reference), platform, progress)
+        entry, declared = self.entry(reference), self.declared(reference, platform)
+        if declared and (wanted := self._windows(entry)):
+            from farm.images.windows_lock import lock_windows
+
+            with _blaming(entry):
+                return lock_windows(declared, wanted, progress)
+        return declared or self._lock(entry, platform, progress)
 
     def save(self, image: LockedImage) -> Path:
         """Write the lock beside the image's definition."""
-        file = self.entry(image.name).file
-        if file is None:
+        entry = self.entry(image.name)
+        if entry.file is None:
             raise InputError(f"{image.name!r} has no definition file.", "The matrix file's lock pins it.")
-        path = file.with_suffix(".lock")
+        path = self._lock_file(entry)
         write_lock(path, read_lock(path) | {image.platform: image})
         return path
 
@@ -108,6 +149,24 @@ class Catalog:
             f"There is no image {reference!r}.",
             f"{did_you_mean(reference, self.names())} An image in a registry needs its tag, as in debian:12.",
         )
+
+    def _lock_file(self, entry: Entry) -> Path:
+        assert entry.file
+        # No lock comes with the built-in Windows images, so each project makes its own.
+        folder = self._base / "images" if entry.built_in and self._windows(entry) else entry.file.parent
+        return folder / f"{entry.file.stem}.lock"
+
+    def _windows(self, entry: Entry) -> WindowsWanted | None:
+        definition = entry.definition
+        inherited = self._windows(self._parents(entry)[0]) if definition.extends else None
+        if not (inherited or definition.windows):
+            return None
+        if definition.glibc or definition.packages or (definition.extends and not inherited):
+            raise InputError(
+                f"{entry.file}: This mixes a Windows image with a Linux one.",
+                'A Windows image extends "windows", and has neither glibc nor packages.',
+            )
+        return (inherited or WindowsWanted(WindowsParts())).extended(definition)
 
     def _dockerfile(self, entry: Entry) -> Path | None:
         folder = entry.file.parent if entry.file else self._base
@@ -141,6 +200,8 @@ class Catalog:
         )
 
     def _wanted(self, entry: Entry) -> Wanted:
+        if entry.definition.machine:
+            raise InputError(f"{entry.file}: no definition can extend that of a machine.", "Copy it instead.")
         if entry.definition.oci or entry.definition.dockerfile:
             raise InputError(
                 f"{entry.file}: no definition can extend this image, as it is not made of packages.",

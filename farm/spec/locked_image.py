@@ -15,6 +15,14 @@ class Layer(Table):
     """One `CHANNEL/SUBDIR/FILE SHA256 SIZE` for each package."""
 
 
+class Download(Table):
+    """One part of a Windows image."""
+
+    name: str
+    url: str
+    sha256: str
+
+
 class LockedImage(Table):
     """All that planning needs to know about an image, with no download and no engine."""
 
@@ -29,14 +37,23 @@ class LockedImage(Table):
     """The toolkit's version, such as `12.9`."""
     glibc: str | None = None
     tools: dict[str, str] = {}
-    """The versions of those of bazel, gcc, msvc, ccache, auditwheel, patchelf, uv and cudnn that it has."""
+    """The versions of its tools, such as bazel, gcc, msvc, ccache, auditwheel, uv and cudnn."""
     env: dict[str, str] = {}
     """The environment that its tools need, with a `PATH` that leads to none of `pythons`."""
     assembly: int = 0
-    """The version of the steps that turn `layers` into a file system."""
+    """The version of the steps that turn `layers` or `downloads` into a file system."""
     layers: list[Layer] = []
     oci: str | None = None
     """Instead of layers: `REPOSITORY@sha256:DIGEST`, or the id of an image that is in no registry."""
+    base: str | None = None
+    """For Windows: the container image on which `downloads` are installed."""
+    downloads: list[Download] = []
+    cuda_packages: list[str] = []
+    """For Windows: the parts of the CUDA toolkit to install."""
+    python_packages: list[str] = []
+    """For Windows: one `FILE SHA256` for delvewheel and for each package that it needs."""
+    root: str | None = None
+    """For a machine that is kept by hand, and only then: the folder in which jobs run."""
 
     @cached_property
     def identity(self) -> str:

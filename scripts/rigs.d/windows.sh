@@ -1,0 +1,16 @@
+rig_powershell() { conda_forge powershell powershell; }
+
+# Windows programs, which the tests run under Wine.
+windows_packages() {
+  local folder=.rigs/windows/$1
+  shift
+  [ -d "$folder/conda-meta" ] || micromamba create -q -y -p "$PWD/$folder" --platform win-64 -c conda-forge "$@"
+}
+
+rig_windows() {
+  debian wine wine64 openssh-server
+  rig_powershell
+  windows_packages py312 python=3.12
+  windows_packages py313 python=3.13
+  windows_packages gcc m2w64-gcc
+}
