@@ -25,6 +25,11 @@ def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) ->
             f"The image {image.name!r} describes a machine, and no container can run it.",
             'Send those cells to a pool with sandbox = "host".',
         )
+    if image.downloads:
+        raise InputError(
+            f"The image {image.name!r} is for Windows, and needs a Docker engine with Windows containers.",
+            "Use one, or write its install scripts with `farm images build NAME --context FOLDER`.",
+        )
     if not image.layers:
         raise InputError(
             f"The image {image.name!r} is a container image, which only Docker can run.",

@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
 from farm.errors import InputError
+from farm.files import write_atomically
 from farm.images.locks import SHIPPED
 from farm.spec.image import ImageDefinition, WindowsParts
 from farm.spec.locked_image import Download, LockedImage
@@ -126,6 +128,16 @@ def build_context(image: LockedImage) -> dict[str, bytes]:
     """All that a Windows engine needs to build the image."""
     dockerfile = _script("Dockerfile").replace(b"ARG BASE\n", f"ARG BASE={image.base}\n".encode())
     return install_files(image) | {"Dockerfile": dockerfile}
+
+
+def write_context(image: LockedImage, folder: Path) -> None:
+    try:
+        for name, content in build_context(image).items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(
+            f"Could not write into {folder}: {error.strerror}.", "Name another folder."
+        ) from error
 
 
 def _script(name: str) -> bytes:
