@@ -80,6 +80,15 @@ class CloudPoolTable(PoolTable):
     """How long a machine may take to come up. By default 15 minutes, and 30 for Windows."""
     endpoint: _Endpoint | None = None
     """The address of the cloud's API, for private endpoints and compatible servers."""
+    tags: dict[str, str] = {}
+
+    @property
+    def is_windows(self) -> bool:
+        return self.platform == "win_amd64"
+
+    @property
+    def disk_gib(self) -> int:
+        return -(-self.disk >> 30)
 
     @model_validator(mode="after")
     def _priced(self) -> "CloudPoolTable":
@@ -96,6 +105,7 @@ class MachineImage(Table):
     """The region or the project."""
     name: str
     """As the pool's `image` gives it."""
+    gpu: bool = False
     id: str
     baked: str | None = None
     """The image that `farm images bake` made from it, which is launched instead."""
@@ -103,5 +113,5 @@ class MachineImage(Table):
     """The identities of the toolchain images on the baked one."""
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.kind, self.place, self.name
+    def key(self) -> tuple[str, str, str, bool]:
+        return self.kind, self.place, self.name, self.gpu

@@ -55,7 +55,7 @@ class Lock:
         self.sdist: Sdist | None = None
         self.images: dict[tuple[str, str], LockedImage] = {}
         self.requirements: dict[Wanted, tuple[str, ...]] = {}
-        self.machine_images: dict[tuple[str, str, str], MachineImage] = {}
+        self.machine_images: dict[tuple[str, str, str, bool], MachineImage] = {}
         self._mutex = threading.Lock()
         self._saved: dict[str, Any] = {}
 

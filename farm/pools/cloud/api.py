@@ -1,0 +1,130 @@
+"""The seam between the pool and a cloud's API."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from farm.errors import InfrastructureError
+
+T = TypeVar("T")
+
+PATIENCE = 300.0
+"""For how long a call is repeated while the cloud is busy."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
+
+
+class Busy(InfrastructureError):
+    """The cloud did nothing, and wants the call later."""
+
+
+class Unanswered(Busy):
+    """The call may or may not have been carried out."""
+
+
+class NoCapacity(InfrastructureError):
+    """Another zone, type or market may have a machine."""
+
+
+class Stopped(InfrastructureError):
+    def __init__(self) -> None:
+        super().__init__("The machine is no longer wanted.")
+
+
+@dataclass(frozen=True)
+class Choice:
+    machine_type: str
+    zone: str
+    spot: bool
+
+    def __str__(self) -> str:
+        return f"{'spot' if self.spot else 'on-demand'} {self.machine_type} in {self.zone}"
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    choice: Choice
+    image: str
+    tags: Mapping[str, str]
+    boot_script: str
+    deadline: int
+    """When the machine is to delete itself, in seconds since 1970."""
+
+
+@dataclass(frozen=True)
+class Handle:
+    id: str
+    zone: str = ""
+    operation: str = ""
+    """The launch, in a cloud that carries it out after its reply."""
+
+
+@dataclass(frozen=True)
+class Vm:
+    handle: Handle
+    state: Literal["starting", "running", "ended"]
+    tags: dict[str, str]
+    address: str | None = None
+    reason: str = ""
+    """Why it has ended."""
+
+
+class Cloud(Protocol):
+    """Each method tries once, and may be repeated with the same arguments to no further effect.
+
+    Faults are `Busy`, `Unanswered`, `NoCapacity`, `Refused` or `InputError`.
+    """
+
+    kind: str
+    place: str
+    """The region or the project."""
+    zones: Sequence[str]
+    image_moves: bool
+    """Whether the pool's image is a family or an alias."""
+
+    def resolve_image(self) -> str:
+        """The id of what the pool's image means now."""
+
+    def check(self, order: Order) -> None:
+        """Try as much of a launch as is free."""
+
+    def launch(self, order: Order) -> Handle:
+        """With tags, and a token that follows from the name and the choice."""
+
+    def look(self, handle: Handle) -> Vm | None:
+        """None may also mean not yet. A launch that failed after its reply is raised here."""
+
+    def console(self, handle: Handle) -> str:
+        """What the machine has printed, as far as the cloud has it."""
+
+    def find(self, name: str) -> list[Vm]:
+        """All that was launched under this name and is not yet deleted."""
+
+    def tagged(self) -> list[Vm]:
+        """The same for all names."""
+
+    def delete(self, handle: Handle) -> bool:
+        """Block until it costs nothing more. False if the cloud does not know it, which may mean not yet."""
+
+    def make_image(self, handle: Handle, name: str, tags: Mapping[str, str]) -> str:
+        """Start to copy the machine's disk. Returns the image's id."""
+
+    def image_is_ready(self, image: str) -> bool: ...
+
+
+def persist(call: Callable[[], T], stop: threading.Event | None = None, patience: float = PATIENCE) -> T:
+    """Back off while the cloud is busy."""
+    deadline, pause = time.monotonic() + patience, _FIRST_PAUSE
+    while True:
+        try:
+            return call()
+        except Busy:
+            if time.monotonic() > deadline:
+                raise
+        # Machines are started together, and should not all ask again together.
+        if (stop or threading.Event()).wait(pause * random.uniform(0.5, 1)):
+            raise Stopped
+        pause = min(pause * 2, _LONGEST_PAUSE)

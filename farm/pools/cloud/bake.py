@@ -1,0 +1,96 @@
+"""Make a VM image that has Docker, the toolchains and the GPU's driver on it already."""
+
+import base64
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+from farm.errors import FarmError, InfrastructureError
+from farm.images.windows import install_files
+from farm.pools.cloud.api import persist
+from farm.pools.cloud.boot import shipped_script
+from farm.pools.cloud.pool import CloudPool
+from farm.pools.remote.link import Link
+from farm.pools.remote.streams import BROKEN
+from farm.spec.cloud_pool import MachineImage
+from farm.spec.locked_image import LockedImage
+
+_COPYING_SECONDS = 4 * 3600
+_POWERSHELL = "powershell -NoProfile -NonInteractive -ExecutionPolicy Bypass"
+
+
+def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
+    """The machine is labelled like a run's, so it has the same guards against being forgotten."""
+    # A spot machine could be taken away, and cannot be stopped for the copy.
+    pool = CloudPool(pool.config.model_copy(update={"spot": False}), pool.cloud, pool.around)
+    config, progress = pool.config, pool.around.progress
+    name, stop = f"farm-{pool.around.run}-bake", threading.Event()
+    installs = [install_files(image) for image in images if config.is_windows and config.sandbox == "host"]
+    base = pool.base_image()
+    pool.ledger.keep_image(base.id)
+    try:
+        progress.note(f"Starting {name} from {base.id}")
+        pool.boot(name, stop)
+        link = pool.log_in(name, stop)
+        for files in installs:
+            progress.note("Installing a toolchain, which may take an hour")
+            _install(link, files)
+        sandbox = pool.adopt(name, stop).sandbox
+        for image in images:
+            progress.note(f"Adding {image.name}")
+            sandbox.provide(image)
+        _seal(link, config.is_windows)
+        baked = _copy_disk(pool, name)
+    finally:
+        try:
+            pool.release(name)
+        except FarmError as error:
+            progress.warn(f"{name} may still exist: {error} Run `farm gc --run {pool.around.run}`.")
+    return base.model_copy(update={"baked": baked, "holds": sorted(image.identity for image in images)})
+
+
+def _install(link: Link, files: dict[str, bytes]) -> None:
+    folder = "wheelfarm-install"
+    try:
+        with closing(link.sftp()) as sftp:
+            with suppress(OSError):
+                sftp.mkdir(folder)
+            for name, content in files.items():
+                with sftp.open(f"{folder}/{name}", "wb") as file:
+                    file.write(content)
+    except BROKEN as error:
+        raise InfrastructureError(
+            f"Could not copy files to {link.address}: {error}.", "Bake again."
+        ) from error
+    _run(link, f"{_POWERSHELL} -File {folder}/install.ps1", "install the toolchain")
+
+
+def _seal(link: Link, is_windows: bool) -> None:
+    if is_windows:
+        encoded = base64.b64encode(shipped_script("seal.ps1").encode("utf-16-le")).decode()
+        _run(link, f"{_POWERSHELL} -EncodedCommand {encoded}", "clear the machine")
+    else:
+        _run(link, "rm ~/.ssh/authorized_keys", "clear the machine")
+
+
+def _run(link: Link, command: str, purpose: str) -> None:
+    code, out, errors = link.run(command)
+    if code:
+        said = (out + errors).decode(errors="replace").strip()[-2000:]
+        raise InfrastructureError(f"Could not {purpose} (exit code {code}):\n{said}")
+
+
+def _copy_disk(pool: CloudPool, machine: str) -> str:
+    cloud, name = pool.cloud, f"wheelfarm-{pool.around.run}"
+    tags = pool.config.tags | {"wheelfarm-baked": pool.around.run}
+    image = persist(partial(cloud.make_image, pool.booted(machine)[1], name, tags))
+    pool.around.progress.note(f"Copying the disk to {image}. It costs until you delete it")
+    deadline, pause = time.monotonic() + _COPYING_SECONDS, 0.5
+    while not persist(partial(cloud.image_is_ready, image)):
+        if time.monotonic() > deadline:
+            raise InfrastructureError(f"{image} is still not ready.", "Delete it, and bake again.")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 15)
+    return image

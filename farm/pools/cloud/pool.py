@@ -1,0 +1,207 @@
+"""Machines that are rented for a run, whichever the cloud."""
+
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.pools.base import Machine, Offer, Surroundings
+from farm.pools.cloud.api import Cloud, Handle, Order, Stopped, persist
+from farm.pools.cloud.boot import USER, boot_script, excerpt
+from farm.pools.cloud.launch import Launch, choices
+from farm.pools.cloud.ledger import Entry, Ledger
+from farm.sandboxes import labels
+from farm.sandboxes.leftovers import Leftover, marked
+from farm.spec.cloud_pool import CloudPoolTable, MachineImage
+
+if TYPE_CHECKING:
+    from farm.pools.remote.link import Link
+
+UNSEEN = 120.0
+"""For how many seconds after a launch a cloud may still deny that it has the machine."""
+FIRST_LOGIN = 120.0
+_CUT = 300.0
+"""For how long a machine is waited for that does not answer, though the cloud says that it runs."""
+_ASKING = 20.0
+"""The patience of a command that a person waits for."""
+_BETWEEN_LOOKS = 2.0
+
+
+class CloudPool:
+    def __init__(self, config: CloudPoolTable, cloud: Cloud, around: Surroundings) -> None:
+        self.config, self.cloud, self.around = config, cloud, around
+        self.ledger = Ledger(around.state)
+        self.image_key = cloud.kind, cloud.place, config.image, config.gpu
+        self._opened: dict[str, ExitStack] = {}
+
+    def offer(self) -> Offer:
+        config = self.config
+        shape = config.max_machines, config.slots or 1, config.cpus, config.memory
+        return Offer(config.platform, *shape, config.gpu, config.hourly_price)
+
+    def check(self) -> str:
+        image = persist(self.cloud.resolve_image, patience=_ASKING)
+        order = self._order("farm-doctor", image)
+        persist(partial(self.cloud.check, order), patience=_ASKING)
+        return f"{self.cloud.kind.upper()} in {self.cloud.place} has {image}"
+
+    def pin(self) -> None:
+        if not (lock := self.around.lock):
+            return
+        if self.cloud.image_moves and self.image_key not in lock.machine_images:
+            lock.allow_change(f"the VM image {self.config.image}")
+            lock.machine_images[self.image_key] = self.base_image()
+
+    def base_image(self) -> MachineImage:
+        """As the lock has it, or else as it is now."""
+        kind, place, name, gpu = self.image_key
+        if self.around.lock and (pinned := self.around.lock.machine_images.get(self.image_key)):
+            return pinned
+        id = persist(self.cloud.resolve_image, patience=_ASKING)
+        return MachineImage(kind=kind, place=place, name=name, gpu=gpu, id=id)
+
+    def leftovers(self) -> list[Leftover]:
+        return [
+            leftover
+            for vm in persist(self.cloud.tagged, patience=_ASKING)
+            for leftover in marked(
+                "instance",
+                vm.tags.get(labels.MACHINE, vm.handle.id),
+                vm.tags,
+                partial(persist, partial(self.cloud.delete, vm.handle)),
+            )
+        ]
+
+    def acquire(self, name: str, stop: threading.Event) -> Machine:
+        self.boot(name, stop)
+        return self.adopt(name, stop)
+
+    def boot(self, name: str, stop: threading.Event) -> None:
+        """Launch a machine, and wait until it has said its host key."""
+        Launch(self.config, self.cloud, self.ledger, stop).first_to_be_had(self._order(name, self._image()))
+
+    def adopt(self, name: str, stop: threading.Event) -> Machine:
+        from farm.pools.remote.machine import open_machine
+
+        config, (entry, handle) = self.config, self.booted(name)
+        link, is_gone = self.log_in(name, stop), _Watch(self, name, handle)
+        machine = open_machine(
+            link,
+            name=name,
+            platform=config.platform,
+            sandbox=config.sandbox,
+            around=self.around,
+            registry=config.registry,
+            patience=_CUT,
+            is_gone=is_gone,
+            description=f"{entry.choice} ({entry.address})",
+        )
+
+        def hang_up() -> None:
+            # The disk is about to go, so nothing on it is worth waiting for.
+            is_gone.gone = True
+            link.close()
+            with suppress(FarmError):
+                machine.sandbox.close()
+
+        self._opened[name].callback(hang_up)
+        dearer = config.on_demand_price if config.spot and not entry.choice.spot else None
+        return replace(machine, hourly_price=dearer or config.hourly_price)
+
+    def booted(self, name: str) -> tuple[Entry, Handle]:
+        entry = self.ledger.read(name)
+        if not (entry and entry.handle and entry.host_key):
+            raise InfrastructureError(f"{name} is not known here to have come up, so there is no key to it.")
+        return entry, entry.handle
+
+    def log_in(self, name: str, stop: threading.Event) -> "Link":
+        """`release` closes the link."""
+        from farm.pools.remote.link import Address, Link
+
+        entry, handle = self.booted(name)
+        link = Link(Address(str(entry.address), 22, USER, self.ledger.key_file, [str(entry.host_key)]))
+        self._opened.setdefault(name, ExitStack()).callback(link.close)
+        deadline = time.monotonic() + FIRST_LOGIN
+        while True:
+            # Otherwise its address might by now be somebody else's.
+            vm = persist(lambda: self.cloud.look(handle), stop)
+            if not vm or vm.state != "running":
+                raise InfrastructureError(f"{name} is gone ({vm.reason if vm else 'deleted'}).")
+            try:
+                link.run("exit")
+                return link
+            except Refused as error:
+                advice = "Check that the image leaves SSH keys alone after boot, and what lies in between."
+                raise Refused(f"{name}: {error.message}", advice) from error
+            except InfrastructureError as error:
+                if time.monotonic() > deadline:
+                    advice = "Check that the firewall admits SSH from here, and the pool's `address`."
+                    console = excerpt(persist(lambda: self.cloud.console(handle), stop))
+                    raise Refused(f"{name} is up. {error.message} {advice}{console}") from error
+            if stop.wait(_BETWEEN_LOOKS):
+                raise Stopped
+
+    def release(self, name: str) -> None:
+        self._opened.pop(name, ExitStack()).close()
+        entry = self.ledger.read(name)
+        # Where every launch call was turned down there is nothing to find, and perhaps no right to look.
+        if not entry or entry.handle or entry.asked:
+            self._delete(name, entry)
+            self.ledger.forget(name)
+
+    def _delete(self, name: str, entry: Entry | None) -> None:
+        """With no entry, either nothing was launched, or it was by a controller that has long been silent."""
+        known = [entry.handle] if entry and entry.handle else []
+        visible = entry.asked + UNSEEN if entry and entry.asked else 0
+        pause = 0.5
+        while True:
+            last_look = time.time() > visible
+            deleted = [persist(partial(self.cloud.delete, handle)) for handle in known]
+            found = persist(partial(self.cloud.find, name))
+            deleted += [persist(partial(self.cloud.delete, vm.handle)) for vm in found]
+            if last_look or (deleted and all(deleted)):
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.5, 10)
+
+    def _image(self) -> str:
+        """The same for all of a run, also if the lock changes before `farm resume`."""
+        if kept := self.ledger.image:
+            return kept
+        pinned = self.around.lock.machine_images.get(self.image_key) if self.around.lock else None
+        if not pinned and self.cloud.image_moves:
+            raise InputError(f"No lock pins the VM image {self.config.image}.", "Submit the matrix again.")
+        image = (pinned.baked or pinned.id) if pinned else self.config.image
+        self.ledger.keep_image(image)
+        return image
+
+    def _order(self, name: str, image: str) -> Order:
+        config = self.config
+        deadline = int(time.time() + config.lifetime)
+        tags = config.tags | labels.labels(self.around.run, name, deadline)
+        script = boot_script(config, self.cloud.kind, name, self.ledger.public_key(), deadline)
+        return Order(name, next(choices(config, self.cloud)), image, tags, script, deadline)
+
+
+class _Watch:
+    """Asks the cloud about a machine that does not answer."""
+
+    def __init__(self, pool: CloudPool, name: str, handle: Handle) -> None:
+        self.gone = False
+        self._pool, self._name, self._handle = pool, name, handle
+        self._next_look = 0.0
+        self._asking = threading.Lock()
+
+    def __call__(self) -> bool:
+        with self._asking, suppress(FarmError):
+            if not self.gone and time.monotonic() >= self._next_look:
+                self._next_look = time.monotonic() + _BETWEEN_LOOKS
+                vm = self._pool.cloud.look(self._handle)
+                if not vm or vm.state != "running":
+                    self.gone = True
+                    reason = vm.reason if vm else "it was preempted, reached its lifetime or was deleted"
+                    self._pool.around.progress.warn(f"{self._name} is gone: {reason}")
+        return self.gone

@@ -1,0 +1,70 @@
+# Runs as root when a Linux machine starts. The controller sets machine, account, key, sandbox and gpu
+# above, and reads the last word from the console. What the image has already is not installed again.
+set -eEuo pipefail
+export DEBIAN_FRONTEND=noninteractive
+trap 'echo "wheelfarm: $machine failed: \`$BASH_COMMAND\` exited with $?."' ERR
+
+has() { command -v "$1" >/dev/null; }
+
+unfit() {
+  echo "wheelfarm: $machine is unfit: $1"
+  exit 1
+}
+
+apt_install() {
+  # A new machine's own updates may hold the locks.
+  for _ in $(seq 30); do
+    apt-get update -q && break
+    sleep 5
+  done
+  apt-get -o DPkg::Lock::Timeout=600 install -q -y "$@"
+}
+
+install_docker() {
+  if has apt-get; then
+    apt_install docker.io
+  elif has dnf; then
+    dnf install -y docker
+  else
+    unfit "The image has neither Docker, apt nor dnf. Choose Debian, Ubuntu or Amazon Linux."
+  fi
+}
+
+install_nvidia() {
+  has apt-get || unfit "The image lacks NVIDIA's driver or container toolkit. Choose Debian or Ubuntu."
+  local system processor keyring=/var/tmp/cuda-keyring.deb
+  system=$(. /etc/os-release && echo "$ID${VERSION_ID//./}")
+  processor=$(uname -m | sed s/aarch64/sbsa/)
+  curl -fsSL --retry 5 -o "$keyring" \
+    "https://developer.download.nvidia.com/compute/cuda/repos/$system/$processor/cuda-keyring_1.1-1_all.deb"
+  apt_install "$keyring"
+  has nvidia-smi || apt_install "linux-headers-$(uname -r)" nvidia-open
+  if [ "$sandbox" = docker ]; then
+    apt_install nvidia-container-toolkit
+    # The engine looks for the toolkit only when it starts.
+    systemctl restart docker
+  fi
+}
+
+# An update in the middle of a build could restart the engine.
+systemctl disable --now apt-daily.timer apt-daily-upgrade.timer 2>/dev/null || true
+
+id "$account" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash --password '*' "$account"
+if [ "$sandbox" = docker ]; then
+  has dockerd || install_docker
+  usermod --append --groups docker "$account"
+  systemctl enable --now docker
+fi
+if [ "$gpu" = yes ]; then
+  has nvidia-smi && { [ "$sandbox" = host ] || has nvidia-ctk; } || install_nvidia
+  nvidia-smi -L || unfit "NVIDIA's driver finds no GPU. Check machine_types, or remove gpu = true."
+fi
+
+home=$(getent passwd "$account" | cut -d: -f6)
+install -d -m 700 -o "$account" "$home/.ssh"
+echo "$key" >"$home/.ssh/authorized_keys"
+chown "$account" "$home/.ssh/authorized_keys"
+
+# cloud-init, or Google's guest agent, makes new host keys for each instance.
+host_key=$(cut -d' ' -f1,2 /etc/ssh/ssh_host_ed25519_key.pub)
+echo "wheelfarm: $machine is ready: $host_key"
