@@ -1,4 +1,4 @@
-"""`farm images`: list, lock and build."""
+"""`farm images`: list, lock, build, push and bake."""
 
 import platform as host
 from pathlib import Path
@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli.output import AsJson, print_json, print_table, progress, say
-from farm.errors import InputError, did_you_mean
+from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:
+    from farm.progress import Progress
     from farm.spec.locked_image import LockedImage
 
-app = typer.Typer(help="List, lock and build images.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
+)
 
+Name = Annotated[str, typer.Argument(help="A name, an OCI reference or a Dockerfile.")]
 Platform = Annotated[
     str | None, typer.Option(help="linux_x86_64 or linux_aarch64. By default, Linux on this processor.")
 ]
@@ -42,6 +46,26 @@ def _mirror(config: Path | None) -> str | None:
 def _facts(image: "LockedImage") -> dict[str, object]:
     shown = {"name", "platform", "cuda", "glibc", "tools", "oci"}
     return {**image.model_dump(include=shown), "identity": image.identity, "pythons": list(image.pythons)}
+
+
+def _locked(
+    name: str,
+    platform: str,
+    project: Path,
+    mirror: str | None,
+    shown: "Progress",
+    pinned: "LockedImage | None" = None,
+) -> "LockedImage":
+    from farm.images.catalog import Catalog
+
+    catalog = Catalog(project, mirror)
+    if image := catalog.locked(name, platform, pinned):
+        return image
+    image = catalog.lock(name, platform, shown)
+    entry = catalog.entry(name)
+    if entry.file and not entry.built_in:
+        shown.note(f"Wrote {catalog.save(image)}")
+    return image
 
 
 @app.command("list")
@@ -103,7 +127,7 @@ def lock(
 
 @app.command()
 def build(
-    name: Annotated[str, typer.Argument(help="A name, an OCI reference or a Dockerfile.")],
+    name: Name,
     platform: Platform = None,
     project: Project = Path(),
     config: Config = None,
@@ -113,18 +137,11 @@ def build(
     from contextlib import closing
 
     from farm.images.assemble import mounts
-    from farm.images.catalog import Catalog
     from farm.images.engine import ensure_image, local_engine
 
     mirror = _mirror(config)
-    catalog = Catalog(project, mirror)
     with progress() as shown:
-        image = catalog.locked(name, _platform(platform))
-        if image is None:
-            image = catalog.lock(name, _platform(platform), shown)
-            entry = catalog.entry(name)
-            if entry.file and not entry.built_in:
-                shown.note(f"Wrote {catalog.save(image)}")
+        image = _locked(name, _platform(platform), project, mirror, shown)
         document = _facts(image)
         if client := local_engine():
             with closing(client):
@@ -136,3 +153,44 @@ def build(
     else:
         where = f"in Docker as {document['docker']}" if client else "assembled for bubblewrap"
         say(f"{name} ({image.identity[:12]}) is {where}.")
+
+
+@app.command()
+def push(
+    name: Name,
+    to: Annotated[str, typer.Option(metavar="REPOSITORY", help="As a pool's `registry` names it.")],
+    matrix: Annotated[
+        Path, typer.Option(help="The matrix file. If its lock pins the image, that one is pushed.")
+    ] = Path("release.toml"),
+    platform: Platform = None,
+    config: Annotated[Path | None, typer.Option(help="registry.lock is written beside this file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Push an image to a registry, and note its digest so that hosts can pull it."""
+    import re
+    from contextlib import closing
+
+    from farm.images import push as registry
+    from farm.images.engine import ensure_image, local_engine
+    from farm.spec.config import load_site
+    from farm.spec.lock import Lock
+    from farm.spec.ssh_pool import REPOSITORY
+
+    if not re.fullmatch(REPOSITORY, to):
+        raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")
+    site, chosen = load_site(config), _platform(platform)
+    mirror, file = site.config.mirrors.conda, registry.digests_file(site)
+    registry.read_digests(file)  # A damaged file is reported before gigabytes have moved.
+    pinned = Lock(matrix).load().images.get((name, chosen))
+    if not (client := local_engine()):
+        raise Refused(
+            "No Docker engine answers, and one is needed to push.", "Start one, or check DOCKER_HOST."
+        )
+    with closing(client), progress() as shown:
+        image = _locked(name, chosen, matrix.absolute().parent, mirror, shown, pinned)
+        digest = registry.push(client, ensure_image(client, image, shown, mirror), image, to, shown)
+    registry.note_digest(file, image, digest)
+    if as_json:
+        print_json(_facts(image) | {"pushed": f"{to}@{digest}", "lock": str(file)})
+    else:
+        say(f"{name} is {to}@{digest}. Keep {file} with the config.")

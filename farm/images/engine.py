@@ -21,9 +21,13 @@ if TYPE_CHECKING:
     from docker import APIClient, DockerClient
 
 _ANSWER_SECONDS = 10
-_REQUEST_SECONDS = 300
+REQUEST_SECONDS = 300
 _TRANSFER_SECONDS = 3600
-_FOR_GOOD = re.compile(r"unauthorized|denied|not found|manifest unknown|no matching manifest|no basic auth")
+FOR_GOOD = re.compile(r"unauthorized|denied|not found|manifest unknown|no matching manifest|no basic auth")
+
+
+class EngineFailed(InfrastructureError):
+    """Its cause is what docker-py raised."""
 
 
 def local_engine() -> "DockerClient | None":
@@ -50,7 +54,7 @@ def local_engine() -> "DockerClient | None":
         client = docker.DockerClient(version="auto", timeout=_ANSWER_SECONDS, **options)
     except (DockerException, OSError):
         return None
-    client.api.timeout = _REQUEST_SECONDS
+    client.api.timeout = REQUEST_SECONDS
     return client
 
 
@@ -60,12 +64,12 @@ def ensure_image(
     """The name under which the engine runs the image. It is loaded or pulled only if it is missing."""
     name = image.oci or tag_of(image)
     with engine_errors(f"get the image {image.name!r}"):
-        if inspected(client, name):
+        if find_image(client, image):
             return name
         # One at a time for each engine, so that an image finds the layers that it shares with the last.
         engine = client.api.info()
         with exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress):
-            if inspected(client, name):
+            if find_image(client, image):
                 return name
             if image.oci is None:
                 _load(client, image, progress, mirror)
@@ -74,6 +78,11 @@ def ensure_image(
             else:
                 pull(client, image.oci, image.platform, progress)
     return name
+
+
+def find_image(client: "DockerClient", image: LockedImage) -> str | None:
+    name = image.oci or tag_of(image)
+    return name if inspected(client, name) else None
 
 
 def tag_of(image: LockedImage) -> str:
@@ -99,7 +108,7 @@ def engine_errors(action: str) -> Iterator[None]:
         yield
     except (DockerException, HTTPError, OSError) as error:
         reason = getattr(error, "explanation", None) or error
-        raise InfrastructureError(
+        raise EngineFailed(
             f"Docker could not {action}: {reason}.", "Check that the engine is running and has free space."
         ) from error
 
@@ -132,7 +141,7 @@ def pull(client: "DockerClient", reference: str, platform: str, progress: Progre
                     received[event["id"]] = count
     except DockerException as error:
         reason = str(getattr(error, "explanation", None) or error)
-        raise (Refused if _FOR_GOOD.search(reason) else InfrastructureError)(
+        raise (Refused if FOR_GOOD.search(reason) else InfrastructureError)(
             f"Could not pull {reference}: {reason}.", "Check the name, the network and `docker login`."
         ) from error
 

@@ -1,10 +1,12 @@
 """Jobs as Linux containers. Only the engine's API is used, so the engine may be on any machine."""
 
+import base64
 import errno
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tarfile import TarError
 from typing import Any, TypeVar
@@ -12,16 +14,19 @@ from typing import Any, TypeVar
 from docker import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, Mount
-from docker.utils.socket import SocketError
+from docker.utils.socket import SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
-from farm.errors import InfrastructureError
-from farm.images.engine import engine_errors, ensure_image
+from farm.errors import InfrastructureError, Refused
+from farm.images.engine import EngineFailed, engine_errors, ensure_image, find_image
+from farm.images.push import Registry
 from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost
+from farm.sandboxes.docker_terminal import attach, hanging_up
 from farm.sandboxes.tar_streams import only_file, pack, unpack
+from farm.sandboxes.terminal import on_terminal
 from farm.spec.locked_image import LockedImage
 
 T = TypeVar("T")
@@ -44,30 +49,54 @@ class DockerSandbox:
         reach: Callable[[int], str],
         patience: float = 60,
         is_gone: Callable[[], bool] = lambda: False,
+        registry: Registry | None = None,
+        description: str = "this machine",
     ) -> None:
         """An engine that does not answer is waited for until `patience` ends or `is_gone` says so."""
         self._client, self._api = client, client.api
         self._run, self._machine = run, machine
         self._progress, self._mirror = progress, mirror
         self._reach, self._patience, self._is_gone = reach, patience, is_gone
+        self._registry, self._description = registry, description
         self._images: dict[str, str] = {}
+        self._images_lock = threading.Lock()
         self._inputs = f"{machine}-inputs"
         self._inputs_lock = threading.Lock()
         self._sent: set[str] | None = None
         self._adopted = False
 
     def provide(self, image: LockedImage) -> None:
+        def get() -> str:
+            self._api.ping()
+            name = find_image(self._client, image)
+            if not name and self._registry:
+                name = self._registry.fetch(self._client, image, self._progress)
+            return name or ensure_image(self._client, image, self._progress, self._mirror)
+
         if image.identity not in self._images:
-            self._persist(self._api.ping)
-            self._images[image.identity] = ensure_image(self._client, image, self._progress, self._mirror)
+            with self._images_lock, engine_errors(f"get the image {image.name!r}"):
+                self._images[image.identity] = self._persist(get)
 
     def reach(self, port: int) -> str:
-        return self._reach(port)
+        def ask() -> str:
+            try:
+                return self._reach(port)
+            except Refused:
+                raise
+            except InfrastructureError as error:
+                raise ConnectionError(error.message) from error
+
+        return self._persist(ask)
 
     def start(self, attempt: Attempt) -> None:
+        def start_once() -> None:
+            # After a lost reply the job may have run already, and must not run again.
+            if self._api.inspect_container(attempt.name)["State"]["Status"] == "created":
+                self._api.start(attempt.name)
+
         with engine_errors("start a container"):
             self._create(attempt, ["execute"], attempt.job_files(_LINGER))
-            self._persist(lambda: self._api.start(attempt.name))
+            self._persist(start_once)
 
     def follow(self, name: str, offset: int) -> Iterator[bytes]:
         with engine_errors("follow a build"):
@@ -76,17 +105,20 @@ class DockerSandbox:
                 before = offset
                 with suppress(DockerException, *_CUT):
                     if not container["State"]["Running"]:
-                        yield from only_file(self._api.get_archive(name, PLACES.log)[0], offset)
+                        with suppress(NotFound):
+                            for chunk in only_file(self._api.get_archive(name, PLACES.log)[0], offset):
+                                offset += len(chunk)
+                                yield chunk
                         return
                     argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
                     reader = self._api.exec_create(name, argv, stderr=False)["Id"]
-                    for chunk in self._api.exec_start(reader, stream=True):
-                        offset += len(chunk)
-                        yield chunk
-                    if self._exit_code(reader) == 0:
+                    with hanging_up(self._api.exec_start(reader, socket=True)) as stream:
+                        for _, chunk in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
+                            offset += len(chunk)
+                            yield chunk
+                    # The reader ends well also if its last bytes were lost on their way here.
+                    if self._exit_code(reader) == 0 and offset >= (self._size(name, PLACES.log) or 0):
                         return
-                if not container["State"]["Running"]:
-                    return
                 failures = failures + 1 if offset == before else 0
                 if failures > 20:
                     raise InfrastructureError("The Docker engine runs the job, but its log cannot be read.")
@@ -100,12 +132,20 @@ class DockerSandbox:
             time.sleep(0.01)
         return state["ExitCode"]  # type: ignore[no-any-return]
 
+    def _size(self, container: str, path: str) -> int | None:
+        """docker-py can only ask for a file together with its content."""
+        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/archive"
+        reply = self._api.head(url, params={"path": path}, timeout=self._api.timeout)
+        facts = reply.headers.get("X-Docker-Container-Path-Stat")
+        return int(json.loads(base64.b64decode(facts))["size"]) if facts else None
+
     def collect(self, name: str, folder: Path) -> None:
         with engine_errors("collect a job's files"):
             with suppress(NotFound):
                 self._persist(lambda: unpack(self._api.get_archive(name, PLACES.collect)[0], folder))
             result = folder / "result.json"
-            if not result.exists() and (found := self._inspect(name)) and found["State"]["OOMKilled"]:
+            found = None if result.exists() else self._persist(lambda: self._inspect(name))
+            if found and found["State"]["OOMKilled"]:
                 folder.mkdir(parents=True, exist_ok=True)
                 result.write_text('{"status": "failed", "reason": "out of memory: the container was killed"}')
 
@@ -127,8 +167,6 @@ class DockerSandbox:
                 time.sleep(0.1)
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
-        from farm.sandboxes.docker_terminal import attach, on_terminal
-
         with engine_errors("start a shell"):
             options = {"stdin_open": True, "tty": on_terminal(), "environment": {"TERM": "xterm"}}
             self._create(attempt, ["shell", *command], attempt.job_files(), **options)
@@ -136,12 +174,11 @@ class DockerSandbox:
 
     def close(self) -> None:
         mine = {"label": f"{labels.MACHINE}={self._machine}"}
-        with engine_errors("clean up"):
+        with closing(self._client), engine_errors("clean up"):
             for container in self._persist(lambda: self._api.containers(all=True, filters=mine)):
                 self.remove(container["Id"])
             with suppress(NotFound):
                 self._persist(lambda: self._api.remove_volume(self._inputs))
-        self._client.close()
 
     def _create(
         self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
@@ -212,13 +249,10 @@ class DockerSandbox:
 
     def _has_input(self, name: str, path: Path) -> bool:
         """An adopted job may be reading the file, so a whole one must not be written again."""
-        if not self._adopted:
-            return False
-        try:
-            _, facts = self._persist(lambda: self._api.get_archive(self._inputs, f"{PLACES.inputs}/{name}"))
-        except NotFound:
-            return False
-        return bool(facts and facts["size"] == path.stat().st_size)
+        inside = f"{PLACES.inputs}/{name}"
+        return (
+            self._adopted and self._persist(lambda: self._size(self._inputs, inside)) == path.stat().st_size
+        )
 
     def _inspect(self, name: str) -> dict[str, Any] | None:
         try:
@@ -232,12 +266,21 @@ class DockerSandbox:
         while True:
             try:
                 return call()
-            except DockerException:
-                raise
-            except _CUT as error:
-                if getattr(error, "filename", None) or getattr(error, "errno", None) == errno.ENOSPC:
+            except (EngineFailed, *_CUT) as error:
+                if not _is_cut(error):
                     raise
                 deadline = deadline or time.monotonic() + self._patience
-                if time.monotonic() > deadline or self._is_gone():
-                    raise MachineLost(f"The Docker engine of {self._machine} no longer answers.") from error
+                if time.monotonic() >= deadline or self._is_gone():
+                    # The calls that clean up need not wait as long again.
+                    self._patience = 0
+                    raise MachineLost(f"Docker on {self._description} no longer answers.") from error
                 time.sleep(0.5)
+
+
+def _is_cut(error: BaseException | None) -> bool:
+    """As against an answer of the engine's, or a fault of the controller's own disk."""
+    if isinstance(error, EngineFailed):
+        error = error.__cause__
+    if isinstance(error, DockerException) or not isinstance(error, _CUT):
+        return False
+    return not getattr(error, "filename", None) and getattr(error, "errno", None) != errno.ENOSPC

@@ -5,7 +5,9 @@ import shutil
 import socket
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError
@@ -31,10 +33,20 @@ def attach(api: APIClient, name: str) -> int:
                 connection.sendall(typed)
             connection.shutdown(socket.SHUT_WR)
 
-    with raw_terminal():
+    with hanging_up(stream), raw_terminal():
         threading.Thread(target=send_input, daemon=True).start()
         for kind, data in frames_iter(stream, tty=on_terminal()):  # type: ignore[no-untyped-call]
             out = sys.stderr if kind == STDERR else sys.stdout
             out.buffer.write(data)
             out.buffer.flush()
     return int(api.wait(name)["StatusCode"])
+
+
+@contextmanager
+def hanging_up(stream: Any) -> Iterator[Any]:
+    """docker-py leaves a raw stream's connection open, and over SSH each is a process on the host."""
+    try:
+        yield stream
+    finally:
+        getattr(stream, "_response", stream).close()
+        stream.close()

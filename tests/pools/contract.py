@@ -1,0 +1,168 @@
+"""What every pool promises. Subclass `PoolContract` as `TestKIND`, and give it a `pool_config` fixture."""
+
+import json
+import secrets
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from hashlib import sha256
+
+import pytest
+
+from farm.errors import InfrastructureError
+from farm.plan.job import Job, Limits, Step
+from farm.pools import open_pools
+from farm.progress import Progress
+from farm.recipes.program import runner_digest, runner_program
+from farm.runner.places import Places
+from farm.sandboxes.base import Attempt
+from farm.spec.config import load_site
+from farm.spec.lock import Lock
+from tests.rigs.standin import tiny_image
+
+PLACES = Places()
+NEVER = threading.Event()
+
+
+class Rig:
+    """One run. Each `pool()` is a new object, as a new controller of that run would have."""
+
+    def __init__(self, folder, config, image, lock, cleanup):
+        (folder / "config.toml").write_text(config)
+        self.folder, self.image = folder, image
+        self.run = f"contract-{secrets.token_hex(4)}"
+        self.name = f"farm-{self.run}-m1"
+        self._lock, self._cleanup = lock, cleanup
+
+    def pool(self, state="state"):
+        site = load_site(self.folder / "config.toml")
+        (pool,) = open_pools(site, self.run, self.folder / state, Progress(), self._lock).values()
+        pool.pin()
+        self._cleanup.callback(pool.release, self.name)
+        return pool
+
+    def machine(self, pool):
+        machine = pool.acquire(self.name, NEVER)
+        machine.sandbox.provide(self.image)
+        return machine
+
+    def attempt(self, script, **changes):
+        python = self.image.pythons["3.12"]
+        env = self.image.env | {"PATH": f"{python.rpartition('/')[0]}:{self.image.env['PATH']}"}
+        steps = (Step("run", shell=script),)
+        job = Job(
+            self.image.identity, runner_digest(), python, None, (), steps, "/tmp", env, Limits(600, 600)
+        )
+        name = f"farm-{self.run}-{secrets.token_hex(3)}"
+        return replace(
+            Attempt(name, job, self.image, runner_program(), {}, [], 1, 1 << 30, 1 << 30), **changes
+        )
+
+    def start(self, sandbox, script, **changes):
+        attempt = self.attempt(script, **changes)
+        sandbox.start(attempt)
+        return attempt.name
+
+    def result(self, sandbox, name):
+        sandbox.collect(name, self.folder / name)
+        return json.loads((self.folder / name / "result.json").read_text())
+
+    def leftovers(self):
+        """As a controller with no state finds them."""
+        return [found for found in self.pool("no-state").leftovers() if found.run == self.run]
+
+
+def read_until(chunks, text):
+    log = b""
+    while text not in log:
+        log += next(chunks)
+    return log
+
+
+class PoolContract:
+    """There are few tests, since each costs a machine."""
+
+    @pytest.fixture
+    def pool_config(self):
+        """The text of a config.toml with one pool."""
+        raise NotImplementedError
+
+    @pytest.fixture
+    def image(self):
+        return tiny_image()
+
+    @pytest.fixture
+    def lock(self, tmp_path):
+        return Lock(tmp_path / "release.toml")
+
+    @pytest.fixture
+    def rig(self, tmp_path, monkeypatch, pool_config, image, lock):
+        monkeypatch.setenv("FARM_HOME", str(tmp_path / "home"))
+        with ExitStack() as cleanup:
+            yield Rig(tmp_path, pool_config, image, lock, cleanup)
+
+    def test_a_machine_runs_jobs_and_leaves_nothing(self, rig):
+        pool = rig.pool()
+        assert pool.offer().platform == rig.image.platform
+        machine = rig.machine(pool)
+        assert min(machine.cpus, machine.memory) > 0
+        sandbox, content = machine.sandbox, secrets.token_bytes(3 << 20)
+        (rig.folder / "input").write_bytes(content)
+        script = f"seq 100000; sha256sum {PLACES.inputs}/a/b; cp {PLACES.inputs}/a/b {PLACES.collect}/copy"
+        good = rig.start(sandbox, script, inputs={"a/b": rig.folder / "input"})
+        bad = rig.start(sandbox, "exit 7")
+
+        log = b"".join(sandbox.follow(good, 0))
+        assert b"".join(b"%d\n" % n for n in range(1, 100001)) + sha256(content).hexdigest().encode() in log
+        for offset in (1, 300_001, len(log)):
+            assert b"".join(sandbox.follow(good, offset)) == log[offset:]
+        result = rig.result(sandbox, good)
+        assert (result["status"], result["log_size"]) == ("passed", len(log))
+        assert (rig.folder / good / "copy").read_bytes() == content
+        assert b"exit code 7" in b"".join(sandbox.follow(bad, 0))
+        assert rig.result(sandbox, bad)["status"] == "failed"
+
+        endless = rig.start(sandbox, "echo $((6 * 7)); sleep 600")
+        chunks = sandbox.follow(endless, 0)
+        read_until(chunks, b"42\n")
+        sandbox.remove(endless)
+        sandbox.remove(endless)
+        assert b"timed out" not in b"".join(chunks)
+
+        pool.release(rig.name)
+        pool.release(rig.name)
+        assert rig.leftovers() == []
+
+    def test_a_new_controller_adopts_a_running_job(self, rig):
+        first = rig.machine(rig.pool()).sandbox
+        name = rig.start(first, "for n in $(seq 40); do echo line $n; sleep 0.1; done")
+        chunks = first.follow(name, 0)
+        log = read_until(chunks, b"line 2\n")
+        chunks.close()
+
+        pool = rig.pool()
+        second = pool.adopt(rig.name, NEVER).sandbox
+        log += b"".join(second.follow(name, len(log)))
+        assert log.endswith(b"done\n" + b"".join(b"line %d\n" % n for n in range(1, 41)))
+        assert rig.result(second, name)["log_size"] == len(log)
+
+        rig.start(first, "sleep 600")
+        rig.pool().release(rig.name)
+        assert rig.leftovers() == []
+
+    def test_leftovers_are_found_and_removed_with_no_state(self, rig):
+        rig.start(rig.machine(rig.pool()).sandbox, "sleep 600")
+        found = rig.leftovers()
+        assert found
+        assert all(leftover.expires > time.time() for leftover in found)
+        for leftover in found:
+            leftover.remove()
+        assert rig.leftovers() == []
+
+    def test_a_machine_that_never_was_can_be_released_but_not_adopted(self, rig):
+        pool = rig.pool()
+        with pytest.raises(InfrastructureError):
+            pool.adopt(rig.name, NEVER)
+        pool.release(rig.name)
+        assert rig.leftovers() == []

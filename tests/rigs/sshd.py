@@ -1,0 +1,85 @@
+"""Keys, and the configuration of a real sshd."""
+
+import io
+from contextlib import contextmanager
+from dataclasses import dataclass
+from getpass import getuser
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization as formats
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from tests.rigs.programs import free_port, program, serving
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    private: str
+    public: str
+    """`TYPE BASE64`"""
+
+    @classmethod
+    def of(cls, key):
+        private = key.private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+        )
+        public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+        return cls(private.decode(), public.decode())
+
+    @classmethod
+    def new(cls):
+        return cls.of(Ed25519PrivateKey.generate())
+
+    @classmethod
+    def parse(cls, private):
+        return cls.of(formats.load_ssh_private_key(private.encode(), None))
+
+    @property
+    def pkey(self):
+        import paramiko
+
+        return paramiko.Ed25519Key.from_private_key(io.StringIO(self.private))
+
+    def write(self, path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+        path.write_text(self.private)
+        Path(f"{path}.pub").write_text(self.public + "\n")
+        return path
+
+
+def configure(folder, listen, host_key, authorized_keys, settings="", seen_as=None):
+    """Write sshd's files, and return its command line. `seen_as` is the folder's path for sshd."""
+    inside = seen_as or folder
+    host_key.write(folder / "host_key")
+    (folder / "authorized_keys").write_text("".join(f"{key.strip()}\n" for key in authorized_keys))
+    # For sshd the first value counts, so `settings` wins.
+    (folder / "sshd_config").write_text(
+        f"{settings}\nListenAddress {listen}\nHostKey {inside}/host_key\nPidFile none\n"
+        f"AuthorizedKeysFile {inside}/authorized_keys\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
+        "PasswordAuthentication no\nKbdInteractiveAuthentication no\nSubsystem sftp internal-sftp\n"
+    )
+    return [program("sshd"), "-D", "-e", "-f", f"{inside}/sshd_config"]
+
+
+@dataclass(frozen=True)
+class Sshd:
+    port: int
+    user: str
+    host_key: KeyPair
+    log: Path
+
+    @property
+    def known_hosts_line(self):
+        return f"[127.0.0.1]:{self.port} {self.host_key.public}\n"
+
+
+@contextmanager
+def sshd(folder, authorized_keys, settings=""):
+    """An sshd on loopback that lets the current user in. Its sessions find no Docker engine."""
+    Path("/run/sshd").mkdir(exist_ok=True)
+    server = Sshd(free_port(), getuser(), KeyPair.new(), folder / "sshd.log")
+    settings += f"\nSetEnv DOCKER_HOST=unix:///nonexistent/docker.sock HOME={folder}"
+    argv = configure(folder, f"127.0.0.1:{server.port}", server.host_key, authorized_keys, settings)
+    with serving(argv, server.port, server.log):
+        yield server

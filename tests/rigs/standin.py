@@ -1,0 +1,269 @@
+"""A stand-in for another machine: namespaces with a real sshd and a Docker engine of their own.
+
+It is joined to this machine by a veth pair, and has no other route. It needs root.
+
+    with StandIn(folder, [key.public], disk=tiny_disk) as machine:
+        ...  # ssh machine.user@machine.address, whose key is machine.host_key.public
+"""
+
+import atexit
+import os
+import secrets
+import shlex
+import shutil
+import socket
+import subprocess
+import threading
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from farm.files import remove_tree
+from farm.images.catalog import Catalog
+from farm.images.engine import ensure_image
+from farm.progress import Progress
+from tests.rigs.programs import ROOT, program, wait_until
+from tests.rigs.sshd import KeyPair, configure
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_MAC = "02:00:00:00:00:02"
+_SETUP = """
+hostname {name}
+mount -t tmpfs -o mode=755 none /run
+mkdir -p /run/sshd /run/machine /var/lib/docker /etc/docker
+mount --bind {folder} /run/machine
+mount --bind /run/machine/docker /var/lib/docker
+mount -t tmpfs none /etc/docker
+for file in passwd group shadow; do mount --bind /run/machine/$file /etc/$file; done
+ip link set lo up
+echo ready
+read -r _ || true
+"""
+
+
+def _ip(*arguments, check=True):
+    return subprocess.run([program("ip"), *arguments], capture_output=True, check=check).returncode == 0
+
+
+def _address_pairs():
+    """Each process claims blocks by routing them nowhere, so a dead stand-in's packets never leave either."""
+    for _ in range(1000):
+        block = f"10.213.{secrets.randbelow(256)}"
+        if _ip("route", "add", "unreachable", f"{block}.0/24", check=False):
+            # The route goes when this process does, however that happens.
+            script = f"read -r _; {program('ip')} route del unreachable {block}.0/24"
+            keeper = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
+            atexit.register(keeper.communicate)
+            yield from ((f"{block}.{n + 1}", f"{block}.{n + 2}") for n in range(0, 256, 4))
+
+
+_PAIRS, _PAIRS_LOCK = _address_pairs(), threading.Lock()
+
+
+class StandIn:
+    def __init__(
+        self, folder, authorized_keys=(), *, user="farm", host_key=None, disk=None, engine=True, settings=""
+    ):
+        """`host_key` is a KeyPair or a private key's text. `disk` is what `save_disk` made.
+
+        The address is known at once, and nothing answers there before `start`. `settings` are sshd's.
+        """
+        if os.geteuid():
+            pytest.skip("stand-in machines need root")
+        self.name = f"standin{secrets.token_hex(4)}"
+        self.folder, self.user, self.port = Path(folder) / self.name, user, 22
+        self.host_key = KeyPair.parse(host_key) if isinstance(host_key, str) else host_key or KeyPair.new()
+        self.home = self.folder / "home"
+        self._authorized, self._disk, self._engine, self._settings = authorized_keys, disk, engine, settings
+        self._init = None
+        with _PAIRS_LOCK:
+            self.controller_address, self.address = next(_PAIRS)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.close()
+
+    @property
+    def known_hosts_line(self):
+        return f"{self.address} {self.host_key.public}\n"
+
+    @property
+    def alive(self):
+        return self._init is not None
+
+    def start(self):
+        """Returns when the engine and sshd answer."""
+        try:
+            self._write_disk()
+            self._boot()
+            if self._engine:
+                self.start_engine()
+            self._start_sshd()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def run(self, command, check=True):
+        """Run a shell command inside, as root, and return its output."""
+        spaces = f"/proc/{self._init.pid}/ns"
+        argv = [program("nsenter"), f"--pid={spaces}/pid_for_children", f"--mount={spaces}/mnt"]
+        argv += [f"--net={spaces}/net", f"--uts={spaces}/uts", "sh", "-c", command]
+        env = {"PATH": _PATH, "HOME": "/run/machine"}
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def spawn(self, argv, log):
+        """Start a server inside. It ends with the machine, and writes to the file `log` in `folder`."""
+        self.run(f"setsid -f {shlex.join(map(str, argv))} >>/run/machine/{log} 2>&1")
+
+    def client(self):
+        """docker-py on the machine's engine, by no network."""
+        from docker import DockerClient
+
+        return closing(DockerClient(f"unix:///proc/{self._init.pid}/root/run/docker.sock", timeout=600))
+
+    def containers(self):
+        """The names of all, running or not."""
+        return self.run("docker ps --all --format '{{.Names}}'").split()
+
+    def images(self):
+        return self.run("docker images --format '{{.Repository}}:{{.Tag}}'").split()
+
+    def logins(self):
+        return (self.folder / "sshd.log").read_text().count("Accepted publickey")
+
+    def load(self, image):
+        """Put a locked image into the engine."""
+        with self.client() as client:
+            ensure_image(client, image, Progress())
+
+    def cut_network(self):
+        """Packets vanish in both directions, and neither side is told."""
+        self.run("ip address flush dev eth0")
+
+    def restore_network(self):
+        self.run(f"ip address add {self.address}/30 dev eth0")
+
+    def start_engine(self):
+        argv = [program("dockerd"), "--iptables=false", "--bridge=none", f"--cgroup-parent=/{self.name}"]
+        self.spawn([*argv, "--shutdown-timeout=1"], "dockerd.log")
+        ask = "test -S /run/docker.sock && docker version --format '{{.Server.Version}}'"
+        wait_until(lambda: self.run(ask, check=False).strip(), f"the engine in {self.folder} answers")
+
+    def stop_engine(self):
+        self.run("pid=$(cat /run/docker.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done")
+
+    def restart_engine(self):
+        """As `systemctl restart docker` does, it stops the containers."""
+        self.stop_engine()
+        self.start_engine()
+
+    def save_disk(self, folder):
+        """Keep the engine's images, for the `disk` of later machines. It may be called after `kill`."""
+        _copy_images(self.folder / "docker", Path(folder))
+        return Path(folder)
+
+    def kill(self):
+        """End every process at once. Open connections are reset, unless `cut_network` came first."""
+        init, self._init = self._init, None
+        if init:
+            init.communicate()
+            _ip("link", "delete", self.name, check=False)
+
+    def close(self):
+        """This may be repeated. The logs stay."""
+        self.kill()
+        remove_tree(self.folder / "docker")
+        groups = Path("/sys/fs/cgroup")
+        for top in (groups / self.name, *groups.glob(f"*/{self.name}")):
+            for group, _, _ in os.walk(top, topdown=False):
+                with suppress(OSError):
+                    Path(group).rmdir()
+
+    def _write_disk(self):
+        for folder in (self.home, self.folder / "docker"):
+            folder.mkdir(parents=True)
+        if self._disk:
+            _copy_images(Path(self._disk), self.folder / "docker")
+        os.chown(self.home, 1000, 1000)
+        users = {"root": 0, "sshd": 100} | ({} if self.user == "root" else {self.user: 1000})
+        files = {
+            "passwd": [f"{name}:x:{n}:{n}::/run/machine/home:/bin/bash" for name, n in users.items()],
+            "shadow": [f"{name}:*:19000::::::" for name in users],
+            "group": [*(f"{name}:x:{n}:" for name, n in users.items()), f"docker:x:999:{self.user}"],
+        }
+        for name, lines in files.items():
+            (self.folder / name).write_text("\n".join(lines) + "\n")
+
+    def _boot(self):
+        # The first process waits on a pipe from this one, so the machine cannot outlive the tests.
+        argv = [program("unshare"), "--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc"]
+        argv += ["bash", "-ec", _SETUP.format(name=self.name, folder=shlex.quote(str(self.folder)))]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._init = subprocess.Popen(argv, env={"PATH": _PATH}, start_new_session=True, **pipes)
+        assert self._init.stdout.readline() == b"ready\n"
+        peer = ["peer", "name", "eth0", "address", _MAC, "netns", str(self._init.pid)]
+        _ip("link", "add", self.name, "type", "veth", *peer)
+        _ip("address", "add", f"{self.controller_address}/30", "dev", self.name)
+        _ip("link", "set", self.name, "up")
+        # Otherwise a failed ARP request would give a cut away.
+        _ip("neighbour", "replace", self.address, "lladdr", _MAC, "dev", self.name, "nud", "permanent")
+        self.restore_network()
+        self.run("ip link set eth0 up")
+
+    def _start_sshd(self):
+        def listens():
+            with socket.socket() as probe:
+                probe.settimeout(1)
+                return probe.connect_ex((self.address, self.port)) == 0
+
+        argv = configure(
+            self.folder, "0.0.0.0", self.host_key, self._authorized, self._settings, "/run/machine"
+        )
+        self.spawn(argv, "sshd.log")
+        wait_until(listens, f"the sshd in {self.folder} listens")
+
+
+def _copy_images(source, target):
+    """Layers never change, so links will do. The engine's databases do change, and are left behind."""
+    target.mkdir(parents=True, exist_ok=True)
+    for driver in source.glob("image/*"):
+        shutil.copytree(driver, target / "image" / driver.name)
+        subprocess.run(["cp", "-al", source / driver.name, target], check=True)
+
+
+TINY = ROOT / "tests" / "projects" / "tiny-image"
+TINY_BUILD = '[build]\nimage = "tiny"\nrecipe = "script"\nrepair = false\n'
+"""The start of a `[build]` table. Add `run`."""
+
+
+@cache
+def tiny_image():
+    """A locked image with Python 3.12, bash and coreutils, which can build tests/projects/tiny."""
+    return Catalog(TINY).locked("tiny", "linux_x86_64")
+
+
+def use_tiny_image(farm):
+    """Give the project tests/projects/tiny and the image's definition."""
+    return farm.use("tiny").use(TINY)
+
+
+def disk_with(folder, *images):
+    """A disk that has those locked images, for `StandIn(disk=...)`."""
+    with StandIn(folder) as machine:
+        for image in images:
+            machine.load(image)
+        return machine.save_disk(Path(folder) / "disk")
+
+
+@pytest.fixture(scope="session")
+def tiny_disk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny-disk")
+    yield disk_with(folder, tiny_image())
+    remove_tree(folder)
