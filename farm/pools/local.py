@@ -10,6 +10,7 @@ from farm.files import write_atomically
 from farm.home import farm_home
 from farm.pools import this_machine
 from farm.pools.base import Machine, Offer, Surroundings
+from farm.sandboxes.host_local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
 from farm.spec.axes import native_platform
 from farm.spec.pools import LocalPoolConfig
@@ -27,19 +28,27 @@ def work_folder() -> Path:
     return farm_home() / "work"
 
 
+def _host_access() -> LocalAccess:
+    return LocalAccess(farm_home() / "host")
+
+
 class LocalPool:
     def __init__(self, config: LocalPoolConfig, surroundings: Surroundings) -> None:
         self._config, self._around = config, surroundings
         self._mirror = surroundings.site.config.mirrors.conda
         self._cpus = min(config.cpus or sys.maxsize, this_machine.cpus())
         self._memory = min(config.memory or sys.maxsize, this_machine.memory())
+        self._own_platform = "win_amd64" if sys.platform == "win32" else native_platform()
+        self._platform = config.platform or self._own_platform
         self._machines: dict[str, Machine] = {}
 
     def offer(self) -> Offer:
         config = self._config
-        slots = config.slots or max(1, min(self._cpus, self._memory // _MEMORY_OF_A_SLOT, _MOST_SLOTS))
+        # With no container, jobs take turns at one folder. Windows containers each reserve their memory.
+        most = 1 if config.sandbox == "host" or self._platform == "win_amd64" else _MOST_SLOTS
+        slots = config.slots or max(1, min(self._cpus, self._memory // _MEMORY_OF_A_SLOT, most))
         gpu = this_machine.has_gpu() if config.gpu is None else config.gpu
-        return Offer(native_platform(), 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
+        return Offer(self._platform, 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
 
     def check(self) -> str:
         machine = self._open("farm-doctor", self._config.sandbox)
@@ -51,8 +60,10 @@ class LocalPool:
 
     def leftovers(self) -> list[Leftover]:
         from farm.images.engine import local_engine
+        from farm.sandboxes.host import on_host
 
         found = in_engine(client) if (client := local_engine()) else []
+        found += on_host(_host_access())
         if sys.platform == "linux":
             from farm.sandboxes.bubblewrap import in_work_folder
 
@@ -78,16 +89,30 @@ class LocalPool:
         (self._around.state / name).unlink(missing_ok=True)
 
     def _open(self, name: str, sandbox: str) -> Machine:
-        machine = self._docker(name) if sandbox != "bubblewrap" else None
-        if not machine and (sandbox == "docker" or sys.platform != "linux"):
-            place = self._around.site.describe(f"pools.{self._around.name}.sandbox")
+        machine = self._docker(name, sandbox) if sandbox in ("auto", "docker") else None
+        return replace(machine or self._without_engine(name, sandbox), hourly_price=self._config.hourly_price)
+
+    def _without_engine(self, name: str, sandbox: str) -> Machine:
+        if self._platform == self._own_platform and sandbox != "docker" and sys.platform != "darwin":
+            if sandbox != "host" and sys.platform == "linux":
+                return self._bubblewrap(name)
+            if sandbox != "bubblewrap":
+                from farm.sandboxes.host import HostSandbox
+
+                host = HostSandbox(_host_access(), run=self._around.run, machine=name)
+                return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
+        place = self._around.site.describe(f"pools.{self._around.name}.sandbox")
+        if sandbox in ("auto", "docker"):
             raise Refused(
                 f"{place}: No Docker engine answers.",
                 'Start one, check DOCKER_HOST, or on Linux set sandbox = "auto".',
             )
-        return replace(machine or self._bubblewrap(name), hourly_price=self._config.hourly_price)
+        raise Refused(
+            f"{place}: The sandbox {sandbox} cannot run {self._platform} jobs on this machine.",
+            'Set sandbox = "auto", or remove the platform.',
+        )
 
-    def _docker(self, name: str) -> Machine | None:
+    def _docker(self, name: str, chosen: str) -> Machine | None:
         from farm.images.engine import engine_errors, local_engine
         from farm.sandboxes.docker import DockerSandbox
 
@@ -95,6 +120,18 @@ class LocalPool:
             return None
         with engine_errors("ask about the engine"):
             engine = client.api.info()
+        cpus, memory = min(self._cpus, engine["NCPU"]), min(self._memory, engine["MemTotal"])
+        description = f"Docker {engine['ServerVersion']} on this machine"
+        if self._platform == "win_amd64":
+            from farm.sandboxes.windows_containers import WindowsContainers
+
+            if engine["OSType"] != "windows" and chosen == "auto" and sys.platform == "win32":
+                client.close()
+                return None
+            containers = WindowsContainers(
+                client, run=self._around.run, machine=name, progress=self._around.progress
+            )
+            return Machine(containers, cpus, memory, description)
         # Docker Desktop's containers are in a virtual machine, which has a loopback of its own.
         host = "host.docker.internal" if "Desktop" in engine["OperatingSystem"] else "127.0.0.1"
         sandbox = DockerSandbox(
@@ -105,8 +142,7 @@ class LocalPool:
             mirror=self._mirror,
             reach=lambda port: f"{host}:{port}",
         )
-        cpus, memory = min(self._cpus, engine["NCPU"]), min(self._memory, engine["MemTotal"])
-        return Machine(sandbox, cpus, memory, f"Docker {engine['ServerVersion']} on this machine")
+        return Machine(sandbox, cpus, memory, description)
 
     def _bubblewrap(self, name: str) -> Machine:
         assert sys.platform != "win32"

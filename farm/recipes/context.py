@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 from farm.plan.cells import Cell
@@ -24,6 +25,9 @@ class Project(Protocol):
     @property
     def subdirectory(self) -> str: ...
 
+    def names(self) -> list[str]:
+        """Every file of the source."""
+
     def read(self, path: str) -> bytes | None:
         """A file of the folder in which commands run."""
 
@@ -40,7 +44,11 @@ class Context:
 
     @property
     def places(self) -> Places:
-        return _LINUX
+        return places_of(self.image)
+
+    def native(self, path: str) -> str:
+        """One of `places` as the cell's shell needs it."""
+        return path.replace("/", "\\") if self.is_windows else path
 
     @property
     def python(self) -> str:
@@ -52,7 +60,11 @@ class Context:
         return self.python, "-I", self.places.runner, *arguments
 
 
-_LINUX = Places()
+def places_of(image: LockedImage) -> Places:
+    return _places(image.root or ("C:/farm" if image.platform.startswith("win") else "/farm"))
+
+
+_places = cache(Places)
 Complain = Callable[[str, str], None]
 """Takes a setting of `[build]` and what is wrong with it."""
 

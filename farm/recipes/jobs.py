@@ -2,11 +2,13 @@
 
 import json
 import posixpath
+import re
 from collections.abc import Iterable
 
 from farm.files import sha256_of_data
 from farm.plan.expand import python_tag
 from farm.plan.job import Job, Limits, Step
+from farm.recipes import on_windows
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
 from farm.recipes.program import runner_digest
@@ -31,7 +33,7 @@ _STEADY = {
 def wanted(requires: Iterable[str], python: str, image: LockedImage, installs: bool = False) -> Wanted:
     """The lock's key for these requirements. `installs` says that there is something else to install."""
     names = set(requires)
-    if (names or installs) and "uv" not in image.tools:
+    if image.platform.startswith("win") or ((names or installs) and "uv" not in image.tools):
         names.add("pip")
     return Wanted(python, image.platform, image.glibc or "", tuple(sorted(names)))
 
@@ -39,6 +41,8 @@ def wanted(requires: Iterable[str], python: str, image: LockedImage, installs: b
 def build_requirements(context: Context) -> Wanted:
     build = context.cell.build
     requires = (*RECIPES[build.recipe].requires(context), *build.requires)
+    if context.is_windows and build.repair and "delvewheel" not in context.image.tools:
+        requires += ("delvewheel",)
     return wanted(requires, context.cell.python, context.image)
 
 
@@ -48,15 +52,15 @@ def build_job(context: Context, requirements: tuple[str, ...]) -> Job:
     venv = f"{places.root}/venv-{python_tag(context.cell.python)}-{sha256_of_data(requirements)[:12]}"
     steps = [
         Step("prepare", context.runner("prepare", venv), cwd=places.root),
-        *(Step("before", shell=command) for command in build.before),
+        *_commands(context, "before", build.before),
         *RECIPES[build.recipe].steps(context),
-        *(Step("run", shell=command) for command in build.run),
+        *_commands(context, "run", build.run),
         *([Step("outputs", context.runner("outputs", *build.outputs))] if build.outputs else []),
         Step("repair", context.runner("finish", json.dumps(_finishing(context))), cwd=places.root),
     ]
     env = {
         "SOURCE_DATE_EPOCH": str(context.project.epoch),
-        "FARM_OUT": places.out,
+        "FARM_OUT": context.native(places.out),
         "PIP_FIND_LINKS": places.requirements,
     }
     if context.image.cuda:
@@ -72,12 +76,18 @@ def test_job(context: Context, commands: Iterable[str], whole_source: str) -> Jo
     venv = f"{places.root}/venv"
     steps = [
         Step("install", context.runner("prepare", venv, *test.files), cwd=places.root),
-        *(Step("test", shell=command) for command in commands),
+        *_commands(context, "test", commands),
     ]
     # Tests that do not ask for the source neither wait for it nor run again when it changes.
     wants_source = test.files or any("FARM_SOURCE" in step.shell for step in steps)
-    env = {"FARM_SOURCE": places.source} if wants_source else {}
+    env = {"FARM_SOURCE": context.native(places.source)} if wants_source else {}
     return _job(context, test, steps, places.tests, venv, env, whole_source if wants_source else None, ())
+
+
+def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step]:
+    if context.is_windows:
+        commands = [line for command in commands for line in on_windows.lines(command)]
+    return [Step(name, shell=command) for command in commands]
 
 
 def _finishing(context: Context) -> dict[str, object]:
@@ -107,11 +117,17 @@ def _job(
     cell, places = context.cell, context.places
     values = {f"FARM_{name.upper()}": value for name, value in cell.values.items()}
     values |= {"FARM_CELL": cell.id, "FARM_PYTHON_TAG": python_tag(cell.python)}
-    env = context.image.env | _STEADY | {"HOME": places.home, "VIRTUAL_ENV": venv} | env | values | stage.env
+    folders = {"HOME": context.native(places.home), "VIRTUAL_ENV": context.native(venv)}
+    own, first = dict(stage.env), f"{venv}/bin:{places.shims}:{places.compilers}:"
+    if context.is_windows:
+        env = on_windows.environment(context) | env
+        own = {name.upper(): value for name, value in own.items()}
+        first = context.native(f"{venv}/Scripts;{places.shims};")
+    env = context.image.env | _STEADY | folders | env | values | own
     # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
-    image_path = context.image.env["PATH"]
-    path = env["PATH"].replace("${PATH}", image_path).replace("$PATH", image_path)
-    env["PATH"] = f"{venv}/bin:{places.shims}:{places.compilers}:{path}"
+    env["PATH"] = first + re.sub(
+        r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"]
+    )
     return Job(
         image=context.image.identity,
         runner=runner_digest(),

@@ -27,6 +27,10 @@ def main(places: Places, arguments: List[str]) -> int:
         raise Failure(f"the backend {name} cannot be imported ({error}); add it to build.requires") from None
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
+    if module == "setuptools.build_meta":
+        from .parallel_setuptools import compile_in_parallel
+
+        compile_in_parallel()
     try:
         backend.build_wheel(places.out, settings or None)
     except (Exception, SystemExit):

@@ -7,7 +7,7 @@ import sys
 from typing import Dict, List, Tuple
 
 from .caches import mark_cache_failed
-from .places import Places, say
+from .places import WINDOWS, Places, say
 
 _CACHE_EXITS = {34: "the cache failed", 39: "the cache lost blobs"}
 # Bazel takes most faults of an HTTP cache for misses, and only warns.
@@ -19,9 +19,10 @@ def main(places: Places, arguments: List[str]) -> int:
     # Bazel has a cache of its own, and would take ccache for the compiler.
     folders = [folder for folder in os.environ["PATH"].split(os.pathsep) if folder != places.compilers]
     env = dict(os.environ, PATH=os.pathsep.join(folders))
-    if "--nohome_rc" in rest or env.get("HOME") != places.home:
+    home = env.get("USERPROFILE" if WINDOWS else "HOME")
+    if "--nohome_rc" in rest or home != os.path.normpath(places.home):
         rest.insert(0, f"--bazelrc={places.home}/.bazelrc")
-    if os.isatty(2):
+    if os.isatty(2) and not WINDOWS:
         os.execve(real, [real, *rest], env)
     code, warning = _run([real, *rest], env)
     cache = places.read("attempt")["cache"]

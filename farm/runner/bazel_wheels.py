@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 from typing import Any, Dict, Iterator, List
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from .places import Failure, Places
 
@@ -40,6 +41,6 @@ def _outputs(events_file: str) -> Iterator[str]:
         for file in files.get("files", []):
             uri = urlsplit(file.get("uri", ""))
             if uri.scheme == "file" and "pathPrefix" not in file:
-                yield unquote(uri.path)
+                yield url2pathname(uri.path)
             else:
                 yield os.path.join(root, *file.get("pathPrefix", []), file["name"])

@@ -1,10 +1,11 @@
 """The farm's options for Bazel, spelt for the image's version. An unknown flag is fatal to Bazel."""
 
+import os
 import re
 from shlex import quote
 from typing import Any, Dict, List, Optional, Tuple
 
-from .places import Places, write_text
+from .places import WINDOWS, Places, write_text
 
 Version = Tuple[int, ...]
 
@@ -15,23 +16,30 @@ def parse_version(text: str) -> Version:
 
 def tools_path(places: Places, path: str) -> str:
     """The PATH without the farm's own folders, so the same for every Python."""
-    return ":".join(folder for folder in path.split(":") if not folder.startswith(places.root + "/"))
+    own = os.path.normpath(places.root) + os.sep
+    return os.pathsep.join(folder for folder in path.split(os.pathsep) if not folder.startswith(own))
+
+
+def _word(option: str) -> str:
+    """Bazel takes a backslash for an escape, even between single quotes."""
+    return quote(option.replace("\\", "\\\\"))
 
 
 def write_bazelrc(
     places: Places, job: Dict[str, Any], attempt: Dict[str, Any], server: Optional[Dict[str, Any]]
 ) -> None:
     version = parse_version(job["bazel"])
-    lines = ["startup " + quote(option) for option in startup_options(places, attempt["cpus"])]
+    lines = ["startup " + _word(option) for option in startup_options(places, attempt["cpus"])]
     options = build_options(places, version, job, attempt)
     if server:
         options += cache_options(places, version, job["image"], server, attempt["cache"]["read_only"])
-    lines += ["build " + quote(option) for option in options]
+    lines += ["build " + _word(option) for option in options]
     write_text(places.home + "/.bazelrc", "\n".join(lines) + "\n", 0o600)
 
 
 def startup_options(places: Places, cpus: int) -> List[str]:
-    options = [f"--output_user_root={places.root}/bazel"]
+    # Microsoft's compiler cannot open a path of more than 260 characters.
+    options = [f"--output_user_root={places.root}/" + ("b" if WINDOWS else "bazel")]
     if cpus <= 4:
         # On few cores, the JVM's optimising compiler takes more from a build than it gives back.
         options.append("--host_jvm_args=-XX:TieredStopAtLevel=1")
@@ -52,8 +60,8 @@ def build_options(
         options.append(f"--local_resources={megabytes},{cpus},1.0")
     options.append("--{}_strict_action_env".format("incompatible" if version >= (0, 21) else "experimental"))
     variables = {"PATH": tools_path(places, job["env"]["PATH"]), "FARM_IMAGE": job["image"]}
-    if "NVCC_APPEND_FLAGS" in job["env"]:
-        variables["NVCC_APPEND_FLAGS"] = job["env"]["NVCC_APPEND_FLAGS"]
+    for name in {"NVCC_APPEND_FLAGS", "_CL_", "_LINK_"}.intersection(job["env"]):
+        variables[name] = job["env"][name]
     for flag in ["--action_env"] + (["--host_action_env"] if version >= (4, 0) else []):
         options += [f"{flag}={name}={value}" for name, value in sorted(variables.items())]
     if version >= (0, 27):

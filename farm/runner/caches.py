@@ -8,7 +8,8 @@ from typing import Any, Callable, Dict, List, Optional
 from urllib.parse import urlsplit
 
 from .bazelrc import write_bazelrc
-from .places import Places, write_script, write_text
+from .places import WINDOWS, Places, write_script, write_text
+from .windows import write_program
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
 _PORTS = {"http": 80, "https": 443, "grpc": 443, "grpcs": 443}
@@ -44,9 +45,10 @@ class Caches:
         real_bazel = shutil.which("bazel", path=path)
         if real_bazel and self._job["bazel"]:
             write_bazelrc(places, self._job, self._attempt, bazel)
-            write_script(places.shims + "/bazel", self._job["python"], places.runner, "bazel", real_bazel)
+            write = write_program if WINDOWS else write_script
+            write(places.shims + "/bazel", self._job["python"], places.runner, "bazel", real_bazel)
         program = shutil.which("ccache", path=path)
-        if not program:
+        if not program or WINDOWS:
             return {}
         # The links are there with the cache off too, so that builds see the same paths either way.
         os.makedirs(places.compilers, exist_ok=True)

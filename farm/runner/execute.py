@@ -4,18 +4,24 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from .caches import Caches, CacheUnavailable
 from .environment import prepare_folders, step_argv, step_environment
 from .log import Log
-from .places import Places, write_text
-from .processes import Processes
+from .places import Failure, Places, write_text
+
+if sys.platform == "win32":
+    from .processes_windows import Processes as Processes
+else:
+    from .processes import Processes as Processes
 
 MIB = 1 << 20
 _IDLE_WINDOW = 60.0
+_TUNNEL_SECONDS = 120
 
 
 class Stopped(Exception):
@@ -26,8 +32,8 @@ class Stopped(Exception):
 
 
 class Execution:
-    def __init__(self, places: Places) -> None:
-        self.places = places
+    def __init__(self, places: Places, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+        self.places, self.is_cancelled = places, is_cancelled
         self.job, self.attempt = places.read("job"), places.read("attempt")
         self.caches = Caches(places, self.job, self.attempt)
         self.log = Log(places.log, [*self.attempt["secrets"].values(), *self.caches.secrets])
@@ -48,7 +54,7 @@ class Execution:
             self.caches.sum_up(env, self.log.line)
         except Stopped as stop:
             result = stop.result
-        except (CacheUnavailable, OSError) as error:
+        except (CacheUnavailable, Failure, OSError) as error:
             result = Stopped(str(error), "error").result
         self.processes.kill()
         if self.log.fault:
@@ -100,9 +106,11 @@ class Execution:
 
     def _check_limits(self, step: str, pid: int) -> None:
         now, limits = time.monotonic(), self.job["limits"]
-        usage = self.processes.usage(pid)
-        self.peak_memory = max(self.peak_memory, usage.memory)
-        if usage.memory > self.attempt["memory_limit"]:
+        if self.is_cancelled():
+            raise Stopped("stopped", "error")
+        memory, cpu_seconds = self.processes.usage(pid)
+        self.peak_memory = max(self.peak_memory, memory)
+        if memory > self.attempt["memory_limit"]:
             raise self._out_of_memory(step)
         if now - self.started > limits["timeout"]:
             raise Stopped(f"timed out: {step} was still running after {limits['timeout']:g}s (timeout)")
@@ -110,10 +118,10 @@ class Execution:
             raise Stopped(f"silent for too long: {step} printed nothing for {limits['silence']:g}s (silence)")
         if self.log.fault:
             raise Stopped("the log cannot be written", "error")
-        since, cpu_seconds = self.window
+        since, cpu_seconds_then = self.window
         if now - since >= _IDLE_WINDOW and self.log.at_line_start:
-            self.window = (now, usage.cpu_seconds)
-            busy = (usage.cpu_seconds - cpu_seconds) / (now - since)
+            self.window = (now, cpu_seconds)
+            busy = (cpu_seconds - cpu_seconds_then) / (now - since)
             if self.attempt["report_idle"] and busy < 0.6 * self.processes.cpus:
                 self.log.line(f"farm: using {busy:.1f} of {self.processes.cpus} cores")
 
@@ -127,6 +135,8 @@ class Execution:
             return Stopped(f"the machine's disk filled up during {step}", "error", code)
         self.caches.check_required()
         how = f"exit code {code}" if code > 0 else f"signal {-code}"
+        # Windows lists the codes of crashes in hexadecimal.
+        how += f" (0x{code:X})" if code >= 1 << 31 else ""
         return Stopped(self.places.left_reason() or f"{step} failed with {how}", exit_code=code)
 
 
@@ -135,6 +145,11 @@ def main(places: Places, arguments: List[str]) -> int:
     # Keeps room for the result on a disk that the build fills.
     ballast = places.job + "/ballast"
     write_text(ballast, "." * (1 << 16))
+    deadline = time.monotonic() + _TUNNEL_SECONDS
+    while "after-tunnel" in arguments and time.monotonic() < deadline:
+        if os.path.exists(places.tunnel_is_open):
+            break
+        time.sleep(0.05)
     execution = Execution(places)
     result = execution.run()
     os.remove(ballast)

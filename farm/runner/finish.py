@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any, Dict, List
 
-from . import repair_linux
+from . import repair_linux, repair_windows
 from .normalise import normalise
-from .places import Failure, Places, say
+from .places import WINDOWS, Failure, Places, say
 from .wheel_check import check_wheel
 
 
@@ -31,8 +31,9 @@ def main(places: Places, arguments: List[str]) -> int:
 
 def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:
     replaced = {}
-    binaries = repair_linux.binaries(wheel)
-    if binaries and not wheel.endswith("-any.whl") and settings["repair"]:
+    if WINDOWS:
+        wheel = repair_windows.repair(wheel, places.scratch, settings)
+    elif repair_linux.binaries(wheel) and not wheel.endswith("-any.whl") and settings["repair"]:
         wheel = repair_linux.repair(wheel, places.scratch, settings)
         replaced = repair_linux.without_build_paths(wheel, places.scratch)
     target = os.path.join(places.wheels, os.path.basename(wheel))

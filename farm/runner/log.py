@@ -50,6 +50,9 @@ class Log:
         self.last_output = time.monotonic()
         self.fault: Optional[OSError] = None
 
+    def close(self) -> None:
+        self._file.close()
+
     def mask(self, text: str) -> str:
         masker = Masker(self._secrets)
         return (masker.feed(text.encode("utf-8", "replace")) + masker.feed(b"")).decode("utf-8", "replace")

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any, Dict
 
+WINDOWS = sys.platform == "win32"
+
 
 class Failure(Exception):
     """The build's fault, in words for the user."""
@@ -12,19 +14,22 @@ class Failure(Exception):
 
 def say(text: str) -> None:
     """A line for the log, which the controller reads too."""
-    sys.stderr.write("farm: " + text + "\n")
     sys.stderr.flush()
+    sys.stderr.buffer.write(("farm: " + text + "\n").encode("utf-8", "replace"))
+    sys.stderr.buffer.flush()
 
 
 class Places:
     def __init__(self, root: str = "/farm") -> None:
-        self.root = root
+        """Paths have forward slashes on Windows too."""
+        self.root = root = root.replace("\\", "/")
         # The controller fills these two. Inputs are read-only, and shared by a machine's jobs.
         self.inputs = root + "/in"
         self.job = root + "/job"
         self.runner = self.job + "/runner.pyz"
         self.under_test = self.job + "/wheels"
         self.log = self.job + "/log"
+        self.tunnel_is_open = self.job + "/tunnel-is-open"
         # The controller takes this one home.
         self.collect = root + "/collect"
         self.result = self.collect + "/result.json"
@@ -40,6 +45,7 @@ class Places:
         self.compilers = root + "/ccache/bin"
         self.requirements = root + "/requirements"
         self.scratch = root + "/scratch"
+        self.temporary = root + "/tmp"
 
     def source_archive(self, digest: str) -> str:
         return f"{self.inputs}/{digest}.tar"
@@ -67,9 +73,13 @@ class Places:
 
 
 def write_text(path: str, text: str, mode: int = 0o644) -> None:
+    write_bytes(path, text.encode("utf-8", "replace"), mode)
+
+
+def write_bytes(path: str, content: bytes, mode: int = 0o644) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path + ".partial", "wb") as stream:
-        stream.write(text.encode("utf-8", "replace"))
+        stream.write(content)
     os.chmod(path + ".partial", mode)
     os.replace(path + ".partial", path)
 

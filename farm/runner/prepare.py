@@ -12,7 +12,7 @@ import sysconfig
 import tarfile
 from typing import List
 
-from .places import Failure, Places, write_script
+from .places import WINDOWS, Failure, Places, write_script
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -26,11 +26,13 @@ def main(places: Places, arguments: List[str]) -> int:
     os.makedirs(places.requirements, exist_ok=True)
     wheels = [places.requirement(pin) for pin in job["requirements"]]
     for wheel in wheels:
-        os.symlink(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
+        lend = shutil.copyfile if WINDOWS else os.symlink
+        lend(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
     wheels += [os.path.join(places.under_test, name) for name in sorted(job["wheels"])]
     if wheels and subprocess.call([*_installer(python, wheels), "--no-index", "--no-deps", *wheels]):
         raise Failure("the wheels could not be installed")
-    _lend_pip(venv, python)
+    if not WINDOWS:
+        _lend_pip(venv, python)
     return 0
 
 
@@ -53,15 +55,15 @@ def _copy(source: str, target: str) -> None:
 def _make_venv(folder: str) -> str:
     import venv
 
-    venv.EnvBuilder(symlinks=True).create(folder)
-    return folder + "/bin/python"
+    venv.EnvBuilder(symlinks=not WINDOWS).create(folder)
+    return os.path.normpath(folder + ("/Scripts/python.exe" if WINDOWS else "/bin/python"))
 
 
 def _installer(python: str, wheels: List[str]) -> List[str]:
     uv = shutil.which("uv")
-    if uv:
+    if uv and not WINDOWS:
         return [uv, "pip", "install", "--quiet", "--no-config", "--no-cache", "--python", python]
-    # An image without uv gets pip among its requirements, and pip can run from its own wheel.
+    # Elsewhere pip is among the requirements, and can run from its own wheel.
     pip = next(wheel for wheel in wheels if os.path.basename(wheel).startswith("pip-"))
     return [python, pip + "/pip", "install", "--quiet", "--no-compile"]
 

@@ -4,16 +4,11 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, Optional, Tuple
 
 assert sys.platform != "win32"
 
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-class Usage(NamedTuple):
-    memory: int
-    cpu_seconds: float
 
 
 class Processes:
@@ -30,8 +25,11 @@ class Processes:
                 ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._earlier_kills = _memory_kills()
 
-    def usage(self, running: int) -> Usage:
-        """Also buries orphans, whose end Bazel waits for. `running` is waited for elsewhere."""
+    def usage(self, running: int) -> Tuple[int, float]:
+        """The bytes of memory in use, and the seconds of processor time so far.
+
+        It also buries orphans, whose end Bazel waits for. `running` is waited for elsewhere.
+        """
         pages = ticks = 0
         for pid, fields in _descendants().items():
             if fields[0] == "Z" and pid != running:
@@ -44,7 +42,7 @@ class Processes:
                 pages += int(sizes[1]) - int(sizes[2])
         ended = os.times()
         seconds = ticks / os.sysconf("SC_CLK_TCK") + ended.children_user + ended.children_system
-        return Usage(pages * os.sysconf("SC_PAGE_SIZE"), seconds)
+        return pages * os.sysconf("SC_PAGE_SIZE"), seconds
 
     def kernel_killed_for_memory(self) -> bool:
         return _memory_kills() > self._earlier_kills

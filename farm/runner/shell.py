@@ -5,9 +5,10 @@ import shutil
 import subprocess
 from typing import List
 
+from . import windows
 from .caches import Caches
 from .environment import prepare_folders, step_argv, step_environment
-from .places import Places, say
+from .places import WINDOWS, Places, say
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -24,12 +25,14 @@ def main(places: Places, arguments: List[str]) -> int:
 
         for step in others:
             say("{}: {}".format(step["name"], step["shell"] or " ".join(map(quote, step["argv"]))))
-    shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
+    shell = env["COMSPEC"] if WINDOWS else shutil.which("bash", path=env["PATH"]) or "/bin/sh"
     env["PS1"] = env["FARM_CELL"] + ":$PWD$ "
     os.chdir(job["cwd"])
     argv = arguments or [shell]
     try:
+        if WINDOWS:
+            return subprocess.call(windows.located(argv, env), env=env)
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        say(f"{argv[0]}: {error.strerror}")
+        say(f"{argv[0]}: {error.strerror or error}")
         return 127

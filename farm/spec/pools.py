@@ -20,8 +20,10 @@ class LocalPoolConfig(PoolTable):
     """The machine on which `farm` runs."""
 
     kind: Literal["local"]
-    sandbox: Literal["auto", "docker", "bubblewrap"] = "auto"
-    """`auto` is Docker where an engine answers, and bubblewrap elsewhere."""
+    sandbox: Literal["auto", "docker", "bubblewrap", "host"] = "auto"
+    """`auto` is Docker where an engine answers, and otherwise bubblewrap, or on Windows `host`."""
+    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] | None = None
+    """By default this machine's. Set it where Docker runs the containers of another system."""
     cpus: Count | None = None
     """The cores that builds may use. By default all."""
     memory: Size | None = None

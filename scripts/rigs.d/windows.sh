@@ -12,5 +12,7 @@ rig_windows() {
   rig_powershell
   windows_packages py312 python=3.12
   windows_packages py313 python=3.13
+  # These hold only pip, and Windows could not tell them from Lib.
+  rm -rf .rigs/windows/py31[23]/lib
   windows_packages gcc m2w64-gcc
 }

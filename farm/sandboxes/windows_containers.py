@@ -1,0 +1,161 @@
+"""Jobs as Windows containers. Files go in before a container starts and come out after it has stopped."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from docker import DockerClient
+from docker.errors import DockerException
+from docker.utils.socket import SocketError, frames_iter
+from urllib3.exceptions import HTTPError
+
+from farm.errors import FarmError, InfrastructureError, Refused
+from farm.images.engine import engine_errors
+from farm.images.windows_engine import ensure_windows_image
+from farm.progress import Progress
+from farm.recipes.context import places_of
+from farm.runner.tunnel import Tunnel
+from farm.sandboxes import labels
+from farm.sandboxes.base import Attempt
+from farm.sandboxes.docker import DockerSandbox
+from farm.sandboxes.docker_terminal import hanging_up
+from farm.sandboxes.tar_streams import pack
+from farm.spec.locked_image import LockedImage
+
+# The engine's default is 20 GB or 127 GB, by its version. The space is taken only as it is used.
+_DISK = "300GB"
+_STOPPING_SECONDS = 300
+
+
+class WindowsContainers(DockerSandbox):
+    """A Windows engine reads `/farm` as `C:\\farm`, so logs and results are where Linux has them."""
+
+    def __init__(
+        self,
+        client: DockerClient,
+        *,
+        run: str,
+        machine: str,
+        progress: Progress,
+        patience: float = 60,
+        is_gone: Callable[[], bool] = lambda: False,
+        description: str = "this machine",
+    ) -> None:
+        super().__init__(
+            client,
+            run=run,
+            machine=machine,
+            progress=progress,
+            mirror=None,
+            reach=self._through_tunnel,
+            patience=patience,
+            is_gone=is_gone,
+            description=description,
+        )
+        with engine_errors(f"describe {description}"):
+            engine = client.api.info()
+        if engine["OSType"] != "windows":
+            raise Refused(
+                f"Docker on {description} runs Linux containers, and the pool is for win_amd64.",
+                'Switch it to Windows containers, or set sandbox = "host".',
+            )
+        self.cpus: int = engine["NCPU"]
+        self.memory: int = engine["MemTotal"]
+        self._isolations: dict[str, str] = {}
+        self._cache_port: int | None = None
+
+    def provide(self, image: LockedImage) -> None:
+        if image.identity not in self._images:
+            tag, isolation = self._persist(lambda: ensure_windows_image(self._client, image, self._progress))
+            self._isolations[image.identity], self._images[image.identity] = isolation, tag
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        ended = threading.Event()
+        if self._cache_port:
+            threading.Thread(
+                target=self._serve_cache, args=(name, self._cache_port, ended), daemon=True
+            ).start()
+        try:
+            yield from super().follow(name, offset)
+        finally:
+            ended.set()
+
+    def collect(self, name: str, folder: Path) -> None:
+        with engine_errors("wait for a container"):
+            self._wait_until_stopped(name)
+        super().collect(name, folder)
+
+    def _size(self, container: str, path: str) -> int | None:
+        """The engine does not even describe the files of a Hyper-V container while that runs."""
+        self._wait_until_stopped(container)
+        return super()._size(container, path)
+
+    def _wait_until_stopped(self, name: str) -> None:
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while (found := self._persist(lambda: self._inspect(name))) and found["State"]["Running"]:
+            if time.monotonic() > deadline:
+                raise InfrastructureError("The job has ended, but its container does not stop.")
+            time.sleep(0.2)
+
+    def _create(
+        self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
+    ) -> None:
+        if attempt.gpu:
+            raise Refused(
+                "Windows containers cannot use CUDA.",
+                'Send tests that need a GPU to a pool with sandbox = "host", through test.pool.',
+            )
+        places, isolation = places_of(attempt.image), self._isolations[attempt.image.identity]
+        # A Hyper-V container is a virtual machine, which does not start unless Windows has memory left.
+        most = self.memory * 7 // 8 if isolation == "hyperv" else self.memory
+        host = self._api.create_host_config(
+            isolation=isolation,
+            mem_limit=min(attempt.memory_limit, most),
+            cpu_count=attempt.cpus,
+            storage_opt={"size": _DISK},
+        )
+        if command == ["execute"] and attempt.cache and self._cache_port:
+            command = [*command, "after-tunnel"]
+        self._create_once(
+            attempt.name,
+            self._images[attempt.image.identity],
+            entrypoint=[attempt.job.python, "-I", places.runner],
+            command=command,
+            hostname=attempt.hostname,
+            labels=labels.labels(self._run, self._machine, labels.expiry(attempt.job)),
+            host_config=host,
+            **options,
+        )
+        # The runner must not linger, since its files can be read only once it has gone.
+        contents = {f"farm/job/{name}": content for name, content in attempt.job_files().items()}
+        contents |= {f"farm/in/{name}": path for name, path in attempt.inputs.items()}
+        self._persist(lambda: self._api.put_archive(attempt.name, "/", pack(contents)))
+
+    def _through_tunnel(self, port: int) -> str:
+        self._cache_port = port
+        return f"127.0.0.1:{port}"
+
+    def _serve_cache(self, name: str, port: int, ended: threading.Event) -> None:
+        """A tunnel that breaks is made again. Until then the job has only misses."""
+        while not ended.is_set():
+            with suppress(DockerException, FarmError, HTTPError, OSError, SocketError, ValueError):
+                entrypoint = self._api.inspect_container(name)["Config"]["Entrypoint"]
+                argv = [*entrypoint, "tunnel", str(port)]
+                process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
+                with hanging_up(self._api.exec_start(process, socket=True)) as stream:
+                    _carry(stream, port)
+            ended.wait(1)
+
+
+def _carry(stream: Any, port: int) -> None:
+    connection = getattr(stream, "_sock", stream)
+    connection.settimeout(None)
+    tunnel = Tunnel(connection.sendall)
+    try:
+        for _, data in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
+            tunnel.feed(data, port)
+    finally:
+        tunnel.close()
