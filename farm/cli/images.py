@@ -1,6 +1,5 @@
 """`farm images`: list, lock, build, push and bake."""
 
-import platform as host
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +9,7 @@ from farm.cli.output import AsJson, print_json, print_table, progress, say
 from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:
+    from farm.images.catalog import Catalog
     from farm.progress import Progress
     from farm.spec.locked_image import LockedImage
 
@@ -17,9 +17,11 @@ app = typer.Typer(
     help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
 )
 
+_SHOWN_TOOLS = ("gcc", "msvc", "bazel")
+
 Name = Annotated[str, typer.Argument(help="A name, an OCI reference or a Dockerfile.")]
 Platform = Annotated[
-    str | None, typer.Option(help="linux_x86_64 or linux_aarch64. By default, Linux on this processor.")
+    str | None, typer.Option(help="By default win_amd64 for a Windows image, and else Linux on this CPU.")
 ]
 Project = Annotated[
     Path, typer.Option(exists=True, file_okay=False, help="The folder of the matrix file and images/.")
@@ -27,13 +29,13 @@ Project = Annotated[
 Config = Annotated[Path | None, typer.Option(help="The config.toml that names a mirror.")]
 
 
-def _platform(chosen: str | None) -> str:
-    from farm.images.layout import SUBDIRS
+def _platform(chosen: str | None, catalog: "Catalog", name: str) -> str:
+    from farm.spec.axes import PLATFORMS, native_platform
 
     if chosen is None:
-        return "linux_aarch64" if host.machine().lower() in ("aarch64", "arm64") else "linux_x86_64"
-    if chosen not in SUBDIRS:
-        raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, SUBDIRS))
+        return catalog.platform_of(name) or native_platform()
+    if chosen not in PLATFORMS:
+        raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, PLATFORMS))
     return chosen
 
 
@@ -63,7 +65,7 @@ def _locked(
         return image
     image = catalog.lock(name, platform, shown)
     entry = catalog.entry(name)
-    if entry.file and not entry.built_in:
+    if entry.file and (image.downloads or not entry.built_in):
         shown.note(f"Wrote {catalog.save(image)}")
     return image
 
@@ -76,13 +78,13 @@ def list_images(platform: Platform = None, project: Project = Path(), as_json: A
     catalog = Catalog(project)
     documents, rows = [], []
     for name in catalog.names():
-        image = catalog.locked(name, _platform(platform))
+        image = catalog.locked(name, catalog.platform_of(name) or _platform(platform, catalog, name))
         built_in = catalog.entry(name).built_in
         documents.append({"name": name, "built_in": built_in, "locked": bool(image)})
         row = ["not locked", "", "", ""]
         if image:
             documents[-1] |= _facts(image)
-            tools = (f"{tool} {image.tools[tool]}" for tool in ("gcc", "bazel") if tool in image.tools)
+            tools = (f"{tool} {image.tools[tool]}" for tool in _SHOWN_TOOLS if tool in image.tools)
             row = [image.identity[:12], " ".join(image.pythons), image.cuda or "-", ", ".join(tools)]
         rows.append([name, "built in" if built_in else "project", *row])
     if as_json:
@@ -111,12 +113,12 @@ def lock(
     with progress() as shown:
         for name in catalog.parents_first(names):
             entry = catalog.entry(name)
-            if entry.built_in and not (own / f"{name}.toml").exists():
+            if entry.built_in and not (own / f"{name}.toml").exists() and not catalog.platform_of(name):
                 raise InputError(
                     f"{name!r} is built in, and its lock comes with wheelfarm.",
                     f'To choose other packages, write images/NAME.toml with extends = "{name}".',
                 )
-            image = catalog.lock(name, _platform(platform), shown)
+            image = catalog.lock(name, _platform(platform, catalog, name), shown)
             documents.append(_facts(image) | {"lock": str(catalog.save(image)) if entry.file else None})
     if as_json:
         print_json({"images": documents})
@@ -131,27 +133,44 @@ def build(
     platform: Platform = None,
     project: Project = Path(),
     config: Config = None,
+    context: Annotated[
+        Path | None,
+        typer.Option(help="Only write a Windows image's Dockerfile and scripts into this folder."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
     from contextlib import closing
 
     from farm.images.assemble import mounts
+    from farm.images.catalog import Catalog
     from farm.images.engine import ensure_image, local_engine
 
     mirror = _mirror(config)
     with progress() as shown:
-        image = _locked(name, _platform(platform), project, mirror, shown)
+        image = _locked(name, _platform(platform, Catalog(project), name), project, mirror, shown)
         document = _facts(image)
-        if client := local_engine():
+        where = "assembled for bubblewrap"
+        if context:
+            from farm.images.windows import write_context
+
+            write_context(image, context)
+            where = f"ready to install from {context}"
+        elif client := local_engine():
+            from farm.images.windows_engine import ensure_windows_image
+
             with closing(client):
-                document["docker"] = ensure_image(client, image, shown, mirror)
+                tag = (
+                    ensure_windows_image(client, image, shown)[0]
+                    if image.downloads
+                    else ensure_image(client, image, shown, mirror)
+                )
+            document["docker"], where = tag, f"in Docker as {tag}"
         else:
             document["mounts"] = {inside: str(folder) for folder, inside in mounts(image, shown, mirror)}
     if as_json:
         print_json(document)
     else:
-        where = f"in Docker as {document['docker']}" if client else "assembled for bubblewrap"
         say(f"{name} ({image.identity[:12]}) is {where}.")
 
 
@@ -171,6 +190,7 @@ def push(
     from contextlib import closing
 
     from farm.images import push as registry
+    from farm.images.catalog import Catalog
     from farm.images.engine import ensure_image, local_engine
     from farm.spec.config import load_site
     from farm.spec.lock import Lock
@@ -178,7 +198,7 @@ def push(
 
     if not re.fullmatch(REPOSITORY, to):
         raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")
-    site, chosen = load_site(config), _platform(platform)
+    site, chosen = load_site(config), _platform(platform, Catalog(matrix.absolute().parent), name)
     mirror, file = site.config.mirrors.conda, registry.digests_file(site)
     registry.read_digests(file)  # A damaged file is reported before gigabytes have moved.
     pinned = Lock(matrix).load().images.get((name, chosen))
