@@ -9,12 +9,15 @@ import typer
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.output import AsJson, print_json, print_table, say
-from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only, RunName, end_with, open_site
+from farm.cli.release import MaxCost, conclude
+from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only, RunName, open_site
 
 if TYPE_CHECKING:
     from farm.pools.base import Offer
     from farm.progress import Progress
     from farm.spec.config import Site
+    from farm.store.records import RunRecord
+    from farm.store.runs import Runs
 
 app = typer.Typer()
 
@@ -24,10 +27,6 @@ Rebuild = Annotated[
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Use neither stored results nor caches.")]
 Nightly = Annotated[
     bool, typer.Option("--nightly", help="Give the wheels a version such as 1.2.0.dev20261225.")
-]
-MaxCost = Annotated[
-    float | None,
-    typer.Option("--max-cost", min=0, help="Stop the run when its machines have cost this much."),
 ]
 
 
@@ -40,6 +39,9 @@ def submit(
     locked: Annotated[bool, typer.Option("--locked", help="Refuse to change the lock.")] = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop all cells when one fails.")] = False,
     max_cost: MaxCost = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Build each cell twice, and fail it if the bytes differ.")
+    ] = False,
     nightly: Nightly = False,
     junit: Junit = None,
     markdown: Markdown = None,
@@ -52,11 +54,10 @@ def submit(
     from farm.run.session import Options
 
     site, runs = open_site(config)
-    options = Options(rebuild, no_cache, locked, fail_fast, max_cost, nightly)
+    options = Options(rebuild, no_cache, locked, fail_fast, max_cost, verify=verify, nightly=nightly)
     with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
-        record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress))
-    announce(record)
-    end_with(record, runs, as_json)
+        record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress, runs))
+    conclude(record, site, runs, announce, as_json)
 
 
 @app.command()
@@ -139,9 +140,10 @@ def resume(
 
     site, runs = open_site(config)
     with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
-        record = running.resume(runs.find(run), site, runs, progress, Watch(progress), max_cost=max_cost)
-    announce(record)
-    end_with(record, runs, as_json)
+        record = running.resume(
+            _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
+        )
+    conclude(record, site, runs, announce, as_json)
 
 
 @app.command()
@@ -153,12 +155,18 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
 
     site, runs = open_site(config)
     with output.progress() as progress:
-        record = running.cancel(runs.find(run), site, runs, progress)
+        record = running.cancel(_steered(run, runs), site, runs, progress)
     print_run(record, runs, as_json)
     if left := [machine.name for machine in record.machines if not machine.released]:
         raise InfrastructureError(
             f"{', '.join(left)} may still exist.", "Mend the cause above and cancel again."
         )
+
+
+def _steered(name: str, runs: "Runs") -> "RunRecord":
+    """Here `latest` may be a verification, as long as that has work or machines left."""
+    newest = runs.latest(1) if name == "latest" else []
+    return newest[0] if newest and newest[0].verifies else runs.find(name)
 
 
 def _offers(site: "Site", progress: "Progress") -> dict[str, "Offer"]:

@@ -29,6 +29,10 @@ class CellPlan:
     twins: str | None = None
     """Cells with one value here differ only in their Python, so one abi3 or pure wheel serves them all."""
     gates: Gates = field(default_factory=Gates)
+    little_to_share: bool = False
+    """Whether the source shows that waiting for another cell to fill the cache would not pay."""
+    shuns: str | None = None
+    """The description of the machine that made the first build, if this is a second one."""
 
     @property
     def build(self) -> Stage:
@@ -63,3 +67,5 @@ class RunPlan:
     whole_matrix: tuple[str, ...]
     """The id of every cell in the file, selected or not."""
     schema: int = 1
+    verifies: str | None = None
+    """The run whose builds this one repeats. It then reuses nothing, and nothing of it is reused."""

@@ -5,11 +5,14 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from farm.errors import CheckFailed
 from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
 from farm.home import farm_home
 from farm.run.local_state import is_running_here
 from farm.store.records import Result, StoredFile
 from farm.store.runs import LOG, TEXT, Damaged, Runs, cell_key
+from farm.wheels.provenance import ENVELOPE
+from farm.wheels.signing import PublicKey
 
 RESULT = "result.json"
 
@@ -60,7 +63,7 @@ class CellFiles:
         files.rename(waiting)
         self._upload(key, result, waiting)
 
-    def recover(self, key: str) -> Result | None:
+    def recover(self, key: str, verifying: bool = False) -> Result | None:
         """Store a build of this key that was finished while the store was out of reach."""
         for waiting in sorted(unstored(key).glob("*")):
             try:
@@ -69,7 +72,8 @@ class CellFiles:
             except (OSError, ValueError):
                 continue
             # Another controller on this machine may be storing it at this moment.
-            if whole and (result.run == self._run or not is_running_here(result.run)):
+            is_free = not (verifying or result.verifies or is_running_here(result.run))
+            if whole and (result.run == self._run or is_free):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(waiting / LOG, self.log)
                 result = self.as_ours(result)
@@ -99,6 +103,16 @@ class CellFiles:
             deque(self._runs.checked(theirs, file.sha256), maxlen=0)
             if theirs != self.key(file.name) and not self._store.copy(theirs, self.key(file.name)):
                 raise Damaged(f"{self._store.location(theirs)} is missing.")
+
+    def check_signed(self, result: Result, key: PublicKey) -> None:
+        """A key vouches only for builds that its holder has seen, so others' results are not signed later."""
+        envelopes = {file.name: file.sha256 for file in result.attestations}
+        for name in (wheel.name + ENVELOPE for wheel in result.wheels):
+            theirs = cell_key(result.run, result.cell, name)
+            if name not in envelopes or not key.has_signed(
+                b"".join(self._runs.checked(theirs, envelopes[name]))
+            ):
+                raise CheckFailed("the stored wheels' provenance is not signed with this config's key")
 
     def take_log(self, result: Result, whole: bool) -> None:
         """Take the log too: all of it, or only the build's part so that new tests can follow."""

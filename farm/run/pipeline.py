@@ -15,17 +15,17 @@ from typing import Any
 
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused
 from farm.files import CHUNK, remove_tree, sha256_of_data
-from farm.plan.job import Job
 from farm.plan.run_plan import BUILD, CellPlan, Stage
 from farm.run import events as e
-from farm.run.cell_files import CellFiles, stored_file
+from farm.run.cell_files import CellFiles
+from farm.run.harvest import harvest
 from farm.run.log_watch import LogWatch
-from farm.run.sharing import are_for_many_pythons, reads_the_python
+from farm.run.sharing import are_for_many_pythons
 from farm.run.workshop import Workshop, test_job, test_key
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.store.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.store.runs import Damaged
-from farm.wheels.check import check, dependencies, metadata
+from farm.wheels.gates import check_gates
 
 Tell = Callable[[e.Event | CellRecord], None]
 
@@ -52,6 +52,8 @@ class Pipeline:
         self.stop = threading.Event()
         self._shop, self._tell, self._save = shop, tell, save
         self._key = plan.build.job.key
+        self._gate: str | None = None
+        """Why the wheels miss a gate: empty if they miss none, and None until that is known."""
         self._running: tuple[Sandbox, str] | None = None
 
     def reuse(self, rebuild: bool) -> None:
@@ -60,19 +62,19 @@ class Pipeline:
         own = (
             shop.runs.cell_result(shop.run, self.plan.id) if self.record.spans or self.record.reused else None
         )
-        resumed = bool(self.record.spans)
-        if not own and (resumed or not rebuild) and (recovered := self.files.recover(self._key)):
-            self._have(recovered, reused=recovered.built_in != shop.run)
-            return
-        if not (found := own or (None if rebuild or resumed else shop.runs.result(self._key))):
+        resumed, verifying = bool(self.record.spans), bool(shop.plan.verifies)
+        found = own or (self.files.recover(self._key, verifying) if resumed or not rebuild else None)
+        if not (found := found or (None if rebuild or resumed else shop.runs.result(self._key))):
             return
         try:
+            if shop.signer:
+                self.files.check_signed(found, shop.signer.public)
             self.files.take_over(found)
-        except Damaged as damage:
-            self._change(notes=[*self.record.notes, f"built again: {damage.message}"])
+        except CheckFailed as refusal:
+            self._change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
         self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
-        if not (own and self.files.log.exists()):
+        if not (found.run == shop.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
 
     def stages_left(self) -> list[Stage]:
@@ -134,7 +136,16 @@ class Pipeline:
         if self.record.spans and not self.record.spans[-1].ended:
             self._end_span("stopped", reason)
         tests = self._verdict_of_tests(status)
-        final = {"wheels": wheels, "held_wheels": []} if status == "passed" else {}
+        try:
+            # Wheels that were reused or shared meet the gates here.
+            if status == "passed" and (missed := self._missed_gate()):
+                status, reason = "failed", missed
+        except (FarmError, OSError) as error:
+            status, reason = "error", f"the gates could not be checked: {error}"
+        final: dict[str, object] = {}
+        if status == "passed" and (result := self.result):
+            final = {"wheels": wheels, "outputs": result.outputs, "attestations": result.attestations}
+            final["held_wheels"] = []
         record = self.record.model_copy(
             update={
                 "status": status,
@@ -165,7 +176,7 @@ class Pipeline:
         self._tell(record)
 
     def _verdict_of_tests(self, status: Status) -> str | None:
-        if status == "failed" and self.result:
+        if status == "failed" and self.result and not self._gate:
             return "failed"
         if status != "passed":
             return None
@@ -198,7 +209,19 @@ class Pipeline:
             passed = [key for key in self.result.passed_tests if key in self._test_keys()]
             self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
         else:
-            self._keep_build(job, collected)
+            self._keep_build(collected, span.started, order.cpus)
+            if missed := self._missed_gate():
+                self.files.add_to_log(missed)
+                raise CheckFailed(missed)
+
+    def _missed_gate(self) -> str:
+        if self._gate is None and (result := self.result):
+            try:
+                check_gates(self.plan, result.wheels, lambda: self.files.wheels(result))
+                self._gate = ""
+            except CheckFailed as refusal:
+                self._gate = str(refusal)
+        return self._gate or ""
 
     def _unless_stopped(self, work: Callable[[], None]) -> None:
         """Wait for work that may take minutes and is safe to abandon."""
@@ -269,39 +292,16 @@ class Pipeline:
         if status != "passed":
             raise (CheckFailed if status == "failed" else InfrastructureError)(str(said.get("reason"))[:2000])
 
-    def _keep_build(self, job: Job, collected: Path) -> None:
+    def _keep_build(self, collected: Path, started: float, cpus: int) -> None:
         self._change(step="check")
-        wheels = sorted(collected.glob("wheels/*.whl"))
-        if not wheels:
-            raise CheckFailed("no wheel: the job left none")
         try:
-            for wheel in wheels:
-                check(wheel, self.plan.values["python"], self.plan.values["platform"])
-            needed = dependencies(wheels)
+            result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
         except CheckFailed as refusal:
             self.files.add_to_log(str(refusal))
             raise
-        shareable = bool(self.plan.twins) and are_for_many_pythons(wheel.name for wheel in wheels)
-        result = Result(
-            run=self._shop.run,
-            cell=self.plan.id,
-            built_in=self._shop.run,
-            built_by=self.plan.id,
-            job=job,
-            wheels=[stored_file(wheel) for wheel in wheels],
-            log_size=self.files.log_size(),
-            dependencies=needed,
-            requires_python=[value for wheel in wheels for value in metadata(wheel, "Requires-Python")],
-            shareable=shareable and not reads_the_python(self._shop.source(str(job.source))),
-        )
         self._change(step="store")
-        kept = self.files.folder / "kept"
-        remove_tree(kept)
-        (collected / "wheels").rename(kept)
-        for report in collected.glob("reports/bazel.*"):
-            report.rename(kept / report.name)
         try:
-            self.files.store_build(self._key, result, kept)
+            self.files.store_build(self._key, result, collected / "wheels")
         except InfrastructureError as error:
             # Building again would not bring the store back.
             advice = "The wheels wait on this machine, and `farm resume` or the next submit stores them."
@@ -335,6 +335,7 @@ class Pipeline:
             stage=order.stage,
             name=name,
             machine=order.machine,
+            memory=order.memory_limit,
             started=time.time(),
             log_start=self.files.log_size(),
         )

@@ -33,6 +33,7 @@ class Options:
     locked: bool = False
     fail_fast: bool = False
     max_cost: float | None = None
+    verify: bool = False
     nightly: bool = False
 
 
@@ -51,6 +52,7 @@ def first_record(shop: Workshop, options: Options) -> RunRecord:
         source=source,
         options=asdict(options),
         cells=cells,
+        verifies=plan.verifies,
     )
 
 
@@ -107,8 +109,8 @@ def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[T
         needs = [
             Need(s.name, str(s.pool), s.job.limits.cpus, s.job.limits.memory) for s in cell.stages_left()
         ]
-        task = Task(plan.id, needs, known[plan.id] or unknown)
-        if not cell.result:
+        task = Task(plan.id, needs, known[plan.id] or unknown, shuns=plan.shuns)
+        if not cell.result and not plan.little_to_share:
             task.family = plan.family
             task.hold = hold_for(history.cells.get(plan.id), bool(plan.twins), cache_is_on)
         if needs and spans and not spans[-1].ended and spans[-1].stage == needs[0].stage:
@@ -151,7 +153,8 @@ def _store_end(shop: Workshop, record: RunRecord, lessons: Callable[[History], H
         return
     # History only makes later runs quicker.
     with suppress(FarmError):
-        shop.runs.update_history(shop.plan.project, lessons)
+        if not record.verifies:
+            shop.runs.update_history(shop.plan.project, lessons)
     if all(machine.released for machine in record.machines) and not any(shop.folder.glob("cells/*")):
         remove_tree(shop.folder)
 

@@ -23,6 +23,7 @@ from farm.spec.lock import Lock
 from farm.store.nightlies import nightly_date
 from farm.store.records import CellRecord, RunRecord
 from farm.store.runs import Damaged, Runs, new_run_id
+from farm.wheels.signing import load_signer
 
 Show = Callable[[RunRecord], None]
 
@@ -36,7 +37,7 @@ def submit(
     progress: Progress,
     show: Show,
 ) -> RunRecord:
-    run = new_run_id()
+    run, signer = new_run_id(), load_signer(site)
     lock = Lock(matrix_file, options.locked).load()
     pools = open_pools(site, run, run_folder(run) / "pools", progress, lock)
     offers = {name: pool.offer() for name, pool in pools.items()}
@@ -50,6 +51,7 @@ def submit(
     planned.pinning.save()
     archives = {digest: snapshot.archive for digest, snapshot in planned.snapshots.items()}
     shop = Workshop(run, planned.plan, runs, run_folder(run), cache, planned.pinning, progress, archives)
+    shop.signer = signer
     count = len(planned.plan.cells)
     progress.note(f"Run {run}: {count} cell{'s' * (count != 1)}")
     with controlling(run):
@@ -103,6 +105,7 @@ def resume(
         notes = Notes.load(run)
         notes.save(run)
         shop = stored_workshop(run, site, runs, options, progress)
+        shop.signer = None if cancel or record.verifies else load_signer(site)
         pools = open_pools(site, run, shop.folder / "pools", progress, shop.pinning.lock)
         if gone := {machine.pool for machine in record.machines if not machine.released} - pools.keys():
             raise InputError(f"The run has machines in the pool {min(gone)!r}.", "Give its --config.")

@@ -22,7 +22,9 @@ from farm.sandboxes.base import Attempt, Sandbox
 from farm.spec.lock import Wanted
 from farm.store.records import Result
 from farm.store.runs import Runs, runner_key, source_key
+from farm.wheels.signing import Signer
 
+HOSTNAME, SECOND_HOSTNAME = "wheelfarm", "second-builder"
 _PLACES = Places()
 
 
@@ -57,7 +59,7 @@ class Workshop:
     progress: Progress
     archives: Mapping[str, Callable[[], Path]] = field(default_factory=dict)
     """The sources that are at hand, by digest. Others come from the store."""
-    hostname: str = "wheelfarm"
+    signer: Signer | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def attempt(self, name: str, job: Job, order: Start, wheels: Sequence[Path], sandbox: Sandbox) -> Attempt:
@@ -81,7 +83,7 @@ class Workshop:
             memory_limit=order.memory_limit,
             first_cpu=order.first_cpu,
             gpu=order.stage == GPU_TEST,
-            hostname=self.hostname,
+            hostname=SECOND_HOSTNAME if self.plan.verifies else HOSTNAME,
             # Tests have no business writing to the cache.
             cache=None if job.wheels else self.cache.for_job(sandbox.reach),
             secrets={secret: os.environ[secret] for secret in job.secrets},

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from farm.spec.fields import Duration, Name, Size, Table, Text, Variable
 from farm.spec.pool_kinds import PoolConfig
@@ -86,12 +86,30 @@ class Notify(Table):
     """The variable that holds a URL. It gets a JSON message whose `text` suits chat services."""
 
 
+class Signing(Table):
+    """The key that signs provenance: Ed25519 or ECDSA P-256, in PEM form."""
+
+    key_file: Text | None = None
+    """The file that holds the private key."""
+    key_env: Variable | None = None
+    """The variable that holds it instead."""
+    password_env: Variable | None = None
+    """The variable that holds the password of an encrypted key."""
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.model_fields_set and bool(self.key_file) == bool(self.key_env):
+            raise ValueError("Give either key_file or key_env.")
+        return self
+
+
 class Config(Table):
     """Where wheelfarm builds, and where the results go."""
 
     store: StoreConfig = Field(default_factory=StoreConfig)
     cache: CacheConfig = Field(default_factory=CacheConfig)
     mirrors: Mirrors = Field(default_factory=Mirrors)
+    signing: Signing = Field(default_factory=Signing)
     notify: Notify = Field(default_factory=Notify)
     pools: dict[Name, PoolConfig] = Field(default_factory=dict)
     """A job goes to the first that fits. By default there is one, of the kind `local`."""

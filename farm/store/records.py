@@ -51,6 +51,8 @@ class Span(Record):
     started: float
     log_start: int
     """Where this attempt's part of the cell's log begins."""
+    memory: int | None = None
+    """The bytes that the job was allowed."""
     ended: float | None = None
     outcome: str | None = None
     reason: str | None = None
@@ -68,12 +70,17 @@ class CellRecord(Document):
     reason: str | None = None
     wheels: list[StoredFile] = []
     """Empty unless the cell passed."""
+    outputs: list[StoredFile] = []
+    attestations: list[StoredFile] = []
+    """The wheels' provenance and bills of materials."""
     held_wheels: list[StoredFile] = []
     """Built and stored, but not yet or not successfully tested."""
     tests: str | None = None
     """`passed`, `failed`, `none` or `not run: no GPU`."""
     verdict: Verdict | None = None
-    """Whether the last rebuild by `farm verify` gave the same bytes. None if there has been none."""
+    """Whether every rebuild so far gave the same bytes. None if there has been none."""
+    verified_in: str | None = None
+    """The run that holds the rebuild on which the verdict rests."""
     exit_code: int | None = None
     values: dict[str, str] = {}
     image: str = ""
@@ -90,7 +97,7 @@ class CellRecord(Document):
     @property
     def files(self) -> list[StoredFile]:
         """What a user may have of this cell."""
-        return self.wheels
+        return [*self.wheels, *self.outputs, *self.attestations] if self.wheels else []
 
 
 class MachineRecord(Record):
@@ -120,6 +127,8 @@ class RunRecord(Document):
     cost: float = 0.0
     machines: list[MachineRecord] = []
     cells: list[CellRecord] = []
+    verifies: str | None = None
+    """The run whose builds this one repeats."""
 
 
 class Result(Document):
@@ -133,6 +142,14 @@ class Result(Document):
     job: Job
     """The job that made the bytes. For a shared wheel that is another cell's."""
     wheels: list[StoredFile]
+    outputs: list[StoredFile] = []
+    attestations: list[StoredFile] = []
+    started: float = 0.0
+    ended: float = 0.0
+    cpus: int = 0
+    """When the build ran, and with how many cores."""
+    verifies: str | None = None
+    """Set on a rebuild, which is only there to be compared."""
     log_size: int
     """How much of the cell's log is the build's."""
     dependencies: list[str] = []
@@ -144,7 +161,7 @@ class Result(Document):
 
     @property
     def files(self) -> list[StoredFile]:
-        return self.wheels
+        return [*self.wheels, *self.outputs, *self.attestations]
 
 
 class PastBuild(Record):

@@ -66,36 +66,55 @@ class Runs:
         return self.store.folders("runs")
 
     def find(self, name: str) -> RunRecord:
-        """By id, by a unique start of one, or `latest`."""
+        """By id, by a unique start of one, or `latest`, which is never a verification."""
         ids = self.ids()
         matching = ids if name == "latest" else [run for run in ids if name and run.startswith(name)]
         if name != "latest" and len(matching) > 1:
             raise InputError(f"{len(matching)} runs start with {name!r}.", "Give more of the id.")
         for run in reversed(matching):
-            if record := self.run(run):
+            if (record := self.run(run)) and not (name == "latest" and record.verifies):
                 return record
         raise InputError(
             f"There is no run {name!r} in {self.store.location()}.",
             "`farm status` lists the runs. For another store, give its --config.",
         )
 
-    def latest(self, count: int) -> list[RunRecord]:
-        """The newest first. One that cannot be read hides no other."""
+    def latest(self, count: int, verifications: bool = False) -> list[RunRecord]:
+        """The newest first. One that cannot be read hides no other.
 
-        def readable(run: str) -> RunRecord | None:
+        Verifications that are over are left out, unless they are asked for.
+        """
+
+        def listed(run: str) -> RunRecord | None:
             try:
-                return self.run(run)
+                record = self.run(run)
             except (Damaged, InputError):
                 return None
+            is_over = record and record.ended and all(machine.released for machine in record.machines)
+            return None if record and record.verifies and is_over and not verifications else record
 
+        ids, found = self.ids()[::-1], list[RunRecord]()
         with ThreadPoolExecutor(16) as workers:
-            return list(filter(None, workers.map(readable, self.ids()[::-1][:count])))
+            while ids and (lacking := count - len(found)) > 0:
+                found += filter(None, workers.map(listed, ids[:lacking]))
+                del ids[:lacking]
+        return found
 
     def run(self, run: str) -> RunRecord | None:
         return self.read(f"runs/{run}/run.json", RunRecord)
 
     def save_run(self, record: RunRecord) -> None:
         self.write(f"runs/{record.run}/run.json", record)
+
+    def update_run(self, run: str, change: Callable[[RunRecord], RunRecord]) -> RunRecord:
+        """For a run that has ended, and that others may be changing too."""
+        key = f"runs/{run}/run.json"
+        for _ in range(20):
+            stored = self.store.read_versioned(key)
+            changed = change(self.find(run))
+            if self.store.put_if(key, changed.model_dump_json(indent=1).encode(), stored and stored[1], JSON):
+                return changed
+        raise InfrastructureError(f"{self.store.location(key)} keeps changing.")
 
     def cell(self, run: str, cell: str) -> CellRecord | None:
         """Written as the cell ends, so it may be newer than what the run's record says."""
@@ -126,7 +145,8 @@ class Runs:
 
     def save_result(self, key: str, result: Result) -> None:
         self.write(cell_key(result.run, result.cell, "result.json"), result)
-        self.write(f"results/{key}.json", result)
+        if not result.verifies:
+            self.write(f"results/{key}.json", result)
 
     def history(self, project: str) -> History:
         try:

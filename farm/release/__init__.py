@@ -1,0 +1,1 @@
+"""From a finished run to a release: rebuild and compare, check provenance, publish."""

@@ -1,0 +1,194 @@
+"""Whether a run's files can be built again bit for bit. The verdicts go into the run's record."""
+
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from farm.progress import Progress
+from farm.release.rebuild import rebuild
+from farm.release.stored import damage, require_finished
+from farm.run.submit import Show
+from farm.run.workshop import SECOND_HOSTNAME
+from farm.spec.config import Site
+from farm.store.records import CellRecord, Result, RunRecord, StoredFile
+from farm.store.runs import TEXT, Runs, cell_key
+from farm.wheels.causes import Circumstances
+from farm.wheels.compare import Difference, compare, in_names
+
+Outcome = Literal["identical", "different", "damaged", "not passed", "failed", "error", "cancelled"]
+"""The last three say how a rebuild ended that left nothing to compare."""
+
+_DIFFOSCOPE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    outcome: Outcome
+    reason: str | None = None
+    differences: list[Difference] = field(default_factory=list)
+    cpus: tuple[int, int] | None = None
+    """The cores of the first build and of the second."""
+    rebuilt_as: str | None = None
+    """The cell of the verification that has the second build's files and log."""
+    diffoscope: str | None = None
+    """Where diffoscope's report is."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    record: RunRecord
+    """The run that was checked, with its verdicts."""
+    second: RunRecord | None
+    findings: list[Finding]
+
+
+def must_be_verified(record: RunRecord, runs: Runs) -> set[str]:
+    """The cells that pass only if a second build gives the same bytes."""
+    if record.options.get("verify"):
+        return {cell.id for cell in record.cells}
+    return {cell.id for cell in runs.plan(record.run).cells if cell.gates.reproducible}
+
+
+def awaiting_verdict(record: RunRecord, runs: Runs) -> list[CellRecord]:
+    """None of a run that was stopped, or whose end the store may not have."""
+    if record.reason or record.status not in ("passed", "failed"):
+        return []
+    gated = must_be_verified(record, runs)
+    return [
+        cell for cell in record.cells if cell.id in gated and cell.status == "passed" and not cell.verdict
+    ]
+
+
+def verify(
+    record: RunRecord,
+    cells: Collection[CellRecord],
+    site: Site,
+    runs: Runs,
+    progress: Progress,
+    show: Show,
+    max_cost: float | None = None,
+) -> Verification:
+    require_finished(record)
+    results, findings = {}, []
+    for cell in cells:
+        if cell.status != "passed":
+            findings.append(Finding(cell.id, "not passed", f"its status is {cell.status}"))
+        elif faults := damage(runs, record.run, cell, cell.files):
+            findings.append(Finding(cell.id, "damaged", " ".join(faults)))
+        elif (result := runs.cell_result(record.run, cell.id)) and result.files == cell.files:
+            results[cell.id] = result
+        else:
+            findings.append(Finding(cell.id, "damaged", "Its result.json is missing, or names other files."))
+    if not results:
+        return Verification(record, None, findings)
+    second = rebuild(record.run, results, site, runs, progress, show, max_cost)
+    judged = judge(second, runs, progress, results)
+    order = [cell.id for cell in cells]
+    return replace(judged, findings=sorted(findings + judged.findings, key=lambda f: order.index(f.id)))
+
+
+def judge(
+    second: RunRecord, runs: Runs, progress: Progress, results: Mapping[str, Result] | None = None
+) -> Verification:
+    """Compare a verification that has ended with the run that it repeats, or with these results of it."""
+    record = runs.find(str(second.verifies))
+    if results is None:
+        stored = {c.id: runs.cell_result(record.run, c.id) for c in record.cells if c.status == "passed"}
+        results = {id: result for id, result in stored.items() if result}
+    findings = []
+    for rebuilt in second.cells:
+        served = [id for id, result in results.items() if result.job.key == rebuilt.key]
+        if served:
+            finding = _finding(results[served[0]], second.run, rebuilt, runs, progress)
+            findings += [replace(finding, id=id, rebuilt_as=rebuilt.id) for id in served]
+    return Verification(_record(record, second.run, findings, runs), second, findings)
+
+
+def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress: Progress) -> Finding:
+    if rebuilt.status in ("failed", "cancelled"):
+        return Finding(first.cell, rebuilt.status, rebuilt.reason)
+    if rebuilt.status != "passed" or not (second := runs.cell_result(run, rebuilt.id)):
+        return Finding(first.cell, "error", rebuilt.reason)
+    cpus = first.cpus, second.cpus
+    if _made(first) == _made(second):
+        return Finding(first.cell, "identical", cpus=cpus)
+    progress.note(f"{first.cell}: the bytes differ; looking for the cause")
+    around = Circumstances(
+        ((first.started, first.ended), (second.started, second.ended)), cpus, SECOND_HOSTNAME
+    )
+    ours, theirs = ({file.name: file for file in _made(result)} for result in (first, second))
+    differences, reports = in_names("the cell", list(ours), list(theirs), around), []
+    for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
+        with tempfile.TemporaryDirectory(prefix="farm-verify-") as folder:
+            paths = [Path(folder, side, name) for side in ("first", "second")]
+            for result, files, path in zip((first, second), (ours, theirs), paths, strict=True):
+                runs.download(cell_key(result.run, result.cell, name), files[name].sha256, path)
+            differences += compare(name, paths[0], paths[1], around)
+            reports.append(_diffoscope(Path(folder), name))
+    place = None
+    if any(reports):
+        runs.store.put(key := cell_key(run, rebuilt.id, "diffoscope.txt"), b"".join(reports), TEXT)
+        place = runs.store.location(key)
+    return Finding(first.cell, "different", _in_short(differences), differences, cpus, diffoscope=place)
+
+
+def _made(result: Result) -> list[StoredFile]:
+    return [*result.wheels, *result.outputs]
+
+
+def _diffoscope(folder: Path, name: str) -> bytes:
+    """Empty where it is not installed, or does not finish."""
+    if program := shutil.which("diffoscope"):
+        argv = [program, "--text=-", "--max-text-report-size=10000000", "--exclude-directory-metadata=yes"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            argv += [f"first/{name}", f"second/{name}"]
+            return subprocess.run(
+                argv, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DIFFOSCOPE_SECONDS
+            ).stdout
+    return b""
+
+
+def _in_short(differences: list[Difference]) -> str:
+    first, others = differences[0], len(differences) - 1
+    where = f"{first.member} in {first.file}" if first.member else first.file
+    causes = " and ".join(cause.name for cause in first.causes)
+    likely = f", likely because of {causes}" if causes else ""
+    return f"not reproducible: {where} differs{likely}" + (f" ({others} more differ)" if others else "")
+
+
+def _record(record: RunRecord, second: str, findings: list[Finding], runs: Runs) -> RunRecord:
+    verdicts = {finding.id: finding for finding in findings if finding.outcome in ("identical", "different")}
+    if not verdicts:
+        return record
+    gated = must_be_verified(record, runs)
+
+    def judged(cell: CellRecord) -> CellRecord:
+        # A later match may be luck, and does not undo a difference.
+        if not (finding := verdicts.get(cell.id)) or cell.verdict == "different":
+            return cell
+        update: dict[str, object] = {"verdict": finding.outcome, "verified_in": second}
+        if finding.outcome == "different" and cell.id in gated:
+            update |= {"status": "failed", "reason": finding.reason, "wheels": [], "held_wheels": cell.wheels}
+            update |= {"outputs": [], "attestations": []}
+        elif finding.outcome == "different":
+            update["notes"] = [*cell.notes, finding.reason]
+        return cell.model_copy(update=update)
+
+    def change(current: RunRecord) -> RunRecord:
+        cells = list(map(judged, current.cells))
+        failed = current.status != "cancelled" and any(cell.status == "failed" for cell in cells)
+        status = "failed" if failed else current.status
+        return current.model_copy(update={"cells": cells, "status": status, "updated": time.time()})
+
+    record = runs.update_run(record.run, change)
+    for cell in record.cells:
+        if cell.id in verdicts:
+            runs.save_cell(record.run, cell)
+    return record

@@ -1,0 +1,54 @@
+"""The gates that can be judged from a cell's wheels alone."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from farm.errors import CheckFailed
+from farm.plan.run_plan import CellPlan
+from farm.store.records import StoredFile
+from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
+
+_OLD_NAMES = {
+    "manylinux1": "manylinux_2_5",
+    "manylinux2010": "manylinux_2_12",
+    "manylinux2014": "manylinux_2_17",
+}
+
+
+def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], list[Path]]) -> None:
+    """`fetch` is called only for gates that look inside the wheels."""
+    gates, problems = cell.gates, list[str]()
+    if gates.max_size:
+        problems += [
+            f"gates.max_size: {wheel.name} has {wheel.size:,} bytes, and may have {gates.max_size:,}"
+            for wheel in wheels
+            if wheel.size > gates.max_size
+        ]
+    if gates.manylinux and cell.values["platform"].startswith("linux"):
+        problems += [
+            f"gates.manylinux: {text}" for path in fetch() for text in _too_new(path, gates.manylinux)
+        ]
+    if gates.cuda_architectures and cell.values["accelerator"] != "cpu":
+        held = {name for path in fetch() for _, file in binaries(path) for name in cuda_architectures(file)}
+        if lacking := [name for name in gates.cuda_architectures if name not in held]:
+            have = ", ".join(sorted(held)) or "no CUDA code"
+            problems.append(
+                f"gates.cuda_architectures: the wheels lack {', '.join(lacking)}; they hold {have}"
+            )
+    if problems:
+        raise CheckFailed("; ".join(problems))
+
+
+def _too_new(wheel: Path, level: str) -> Iterator[str]:
+    allowed = 2, int(level.removeprefix("2_"))
+    tags = wheel.stem.rpartition("-")[2]
+    modern = re.sub(r"manylinux\d+", lambda old: _OLD_NAMES.get(old[0], ""), tags)
+    claimed = [(2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", modern)]
+    if tags != "any" and not any(version <= allowed for version in claimed):
+        yield f"{wheel.name} has no tag for manylinux_{level} or older"
+        return
+    # A wheel that was not repaired may claim any tag.
+    for name, content in binaries(wheel):
+        if (needed := newest_glibc(content)) and needed > allowed:
+            yield f"{name} needs glibc {needed[0]}.{needed[1]}"

@@ -1,0 +1,105 @@
+"""SLSA v1 provenance for a wheel, and the files beside the wheel that hold it."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from farm.plan.run_plan import CellPlan, RunPlan
+from farm.spec.locked_image import LockedImage
+from farm.store.records import Result, StoredFile
+from farm.wheels.materials import Json, bill_of_materials
+from farm.wheels.signing import Signer
+
+# What each file adds to its wheel's name.
+STATEMENT, ENVELOPE, BILL = ".provenance.json", ".intoto.jsonl", ".cdx.json"
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
+BUILD_TYPE = "urn:wheelfarm:build:v1"
+BUILDER = "urn:wheelfarm:controller"
+
+
+def attest(result: Result, plan: RunPlan, cell: CellPlan, signer: Signer | None) -> dict[str, bytes]:
+    """The files for all wheels of a build that has just ended, by name."""
+    files = {}
+    for wheel in result.wheels:
+        bill = bill_of_materials(wheel, result.job, plan.images[result.job.image])
+        files |= sealed(wheel.name, _statement(wheel, result, plan, cell), bill, signer)
+    return files
+
+
+def sealed(wheel: str, statement: Json, bill: Json, signer: Signer | None) -> dict[str, bytes]:
+    """The statement is given the bill's digest, so that one signature covers both."""
+    files = {wheel + BILL: _encoded(bill)}
+    byproduct = resource(wheel + BILL, hashlib.sha256(files[wheel + BILL]).hexdigest())
+    statement["predicate"]["runDetails"]["byproducts"][:1] = [byproduct]
+    files[wheel + STATEMENT] = _encoded(statement)
+    if signer:
+        files[wheel + ENVELOPE] = signer.envelope(files[wheel + STATEMENT])
+    return files
+
+
+def resource(name: str, sha256: str) -> Json:
+    return {"name": name, "digest": {"sha256": sha256}}
+
+
+def _statement(wheel: StoredFile, result: Result, plan: RunPlan, cell: CellPlan) -> Json:
+    job = result.job
+    definition = {
+        "buildType": BUILD_TYPE,
+        "externalParameters": {
+            "source": plan.source.origin,
+            "cell": cell.id,
+            "matrix": cell.values,
+            "image": plan.images[job.image].name,
+            "steps": [{key: value for key, value in asdict(step).items() if value} for step in job.steps],
+            "cwd": job.cwd,
+            "env": dict(job.env),
+            "secrets": job.secrets,
+        },
+        "internalParameters": {"key": job.key},
+        "resolvedDependencies": [
+            *_source(plan, job.source),
+            _image(plan.images[job.image]),
+            resource("runner.pyz", job.runner),
+            *(resource(*pin.split()) for pin in job.requirements),
+        ],
+    }
+    moments = {"startedOn": _moment(result.started), "finishedOn": _moment(result.ended)}
+    details = {
+        "builder": {"id": BUILDER},
+        "metadata": {"invocationId": f"{result.built_in}/{result.built_by}", **moments},
+        "byproducts": [],
+    }
+    return {
+        "_type": STATEMENT_TYPE,
+        "subject": [resource(file.name, file.sha256) for file in (wheel, *result.outputs)],
+        "predicateType": PREDICATE_TYPE,
+        "predicate": {"buildDefinition": definition, "runDetails": details},
+    }
+
+
+def _source(plan: RunPlan, digest: str | None) -> Iterator[Json]:
+    # These digests are of a listing and of a lock, not of a file, so they do not go by the name sha256.
+    yield {"name": "source", "digest": {"wheelfarmSource": digest}}
+    origin = plan.source.origin
+    address = {"uri": origin["url"]} if "url" in origin else {}
+    if "commit" in origin:
+        dirty = {"dirty": bool(origin.get("dirty"))}
+        yield {"name": "commit", **address, "digest": {"gitCommit": origin["commit"]}, "annotations": dirty}
+    if "sha256" in origin:
+        yield resource(str(origin.get("file", "archive")), str(origin["sha256"])) | address
+
+
+def _image(image: LockedImage) -> Json:
+    pinned = {"sha256": image.oci.rpartition(":")[2]} if image.oci else {}
+    return {"name": "image", "digest": {"wheelfarmImage": image.identity, **pinned}}
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _encoded(document: Json) -> bytes:
+    return json.dumps(document, indent=1).encode() + b"\n"

@@ -1,0 +1,1 @@
+rig_release() { debian diffoscope-minimal; }

@@ -1,0 +1,49 @@
+"""What the tests of verifying and publishing share."""
+
+import json
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from tests.rigs.cli import Farm
+
+CELL = "cp312-cpu-linux_x86_64"
+WHEEL = "tiny-1.0-cp312-cp312-linux_x86_64.whl"
+TESTED = "[test]\nrun = \"python -c 'import tiny'\"\n"
+
+
+def tiny(farm, options="", rest="", axes="", python=("3.12",), before=""):
+    """`rest` may start with further settings of [build]."""
+    commands = json.dumps([*filter(None, [before]), f"python make_wheel.py {options}"])
+    if not (farm.project / "make_wheel.py").exists():
+        farm.use("tiny")
+    return farm.matrix(f'{axes}\n[build]\nrecipe = "script"\nrun = {commands}\n{rest}', python)
+
+
+def stored(farm, run, name, cell=CELL):
+    return farm.home / "store/runs" / run / cell / name
+
+
+def change_a_byte(path):
+    content = bytearray(Path(path).read_bytes())
+    content[len(content) // 2] ^= 1
+    Path(path).write_bytes(content)
+
+
+def stranger(farm, folder, sandbox="bubblewrap"):
+    """Another controller, which has nothing of the first but its store."""
+    store = json.dumps(str(farm.home / "store"))
+    return Farm(folder, TZ="Asia/Tokyo", LANG="de_DE.UTF-8").sandbox(sandbox, f"[store]\nurl = {store}\n")
+
+
+def sign_with(farm, key=None):
+    """Give the farm a key, outside its project, and return the public one's file."""
+    key, folder = key or Ed25519PrivateKey.generate(), farm.project.parent
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (folder / "signing.pem").write_bytes(private)
+    public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+    (folder / "public.pem").write_bytes(public)
+    farm.sandbox("bubblewrap", '[signing]\nkey_file = "../signing.pem"\n')
+    return folder / "public.pem"
