@@ -1,0 +1,88 @@
+"""A Kubernetes cluster. A machine is only the right to one Job at a time, since the cluster places it."""
+
+import threading
+from functools import partial
+
+from farm.errors import InfrastructureError, Refused
+from farm.pools.base import Machine, Offer, Surroundings
+from farm.sandboxes import labels
+from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.pod import PodSandbox
+from farm.sandboxes.pod_api import PERMISSIONS, Cluster
+from farm.sandboxes.pod_images import PodImages
+from farm.spec.kubernetes_pool import KubernetesPoolConfig
+
+
+def open_pool(config: KubernetesPoolConfig, surroundings: Surroundings) -> "KubernetesPool":
+    return KubernetesPool(config, surroundings)
+
+
+class KubernetesPool:
+    def __init__(self, config: KubernetesPoolConfig, surroundings: Surroundings) -> None:
+        self._config, self._around = config, surroundings
+        site = surroundings.site
+        self._place = site.describe(f"pools.{surroundings.name}")
+        kubeconfig = site.resolve(config.kubeconfig) if config.kubeconfig else None
+        self._cluster = Cluster(self._place, kubeconfig, config.context, config.namespace)
+        self._images = PodImages(self._place, site, config.registry, surroundings.progress)
+        self._placed: set[str] = set()
+        self._unused: set[str] = set()
+        self._sandboxes: dict[str, PodSandbox] = {}
+
+    def offer(self) -> Offer:
+        config = self._config
+        return Offer(
+            config.platform, config.max_jobs, 1, config.cpus, config.memory, config.gpu, config.hourly_price
+        )
+
+    def check(self) -> str:
+        version, namespace = self._cluster.version(), self._config.namespace
+        if denied := [" ".join(needed) for needed in PERMISSIONS if not self._cluster.allows(*needed)]:
+            raise Refused(
+                f"{self._place}: In the namespace {namespace}, this account may not: {', '.join(denied)}.",
+                "Bind it to the Role in deploy/kubernetes/controller.yaml.",
+            )
+        return f"Kubernetes {version}, namespace {namespace}, up to {self._config.max_jobs} Jobs"
+
+    def pin(self) -> None:
+        pass
+
+    def leftovers(self) -> list[Leftover]:
+        found = []
+        for job in self._cluster.jobs(labels.RUN):
+            name, marks = job["metadata"]["name"], job["metadata"]["labels"]
+            found += marked("job", name, marks, partial(self._cluster.delete_job, name))
+        return found
+
+    def acquire(self, name: str, stop: threading.Event) -> Machine:
+        # Wrong credentials then show before an image is pushed, and leave nothing to release.
+        self._unused.add(name)
+        self._cluster.jobs(f"{labels.MACHINE}={name}")
+        self._unused.remove(name)
+        return self._machine(name)
+
+    def adopt(self, name: str, stop: threading.Event) -> Machine:
+        if not self._cluster.jobs(f"{labels.MACHINE}={name}"):
+            raise InfrastructureError(f"The cluster has no Job of {name}.")
+        return self._machine(name)
+
+    def release(self, name: str) -> None:
+        if name not in self._unused:
+            (self._sandboxes.pop(name, None) or self._sandbox(name)).close()
+
+    def _machine(self, name: str) -> Machine:
+        config = self._config
+        sandbox = self._sandboxes[name] = self._sandbox(name)
+        description = f"a Job in the Kubernetes namespace {config.namespace}"
+        return Machine(sandbox, config.cpus, config.memory, description, config.hourly_price)
+
+    def _sandbox(self, name: str) -> PodSandbox:
+        return PodSandbox(
+            self._cluster,
+            self._config,
+            self._images,
+            run=self._around.run,
+            machine=name,
+            progress=self._around.progress,
+            placed=self._placed,
+        )

@@ -1,0 +1,242 @@
+"""Jobs as pods. Files, the log and the cache's traffic all travel through the cluster's API."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tarfile import TarError
+
+from farm.errors import InfrastructureError, Refused
+from farm.files import remove_tree, write_atomically
+from farm.progress import Progress
+from farm.runner.places import Places
+from farm.sandboxes import labels, pod_agent, pod_status
+from farm.sandboxes.base import Attempt, MachineLost
+from farm.sandboxes.pod_api import Cluster, Json
+from farm.sandboxes.pod_images import PodImages
+from farm.sandboxes.pod_manifest import ATTEMPT, job_manifest, python_and_root
+from farm.sandboxes.pod_stream import ERRORS, Cut, Stream
+from farm.sandboxes.pod_tunnel import PORT_IN_POD, Tunnel
+from farm.sandboxes.tar_streams import pack, unpack
+from farm.sandboxes.terminal import on_terminal, raw_terminal
+from farm.spec.kubernetes_pool import KubernetesPoolConfig
+from farm.spec.locked_image import LockedImage
+
+# A command line is part of a URL here, so the agent's text comes on standard input.
+_READ_AGENT = "import sys; read = sys.stdin.buffer; exec(read.read(int(read.readline())))"
+_TRIES = 12
+_LONG_ENOUGH = 120
+"""A stream that lasted this many seconds was in order, even if the build was silent."""
+_NO_ROOM = "Check the pool's cpus, memory, node_selector and tolerations, or raise its patience."
+
+
+class PodSandbox:
+    def __init__(
+        self,
+        cluster: Cluster,
+        config: KubernetesPoolConfig,
+        images: PodImages,
+        *,
+        run: str,
+        machine: str,
+        progress: Progress,
+        placed: set[str],
+    ) -> None:
+        """`placed` has the attempts of the whole pool that hold room in the cluster."""
+        self._cluster, self._config, self._images = cluster, config, images
+        self._run, self._machine, self._progress, self._placed = run, machine, progress, placed
+        self._port = 0
+        self._tunnels: dict[str, Tunnel] = {}
+        self._removed: set[str] = set()
+
+    def provide(self, image: LockedImage) -> None:
+        self._images.find(image)
+
+    def reach(self, port: int) -> str:
+        self._port = port
+        return f"127.0.0.1:{PORT_IN_POD}"
+
+    def start(self, attempt: Attempt) -> None:
+        # A pod cannot know which cores its neighbours use, so only the cluster's limit holds it back.
+        files = replace(attempt, first_cpu=None).job_files(self._config.linger)
+        pod = self._launch(attempt, shell=False)
+        self._send(attempt, pod, files, last={pod_agent.READY: b""})
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        failures = 0
+        while pod := self._running(name):
+            self._placed.add(name)
+            self._open_tunnel(name, pod)
+            before, began = offset, time.monotonic()
+            try:
+                with closing(self._agent(pod, "follow", str(offset))) as stream:
+                    for chunk in stream.output():
+                        offset += len(chunk)
+                        yield chunk
+                # Some container runtimes drop the last output of a process, so only an empty rest is proof.
+                if offset == before:
+                    return
+            except InfrastructureError as error:
+                worked = offset > before or time.monotonic() - began > _LONG_ENOUGH
+                failures = 0 if worked else failures + 1
+                self._pause_or_raise(error, failures, "its log cannot be read")
+
+    def collect(self, name: str, folder: Path) -> None:
+        for failures in range(1, _TRIES + 1):
+            if not (pod := self._running(name)):
+                self._explain_end(name, folder)
+                return
+            try:
+                with closing(self._agent(pod, "send")) as stream:
+                    unpack(stream.output(), folder)
+                    stream.end_input()
+                return
+            except (InfrastructureError, TarError) as error:
+                remove_tree(folder)
+                self._pause_or_raise(error, failures, "its files cannot be collected")
+
+    def remove(self, name: str) -> None:
+        self._removed.add(name)
+        self._placed.discard(name)
+        if tunnel := self._tunnels.pop(name, None):
+            tunnel.close()
+        self._cluster.delete_job(name)
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        def send_input() -> None:
+            with suppress(OSError):
+                while typed := os.read(0, 1 << 16):
+                    stream.write(typed)
+                stream.end_input()
+
+        pod = self._launch(attempt, shell=True)
+        self._send(attempt, pod, attempt.job_files(), last={})
+        python, root = python_and_root(pod)
+        argv = [python, "-I", Places(root).runner, "shell", *command]
+        with closing(self._enter(pod, argv, on_terminal())) as stream, raw_terminal():
+            if on_terminal():
+                stream.resize(*shutil.get_terminal_size())
+            threading.Thread(target=send_input, daemon=True).start()
+            for channel, data in stream.frames():
+                out = sys.stderr if channel == ERRORS else sys.stdout
+                out.buffer.write(data)
+                out.buffer.flush()
+        return stream.exit_code or 0
+
+    def close(self) -> None:
+        jobs = self._cluster.jobs(f"{labels.MACHINE}={self._machine}")
+        for name in {*self._tunnels, *(job["metadata"]["name"] for job in jobs)}:
+            self.remove(name)
+
+    def _launch(self, attempt: Attempt, shell: bool) -> Json:
+        marks = labels.labels(self._run, self._machine, labels.expiry(attempt.job))
+        image = self._images.find(attempt.image)
+        self._cluster.create_job(job_manifest(self._config, attempt, image, marks, shell))
+        name, pause, since, told = attempt.name, 0.1, None, False
+        while not ((pod := self._pod(name)) and pod_status.runs(pod)):
+            if name in self._removed or (pod and pod_status.ending(pod)) or not (pod or self._has_job(name)):
+                raise _lost(pod)
+            obstacle, advice = self._obstacle(name, pod, image.advice)
+            # Waiting for room is no fault while this run's own pods take it up.
+            if not obstacle or (advice == _NO_ROOM and self._placed):
+                since = None
+            elif time.monotonic() - (since := since or time.monotonic()) > self._config.patience:
+                raise Refused(f"{self._cluster.place}: {obstacle}.", advice)
+            if obstacle and not told:
+                self._progress.note(f"Waiting for the cluster: {obstacle}.")
+                told = True
+            time.sleep(pause)
+            pause = min(1.15 * pause, 3)
+        self._placed.add(name)
+        return pod
+
+    def _obstacle(self, name: str, pod: Json | None, about_image: str) -> tuple[str | None, str]:
+        if not pod:
+            why = pod_status.last_warning(self._cluster.warnings(name))
+            advice = _NO_ROOM if "exceeded quota" in (why or "") else "Check the namespace's policies."
+            return why and f"The Job gets no pod: {why}", advice
+        if why := pod_status.lacks_a_node(pod):
+            return f"The pod cannot be scheduled: {why}", _NO_ROOM
+        self._placed.add(name)
+        if why := pod_status.lacks_a_container(pod):
+            if why.startswith("ImagePullBackOff"):
+                events = self._cluster.warnings(pod["metadata"]["name"])
+                why = f"ImagePullBackOff: {pod_status.last_warning(events) or 'no reason given'}"
+            return f"The pod cannot start: {why}", about_image
+        return None, ""
+
+    def _send(
+        self, attempt: Attempt, pod: Json, files: Mapping[str, bytes | Path], last: Mapping[str, bytes]
+    ) -> None:
+        if attempt.cache and (tunnel := self._open_tunnel(attempt.name, pod)):
+            tunnel.tried.wait()
+        inputs = {f"in/{name}": path for name, path in attempt.inputs.items()}
+        everything = {**inputs, **{f"job/{name}": content for name, content in files.items()}, **last}
+        try:
+            with closing(self._agent(pod, "receive")) as stream:
+                for chunk in pack(everything):
+                    stream.write(chunk)
+                stream.end_input()
+                stream.read(1)
+        except Cut as error:
+            if not self._running(attempt.name):
+                raise _lost(self._pod(attempt.name)) from None
+            raise InfrastructureError(f"The job's files could not be sent to its pod: {error}.") from None
+
+    def _open_tunnel(self, name: str, pod: Json) -> Tunnel | None:
+        if self._port and name not in self._tunnels and name not in self._removed:
+            self._tunnels[name] = Tunnel(partial(self._agent, pod, "tunnel", str(PORT_IN_POD)), self._port)
+        return self._tunnels.get(name)
+
+    def _explain_end(self, name: str, folder: Path) -> None:
+        pod = self._pod(name)
+        if pod and pod_status.was_killed_for_memory(pod):
+            verdict = {"status": "failed", "reason": "out of memory: the pod was killed (OOMKilled)"}
+            write_atomically(folder / "result.json", json.dumps(verdict).encode())
+        elif name not in self._removed:
+            raise _lost(pod)
+
+    def _pause_or_raise(self, error: Exception, failures: int, problem: str) -> None:
+        if isinstance(error, Refused | MachineLost):
+            raise error
+        if failures >= _TRIES:
+            raise MachineLost(f"The pod runs, but {problem}: {error}") from None
+        time.sleep(min(0.1 * 2**failures, 15))
+
+    def _agent(self, pod: Json, *arguments: str) -> Stream:
+        python, root = python_and_root(pod)
+        stream = self._enter(pod, [python, "-I", "-c", _READ_AGENT, root, *arguments])
+        text = Path(pod_agent.__file__).read_bytes()
+        try:
+            stream.write(b"%d\n%s" % (len(text), text))
+        except Cut:
+            stream.close()
+            raise
+        return stream
+
+    def _enter(self, pod: Json, argv: Sequence[str], terminal: bool = False) -> Stream:
+        websocket = self._cluster.execute(pod["metadata"]["name"], argv, terminal)
+        return Stream(websocket, lambda: bool(self._running(pod["metadata"]["labels"][ATTEMPT])))
+
+    def _running(self, name: str) -> Json | None:
+        pod = None if name in self._removed else self._pod(name)
+        return pod if pod and pod_status.runs(pod) else None
+
+    def _pod(self, name: str) -> Json | None:
+        return next(iter(self._cluster.pods(f"{ATTEMPT}={name}")), None)
+
+    def _has_job(self, name: str) -> bool:
+        """One that has failed gets no further pod."""
+        return any(not job["status"].get("failed") for job in self._cluster.jobs(f"{ATTEMPT}={name}"))
+
+
+def _lost(pod: Json | None) -> MachineLost:
+    why = (pod_status.ending(pod) or "it had not started") if pod else "it was deleted"
+    return MachineLost(f"the pod was lost: {why}")

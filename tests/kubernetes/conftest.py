@@ -1,0 +1,35 @@
+import pytest
+
+from tests.rigs.cli import Farm
+from tests.rigs.cluster import Cluster
+from tests.rigs.programs import wait_until
+from tests.rigs.standin import tiny_image, use_tiny_image
+
+
+@pytest.fixture(scope="package")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")).running() as cluster:
+        cluster.load(tiny_image())
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """No test may leave a Job."""
+    yield shared_cluster
+    if left := shared_cluster.objects("jobs"):
+        shared_cluster.kubectl("delete", "jobs", "--all")
+    assert [job["metadata"]["name"] for job in left] == []
+
+
+@pytest.fixture
+def farm(tmp_path, cluster):
+    """The tiny project, on the cluster."""
+    farm = use_tiny_image(Farm(tmp_path))
+    farm.write("config.toml", cluster.config())
+    return farm
+
+
+def wait_for_log(farm, process, text):
+    wait_until(lambda: text in farm.running_log() or process.poll() is not None, f"a log has {text!r}", 600)
+    assert process.poll() is None, process.communicate()

@@ -1,0 +1,173 @@
+"""Builds through the command line, on a real cluster, under the shipped Role."""
+
+import json
+import secrets
+import subprocess
+
+import pytest
+
+from farm.images.engine import tag_of
+from tests.kubernetes.conftest import wait_for_log
+from tests.rigs.programs import wait_until
+from tests.rigs.registry import engine, registry
+from tests.rigs.standin import TINY_BUILD, tiny_image
+
+pytestmark = pytest.mark.kubernetes
+
+WAIT = "echo waiting $((6 * 7)); until [ -e /tmp/go ]; do sleep 0.1; done"
+BUILD = "python make_wheel.py"
+# Many large requests at once, as Bazel makes them.
+USE_THE_CACHE = """
+import hashlib, json, os, urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+server = json.load(open("/farm/job/attempt.json"))["cache"]["bazel"]
+
+def ask(url, **more):
+    request = urllib.request.Request(url, headers={"Authorization": server["authorization"]}, **more)
+    return urllib.request.urlopen(request).read()
+
+def there_and_back(size):
+    blob = os.urandom(size)
+    url = server["url"] + "/any/cas/" + hashlib.sha256(blob).hexdigest()
+    ask(url, data=blob, method="PUT")
+    return ask(url) == blob
+
+print("blobs:", sum(ThreadPoolExecutor(16).map(there_and_back, range(1, 2_000_000, 100_000))))
+"""
+
+
+def script(farm, *commands, rest=""):
+    return farm.matrix(f"{TINY_BUILD}run = {json.dumps(commands)}\n{rest}")
+
+
+def start_waiting(farm, *arguments, **options):
+    process = farm.start("submit", "--json", *arguments, **options)
+    wait_for_log(farm, process, "waiting 42")
+    return process
+
+
+def let_go(cluster):
+    cluster.kubectl("exec", cluster.live_pod()["metadata"]["name"], "--", "touch", "/tmp/go")
+
+
+def test_a_pod_has_its_limits_and_no_credentials(farm, cluster):
+    farm.write("config.toml", cluster.config(cpus=2, disk="1G"))
+    looks = 'echo "it is $TOKEN"; test ! -e /var/run/secrets; env'
+    script(farm, looks, WAIT, BUILD, rest='secrets = ["TOKEN"]\nmemory = "700M"\n[test]\nrun = "exit 0"')
+    token, store_key = secrets.token_hex(16), secrets.token_hex(16)
+    process = start_waiting(farm, env={"TOKEN": token, "AWS_SECRET_ACCESS_KEY": store_key})
+    (job,), pod = cluster.objects("jobs"), cluster.live_pod()
+    let_go(cluster)
+    assert farm.wait(process).cell["status"] == "passed"
+
+    log = farm.log()
+    assert "it is ***" in log
+    assert not any(secret in json.dumps([job, pod, log]) for secret in (token, store_key))
+    limits = {"cpu": "2", "memory": "700Mi"}
+    resources = pod["spec"]["containers"][0]["resources"]
+    assert resources == {"limits": limits, "requests": limits | {"ephemeral-storage": "1Gi"}}
+    assert [volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" not in volume] == []
+    assert job["spec"]["backoffLimit"] == 0
+    assert job["spec"]["activeDeadlineSeconds"] > pod["spec"]["activeDeadlineSeconds"] > 0
+    assert job["spec"]["ttlSecondsAfterFinished"] > 0
+    wait_until(lambda: not cluster.objects("pods"), "the pods have gone with their Jobs")
+
+
+def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluster):
+    farm.write("use_the_cache.py", USE_THE_CACHE)
+    count = "n=0; until [ -e /tmp/go ]; do seq $((n + 1)) $((n += 500)); sleep 0.05; done; echo counted $n"
+    script(
+        farm, "python use_the_cache.py", f"echo waiting $((6 * 7)); {count}", "python use_the_cache.py", BUILD
+    )
+    process = start_waiting(farm)
+
+    def log_grows():
+        size = len(farm.running_log())
+        wait_until(lambda: len(farm.running_log()) > size + 30_000, "the log grows")
+
+    for _ in range(2):
+        cluster.api.cut()
+        log_grows()
+    process.kill()
+    process.communicate()
+    resumed = farm.start("resume", "latest", "--json")
+    log_grows()
+    let_go(cluster)
+    assert (farm.wait(resumed).cell["status"], farm("status", "latest", "--json").cell["attempts"]) == (
+        "passed",
+        1,
+    )
+
+    lines = farm.log().splitlines()
+    (total,) = (int(line.split()[1]) for line in lines if line.startswith("counted"))
+    assert [int(line) for line in lines if line.isdigit()] == list(range(1, total + 1))
+    assert lines.count("blobs: 20") == 2
+
+
+def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
+    farm.write("config.toml", "attempts = 1\n" + cluster.config())
+    process = start_waiting(script(farm, WAIT))
+    name = cluster.live_pod()["metadata"]["name"]
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    cluster.kubectl(
+        "create", f"--raw=/api/v1/namespaces/wheelfarm/pods/{name}/eviction", "-f-", input=eviction
+    )
+    cell = farm.wait(process, expect=3).cell
+    assert cell["status"] == "error"
+    assert "the pod was lost" in cell["reason"]
+
+
+@pytest.mark.parametrize(
+    "hog",
+    [
+        "python -c 'import time; held = b\"x\" * (600 << 20); time.sleep(60)'",
+        # No process holds this memory, so the kernel ends them all, and the runner can tell nothing.
+        "for n in $(seq 99); do head -c 9M /dev/zero >/dev/shm/$n & done; wait",
+    ],
+    ids=["a process", "the whole pod"],
+)
+def test_running_out_of_memory_fails_the_build(farm, hog):
+    cell = script(farm, hog, rest='memory = "200M"').submit(expect=1).cell
+    assert (cell["status"], cell["attempts"]) == ("failed", 1)
+    assert cell["reason"].startswith("out of memory")
+
+
+def test_cancel_and_gc_remove_only_the_farms_jobs(farm, cluster):
+    process = start_waiting(script(farm, WAIT))
+    farm("cancel", "latest")
+    assert farm.wait(process, expect=None).cell["status"] == "cancelled"
+    assert cluster.objects("jobs") == []
+
+    process = farm.start("submit")
+    wait_until(lambda: cluster.objects("jobs"), "there is a Job")
+    process.kill()
+    process.communicate()
+    cluster.kubectl("create", "job", "other", "--image=rig.invalid/pause:1")
+    elsewhere = {"FARM_HOME": str(farm.home.with_name("other-home"))}
+    assert farm("gc", "--json", env=elsewhere).json["removed"] == []
+    assert [gone["kind"] for gone in farm("gc", "--all", "--json", env=elsewhere).json["removed"]] == ["job"]
+    assert [job["metadata"]["name"] for job in cluster.objects("jobs")] == ["other"]
+    cluster.kubectl("delete", "job", "other")
+
+
+def test_a_pushed_image_runs_by_digest_and_has_a_shell(farm, cluster, tmp_path):
+    with engine() as client, registry(tmp_path) as address, cluster.reaching(int(address.split(":")[1])):
+        farm.write("config.toml", cluster.config(registry=f"{address}/images"))
+        try:
+            process = start_waiting(script(farm, WAIT, BUILD))
+            assert cluster.live_pod()["spec"]["containers"][0]["image"].startswith(
+                f"{address}/images@sha256:"
+            )
+            let_go(cluster)
+            farm.wait(process)
+        finally:
+            for tag in client.images.get(tag_of(tiny_image())).tags:
+                if tag.startswith(address):
+                    client.images.remove(tag)
+
+    farm.write("config.toml", cluster.config())
+    shell = farm.start("shell", "latest", "cp", stdin=subprocess.PIPE)
+    ended = farm.wait(shell, expect=5, input="ls *.py; echo $FARM_CELL >&2; exit 5\n")
+    assert ended.out == "make_wheel.py\n"
+    assert ended.err.endswith("cp312-cpu-linux_x86_64\n")

@@ -1,0 +1,192 @@
+"""A real Kubernetes cluster of one node, in namespaces of its own and with no route out. It needs root."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from farm.files import remove_tree
+from farm.images.archive import LayerTar, image_archive
+from farm.images.assemble import mounts
+from farm.images.engine import tag_of
+from farm.progress import Progress
+from farm.spec.axes import native_platform
+from farm.spec.locked_image import LockedImage
+from tests.rigs.cluster_network import Relay, socket_in
+from tests.rigs.programs import ROOT, program, wait_until
+
+MANIFESTS = ROOT / "deploy" / "kubernetes"
+
+_PROGRAMS = ("etcd", "kubelet", "kubectl", "containerd", "runc", "ip", "mount")
+_PAUSE = "#include <signal.h>\n#include <unistd.h>\nint main() { signal(SIGTERM, _exit); for (;;) pause(); }"
+_CONTAINERD = """
+version = 2
+root = "{folder}/containerd"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "rig.invalid/pause:1"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni" }}
+"""
+_NETWORK = {
+    "cniVersion": "0.4.0",
+    "name": "pods",
+    "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.99.2.0/24"}}],
+}
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    # Only the API server and pods can reach it.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "makeIPTablesUtilChains": False,
+    "evictionHard": {"memory.available": "1"},
+    "imageGCHighThresholdPercent": 100,
+    "failSwapOn": False,
+    "oomScoreAdj": 0,
+    "resolvConf": "",
+    "volumePluginDir": "/run/plugins",
+}
+
+
+class Cluster:
+    """`kubeconfig` has the account of deploy/kubernetes/controller.yaml, and nothing more."""
+
+    def __init__(self, folder):
+        self.folder, self.kubeconfig = folder, folder / "controller.json"
+        self._loaded = set()
+
+    @contextmanager
+    def running(self):
+        if os.geteuid():
+            pytest.skip("a cluster needs root")
+        folders = dict.fromkeys(str(Path(program(name)).parent) for name in _PROGRAMS)
+        token = secrets.token_hex(16)
+        self._write_settings(token)
+        argv = [program("unshare"), "--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc"]
+        argv += ["bash", Path(__file__).with_suffix(".sh")]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+        with ExitStack() as cleanup:
+            cleanup.callback(self._remove_remains, _pod_cgroups())
+            self._init = subprocess.Popen(argv, cwd=self.folder, env={"PATH": ":".join(folders)}, **pipes)
+            cleanup.callback(self._init.communicate)
+            assert self._init.stdout.readline() == b"ready\n"
+            self.api = Relay(socket.socket(), 0, partial(socket_in, self._init.pid), 6443)
+            cleanup.callback(self.api.close)
+            self.write_kubeconfig("admin.json", token)
+            self._load_pause()
+            self._admit_the_controller()
+            yield self
+
+    def config(self, rest="", **settings):
+        """The text of a config.toml."""
+        defaults = {"kind": "kubernetes", "kubeconfig": str(self.kubeconfig), "cpus": 1, "memory": "1G"}
+        lines = [f"{name} = {json.dumps(value)}\n" for name, value in (defaults | settings).items()]
+        return f"[pools.cluster]\n{''.join(lines)}{rest}"
+
+    def live_pod(self):
+        (pod,) = [pod for pod in self.objects("pods") if not pod["metadata"].get("deletionTimestamp")]
+        return pod
+
+    def kubectl(self, *arguments, input=None, check=True):
+        """As an administrator, in the builds' namespace."""
+        argv = [program("kubectl"), "--kubeconfig=admin.json", "--cache-dir=kubectl", *map(str, arguments)]
+        done = subprocess.run(argv, cwd=self.folder, input=input, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def objects(self, kind, *arguments):
+        return json.loads(self.kubectl("get", kind, "-o=json", *arguments))["items"]
+
+    def write_kubeconfig(self, name, token, port=None):
+        server = f"https://127.0.0.1:{port or self.api.port}"
+        authority = str(self.folder / "server.crt")
+        content = {
+            "clusters": [{"name": "rig", "cluster": {"server": server, "certificate-authority": authority}}],
+            "users": [{"name": "rig", "user": {"token": token}}],
+            "contexts": [
+                {"name": "rig", "context": {"cluster": "rig", "user": "rig", "namespace": "wheelfarm"}}
+            ],
+            "current-context": "rig",
+        }
+        (self.folder / name).write_text(json.dumps(content))
+        return self.folder / name
+
+    def load(self, image):
+        """Put a locked image on the node, as a node's own disk image might have it."""
+        if image.identity not in self._loaded:
+            system, *prefixes = mounts(image, Progress(), None)
+            self._import(image, tag_of(image), [*prefixes, system])
+            self._loaded.add(image.identity)
+
+    def reaching(self, port):
+        """While this is open, the node finds that port of this machine's loopback on its own."""
+        return closing(Relay(socket_in(self._init.pid), port, socket.socket, port))
+
+    def _import(self, image, tag, stack):
+        argv = [program("ctr"), "--address", self._containerd, "--namespace=k8s.io", "images", "import", "-"]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
+            ctr.stdin.writelines(image_archive(image, tag, "", [], [LayerTar(*layer) for layer in stack]))
+        assert ctr.returncode == 0
+
+    @property
+    def _containerd(self):
+        return Path(f"/proc/{self._init.pid}/root/run/containerd/containerd.sock")
+
+    def _load_pause(self):
+        """The program that holds a pod's namespaces. It stands where the image's default command is."""
+        root = self.folder / "pause"
+        (root / "bin").mkdir(parents=True)
+        argv = [program("gcc"), "-static", "-xc", "-", "-o", root / "bin/bash"]
+        subprocess.run(argv, input=_PAUSE.encode(), check=True)
+        wait_until(self._containerd.exists, "containerd listens")
+        image = LockedImage(name="pause", platform=native_platform(), definition="", pythons={})
+        self._import(image, "rig.invalid/pause:1", [(root, "/")])
+
+    def _admit_the_controller(self):
+        def node_is_ready():
+            taints = self.kubectl("get", "node/node", "-o=jsonpath=[{.spec.taints}]", check=False)
+            return taints == "[]"
+
+        wait_until((self.folder / "kubelet.log").exists, f"the API server in {self.folder} answers", 300)
+        self.kubectl("apply", "-f", MANIFESTS / "controller.yaml")
+        self.write_kubeconfig(self.kubeconfig.name, self.kubectl("create", "token", "controller").strip())
+        wait_until(node_is_ready, f"the node in {self.folder} is ready", 300)
+        wait_until(lambda: self.kubectl("get", "serviceaccount/default", check=False), "pods can be made")
+
+    def _write_settings(self, token):
+        argv = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=cluster"]
+        argv += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "server.key", "-out", "server.crt"]
+        subprocess.run(argv, cwd=self.folder, capture_output=True, check=True)
+        (self.folder / "cni").mkdir()
+        files = {
+            "tokens.csv": f"{token},admin,admin,system:masters\n",
+            "containerd.toml": _CONTAINERD.format(folder=self.folder),
+            "cni/pods.conflist": json.dumps(_NETWORK),
+            "kubelet.json": json.dumps(_KUBELET),
+        }
+        for name, text in files.items():
+            (self.folder / name).write_text(text)
+        self.write_kubeconfig("inside.json", token, 6443)
+
+    def _remove_remains(self, cgroups_of_others):
+        for group in _pod_cgroups() - cgroups_of_others:
+            with suppress(OSError):
+                group.rmdir()
+        for name in ("containerd", "kubelet"):
+            remove_tree(self.folder / name)
+
+
+def _pod_cgroups():
+    top = Path("/sys/fs/cgroup")
+    return {*top.glob("k8s.io/*/"), *top.glob("*/k8s.io/*/")}
