@@ -148,7 +148,8 @@ class Ec2:
     def _image(self, id: str) -> "ImageTypeDef":
         if id not in self._images:
             with self._explained("InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"):
-                self._images |= {id: image for image in self._ec2.describe_images(ImageIds=[id])["Images"]}
+                for found in self._ec2.describe_images(ImageIds=[id])["Images"]:
+                    self._images[id] = found
         if not (image := self._images.get(id)):
             advice = "Correct it, or if the lock pins one that is gone, run `farm lock --upgrade`."
             raise InputError(f"{self._table}.image: {self.place} has no image {id}.", advice)
@@ -170,7 +171,7 @@ class Ec2:
             "MinCount": 1,
             "MaxCount": 1,
             # One token in two zones would launch two machines, and with two types it would be refused.
-            "ClientToken": f"{_digest(order.name)}-{_digest(str(choice))}",
+            "ClientToken": f"{_digest(order.name)}-{_digest(order.variant)}",
             "TagSpecifications": _tag_specifications({"Name": order.name, **order.tags}, *tagged),
             "UserData": _user_data(order, config.is_windows),
             "InstanceInitiatedShutdownBehavior": "terminate",
@@ -282,9 +283,10 @@ def _tag_specifications(tags: Mapping[str, str], *resources: str) -> list[Any]:
 def _user_data(order: Order, is_windows: bool) -> str:
     if is_windows:
         # Detached, the script can wait for the launch agent to let go of the serial port.
-        return f"<powershell>\n{order.boot_script}</powershell>\n<persist>true</persist>\n<detach>true</detach>\n"
+        options = "<persist>true</persist>\n<detach>true</detach>\n"
+        return f"<powershell>\n{order.boot_script}</powershell>\n{options}"
     when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(order.deadline))
-    path = "/var/lib/wheelfarm/boot.sh"
+    path = "/run/wheelfarm-boot.sh"
     config = {
         # This runs first, and again after a reboot.
         "bootcmd": [["sh", "-c", shipped_script("deadline.sh"), "deadline", str(order.deadline), when]],

@@ -9,7 +9,7 @@ from typing import Any
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.pools.base import Surroundings
-from farm.pools.cloud.api import Busy, Handle, NoCapacity, Order, Unanswered, Vm
+from farm.pools.cloud.api import Busy, Handle, NoCapacity, Order, PutOff, Unanswered, Vm
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 from farm.spec.gce_pool import GcePoolConfig
@@ -47,7 +47,7 @@ class Gce:
     def launch(self, order: Order) -> Handle:
         zone = order.choice.zone
         request = {"project": self.place, "zone": zone, "instance_resource": self._instance(order)}
-        request["request_id"] = _token(order.name, str(order.choice))
+        request["request_id"] = _token(order.name, order.variant)
         # The plain `insert` would poll through a client of its own, which ignores the endpoint.
         with self._explained(409):
             return Handle(order.name, zone, self._client("Instances").insert_unary(request, **_ONCE).name)
@@ -240,8 +240,10 @@ class Gce:
             raise self._no_credentials(str(error).partition(". ")[0]) from error
 
     def _failure(self, code: str, message: str, status: int) -> FarmError:
-        """An operation's. Its token would only bring the same one back, so asking again is no use."""
-        if code == "RESOURCE_OPERATION_RATE_EXCEEDED" or status >= 500:
+        """An operation's. Its token would only bring the same one back, so this is never `Busy`."""
+        if code == "RESOURCE_OPERATION_RATE_EXCEEDED" or status == 429:
+            return PutOff(f"Compute Engine keeps putting launches off. {message}", "Lower max_machines.")
+        if status >= 500:
             return NoCapacity(code)
         return self._fault(code, message, status)
 

@@ -28,6 +28,10 @@ class NoCapacity(InfrastructureError):
     """Another zone, type or market may have a machine."""
 
 
+class PutOff(InfrastructureError):
+    """A launch was accepted, and then dropped because there are too many. Its token is used up."""
+
+
 class Stopped(InfrastructureError):
     def __init__(self) -> None:
         super().__init__("The machine is no longer wanted.")
@@ -52,6 +56,13 @@ class Order:
     boot_script: str
     deadline: int
     """When the machine is to delete itself, in seconds since 1970."""
+    repeat: int = 0
+    """How often this launch was put off."""
+
+    @property
+    def variant(self) -> str:
+        """What tells apart the tokens of one name."""
+        return f"{self.choice}, {self.repeat}"
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Vm:
 class Cloud(Protocol):
     """Each method tries once, and may be repeated with the same arguments to no further effect.
 
-    Faults are `Busy`, `Unanswered`, `NoCapacity`, `Refused` or `InputError`.
+    Faults are `Busy`, `Unanswered`, `NoCapacity`, `PutOff`, `Refused` or `InputError`.
     """
 
     kind: str
@@ -92,7 +103,7 @@ class Cloud(Protocol):
         """Try as much of a launch as is free."""
 
     def launch(self, order: Order) -> Handle:
-        """With tags, and a token that follows from the name and the choice."""
+        """With tags, and a token that follows from the name and the variant."""
 
     def look(self, handle: Handle) -> Vm | None:
         """None may also mean not yet. A launch that failed after its reply is raised here."""

@@ -7,7 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from farm.errors import FarmError, InfrastructureError
-from farm.pools.cloud.api import Choice, Cloud, Handle, NoCapacity, Order, Stopped, Unanswered, persist
+from farm.pools.cloud.api import (
+    Busy,
+    Choice,
+    Cloud,
+    Handle,
+    NoCapacity,
+    Order,
+    PutOff,
+    Stopped,
+    Unanswered,
+    persist,
+)
 from farm.pools.cloud.boot import announced_key, excerpt
 from farm.pools.cloud.ledger import Entry, Ledger
 from farm.spec.cloud_pool import CloudPoolTable
@@ -32,13 +43,24 @@ class Launch:
         refusals = []
         for choice in choices(self._config, self._cloud):
             try:
-                return self._await_boot(order.name, choice, self._launch(replace(order, choice=choice)))
+                return self._try(replace(order, choice=choice))
             except NoCapacity as refusal:
                 self._ledger.write(order.name, Entry(choice=choice, asked=self._unanswered))
                 refusals.append(f"\n  {choice}: {refusal}")
         fallback = self._config.spot and not self._config.on_demand_fallback
         advice = f"Add zones or machine_types{', set on_demand_fallback,' if fallback else ''} or try later."
         raise InfrastructureError(f"No machine is to be had. {advice}{''.join(refusals)}")
+
+    def _try(self, order: Order) -> Entry:
+        def call() -> Entry:
+            nonlocal order
+            try:
+                return self._await_boot(order.name, order.choice, self._launch(order))
+            except PutOff as error:
+                order = replace(order, repeat=order.repeat + 1)
+                raise Busy(error.message, error.next_step) from error
+
+        return persist(call, self._stop)
 
     def _launch(self, order: Order) -> Handle:
         def call() -> Handle:

@@ -1,0 +1,26 @@
+import pytest
+
+from farm.files import remove_tree
+from tests.rigs.cli import NO_ENGINE, Farm
+from tests.rigs.cloud import no_way_out
+from tests.rigs.cloud_guest import Disk
+from tests.rigs.ec2 import Ec2
+from tests.rigs.gce import Gce
+from tests.rigs.standin import tiny_disk, use_tiny_image  # noqa: F401
+
+
+@pytest.fixture(params=["ec2", "gce"])
+def cloud(request, tmp_path, monkeypatch, tiny_disk):  # noqa: F811
+    """Its first image has Docker and the tiny toolchain. From here on, the test can reach nothing else."""
+    rig = {"ec2": Ec2, "gce": Gce}[request.param](tmp_path / "cloud")
+    for name, value in {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", **rig.environment}.items():
+        monkeypatch.setenv(name, value)
+    with no_way_out(), rig.serving():
+        rig.prepare(Disk(tiny_disk))
+        yield rig
+    remove_tree(rig.folder)
+
+
+@pytest.fixture
+def farm(tmp_path):
+    return use_tiny_image(Farm(tmp_path, **NO_ENGINE))

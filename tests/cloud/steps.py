@@ -1,0 +1,59 @@
+"""Small runs whose builds wait until the test lets them go."""
+
+import json
+
+import pytest
+
+from tests.rigs.programs import wait_until
+from tests.rigs.standin import TINY_BUILD
+
+HOLD = "echo held-$FARM_N; until test -e /tmp/go; do sleep 0.2; done"
+
+
+def prepare(farm, config, cells=1, hold=False, rest=""):
+    """With `hold`, a list of cells may name those that wait."""
+    farm.write("config.toml", f'{config}[cache]\nmode = "off"\n')
+    build = "python make_wheel.py --text $FARM_N"
+    waiting = "|".join(map(str, hold)) if isinstance(hold, list) else "*"
+    run = [f"case $FARM_N in {waiting}) {HOLD};; esac", build] if hold else [build]
+    return farm.matrix(f"n = {list(range(1, cells + 1))}\n{TINY_BUILD}run = {json.dumps(run)}\n{rest}")
+
+
+def while_running(process, condition, what):
+    def check():
+        assert process.poll() is None, process.communicate()[1]
+        return condition()
+
+    return wait_until(check, what, 300)
+
+
+def start_held(farm, *cells, arguments=()):
+    process = farm.start("submit", "--json", *arguments)
+    try:
+        while_running(process, lambda: all(f"held-{n}\n" in farm.running_log() for n in cells), "builds wait")
+    except BaseException:
+        process.kill()
+        raise
+    return process
+
+
+def let_go(instance):
+    instance.guest.run(
+        "for each in $(docker ps -q); do docker exec $each /bin/touch /tmp/go; done", check=False
+    )
+
+
+def has_passed(farm, n):
+    status = farm("status", "latest", "--json", expect=None)
+    return status.cells[f"cp312-cpu-{n}-linux_x86_64"]["status"] == "passed"
+
+
+def fetched(farm):
+    """The cells of the last run whose wheels the store gives back intact."""
+    farm("fetch", "latest", "-o", farm.home.parent / "fetched", expect=None)
+    return sorted(int(wheel.parent.name.split("-")[2]) for wheel in farm.home.parent.glob("fetched/*/*.whl"))
+
+
+def only(kind):
+    """For what the two clouds share to the last line, or what only one has."""
+    return pytest.mark.parametrize("cloud", [kind], indirect=True)

@@ -1,0 +1,68 @@
+"""VM images: pinned, stock and baked."""
+
+import signal
+import tomllib
+
+import pytest
+
+from tests.cloud.steps import only, prepare, while_running
+from tests.rigs.cloud_guest import Disk
+
+pytestmark = pytest.mark.cloud
+
+
+def pinned(farm):
+    (image,) = tomllib.loads((farm.project / "release.lock").read_text())["machine_images"]
+    return image
+
+
+def test_an_alias_moves_only_when_the_lock_is_renewed(farm, cloud):
+    first = cloud.settings["image"]
+    prepare(farm, cloud.pool())("lock")
+    prepare(farm, cloud.pool(image=cloud.moving_image))
+    assert "does not pin the VM image" in farm.submit("--locked", expect=2).err
+    farm("lock")
+    newer = cloud.add_image(Disk(boots=False))
+    farm.submit("--locked")
+    assert ([each.image for each in cloud.instances], pinned(farm)["id"]) == ([first], first)
+    farm("lock", "--upgrade")
+    assert pinned(farm)["id"] == newer
+    assert not (farm.project / "cloud").exists()
+
+
+@only("ec2")
+def test_a_name_means_the_newest_image_that_matches(farm, cloud):
+    newer = cloud.add_image(Disk())
+    prepare(farm, cloud.pool(image="self/base-*"))("lock")
+    assert pinned(farm)["id"] == newer
+    assert "pools.cloud.image" in prepare(farm, cloud.pool(image="self/other-*"))("lock", expect=2).err
+
+
+def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it(farm, cloud):
+    pools = cloud.pool("gpu", image=cloud.add_image(Disk()), spot=True, hourly_price=2, **cloud.gpu_settings)
+    prepare(farm, pools + cloud.pool("cpu", hourly_price=1), rest='[test]\nrun = "true"\ngpu = ["true"]\n')
+    baked = farm("images", "bake", "gpu", "--json").json["image"]
+    (baker,) = cloud.instances
+    assert baker.guest.lines("installed") == ["docker.io", "nvidia-open", "nvidia-container-toolkit"]
+    assert (pinned(farm)["baked"], baker.choice[2], cloud.alive) == (baked, False, [])
+
+    ended = farm.submit("--locked")
+    assert "Loading" not in ended.err
+    machines = {machine["name"]: machine["pool"] for machine in ended.json["machines"]}
+    stages = [(span["stage"], machines[span["machine"]]) for span in ended.cell["spans"]]
+    assert [pool for _, pool in stages] == ["cpu", "cpu", "gpu"], stages
+    _, cpu, gpu = cloud.instances
+    assert (gpu.image, gpu.guest.lines("installed")) == (baked, [])
+    assert (gpu.guest.lines("devices"), cpu.guest.lines("devices")) == (["NVIDIA_VISIBLE_DEVICES=all"], [])
+    assert not cloud.alive
+
+
+@only("gce")
+def test_an_interrupted_bake_leaves_no_machine(farm, cloud):
+    cloud.replying.clear()
+    process = prepare(farm, cloud.pool()).start("images", "bake", "cloud")
+    while_running(process, lambda: cloud.alive, "the launch has taken effect")
+    process.send_signal(signal.SIGTERM)
+    farm.wait(process, expect=130)
+    assert not cloud.alive
+    assert "Did you mean 'cloud'?" in farm("images", "bake", "clod", expect=2).err

@@ -1,0 +1,183 @@
+"""What the stand-ins for EC2 and GCE share: machines, faults to order, and a network with no way out."""
+
+import ctypes
+import json
+import os
+import subprocess
+import threading
+import time
+import traceback
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.rigs import standin
+from tests.rigs.cloud_guest import Guest
+from tests.rigs.programs import program
+
+_NEW_NETWORK = 0x40000000
+
+
+@contextmanager
+def no_way_out():
+    """This thread, and all that it starts, has a loopback of its own and no route to anywhere."""
+    if os.geteuid():
+        pytest.skip("network namespaces need root")
+    libc = ctypes.CDLL(None, use_errno=True)
+    pairs = ((f"10.214.{n}.1", f"10.214.{n}.2") for n in range(256))
+    with open("/proc/thread-self/ns/net") as outside, pytest.MonkeyPatch.context() as patch:  # noqa: PTH123
+        assert libc.unshare(_NEW_NETWORK) == 0, os.strerror(ctypes.get_errno())
+        try:
+            patch.setattr(standin, "_PAIRS", pairs)
+            subprocess.run([program("ip"), "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert libc.setns(outside.fileno(), _NEW_NETWORK) == 0
+
+
+@dataclass
+class Instance:
+    id: str
+    choice: tuple[str, str, bool]
+    """Type, zone, and whether it is spot."""
+    image: str
+    tags: dict[str, str]
+    request: dict
+    guest: Guest | None = None
+    state: str = "starting"
+    unseen: int = 0
+    born: float = field(default_factory=time.time)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def is_hidden(self):
+        """Each question brings it nearer to being seen."""
+        self.unseen -= 1
+        return self.unseen >= 0
+
+
+class Answer(Exception):
+    """An HTTP reply. With no status, the connection is dropped instead."""
+
+    def __init__(self, status=None, body=b""):
+        self.status, self.body = status, body
+
+
+class FakeCloud:
+    """Set the attributes to order faults. A subclass speaks the protocol, in `answer`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.instances: list[Instance] = []
+        self.disks = {}
+        self.calls: list[str] = []
+        self.tried: list[tuple[str, str, bool]] = []
+        self.has_capacity = lambda machine_type, zone, spot: True
+        self.late = False
+        """Whether launches are accepted, and fail afterwards. In GCE they always are."""
+        self.quota = 100
+        self.throttled = 0
+        """How many launch calls are turned away."""
+        self.lost_replies = 0
+        self.unseen = 0
+        """For how many questions a new instance is denied."""
+        self.replying = threading.Event()
+        """While this is clear, launches take effect and their replies wait."""
+        self.replying.set()
+        self.credentials_valid = True
+        self.on_boot = lambda guest: None
+        self._lock, self._threads, self._bugs = threading.RLock(), [], []
+
+    @property
+    def alive(self):
+        return [each for each in self.instances if each.state != "deleted"]
+
+    def pool(self, name="cloud", **settings):
+        """A `[pools.NAME]` table."""
+        settings = self.settings | {"endpoint": self.endpoint} | settings
+        lines = (f"{key} = {_toml(value)}\n" for key, value in settings.items() if value is not None)
+        return f"[pools.{name}]\n{''.join(lines)}"
+
+    def boot(self, instance, gpu, power_on):
+        def work():
+            with instance.lock:
+                if instance.state == "starting":
+                    power_on(instance.guest)
+                    self.on_boot(instance.guest)
+                    instance.state = "running"
+
+        instance.guest, instance.unseen = Guest(self.folder, self.disks[instance.image], gpu), self.unseen
+        self.instances.append(instance)
+        self._threads.append(threading.Thread(target=self._noting_bugs, args=[work]))
+        self._threads[-1].start()
+
+    def reply_to_launch(self):
+        self.replying.wait()
+        with self._lock:
+            self.lost_replies -= 1
+            if self.lost_replies >= 0:
+                raise Answer
+
+    def is_throttled(self):
+        self.throttled -= 1
+        return self.throttled >= 0
+
+    def end(self, instance):
+        with instance.lock:
+            instance.state = "deleted"
+            if instance.guest:
+                instance.guest.close()
+
+    @contextmanager
+    def serving(self):
+        cloud = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def respond(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                try:
+                    reply = cloud._noting_bugs(
+                        lambda: cloud.answer(self.command, self.path, self.headers, body)
+                    )
+                except Answer as answer:
+                    reply = answer
+                if reply and reply.status:
+                    self.send_response(reply.status)
+                    self.send_header("Content-Length", str(len(reply.body)))
+                    self.end_headers()
+                    self.wfile.write(reply.body)
+
+            do_GET = do_POST = do_DELETE = respond
+
+            def log_message(self, *_):
+                pass
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+            self.endpoint = f"http://127.0.0.1:{server.server_port}"
+            threading.Thread(target=server.serve_forever, args=[0.05]).start()
+            try:
+                yield self
+            finally:
+                self.replying.set()
+                server.shutdown()
+                for instance in self.instances:
+                    FakeCloud.end(self, instance)
+                for thread in self._threads:
+                    thread.join()
+        assert not self._bugs, self._bugs[0]
+
+    def _noting_bugs(self, work):
+        try:
+            return work()
+        except Answer:
+            raise
+        except Exception:
+            self._bugs.append(traceback.format_exc())
+            return Answer(400)
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
