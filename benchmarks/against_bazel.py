@@ -12,7 +12,7 @@ from benchmarks.bench import PYTHONS, ROOT, Row, built_image, farm, timed, write
 from benchmarks.cache_server import free_port, serving
 from farm.images.catalog import Catalog
 
-FILES = 220
+FILES = 290
 CACHED_ROUNDS = 3
 UNIT = """#include <algorithm>
 #include <map>

@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that `farm --help` stays quick.
 """
 
+import gc
 import os
 import sys
 
@@ -12,6 +13,8 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    # At the usual threshold, looking for garbage takes a tenth of a command's start.
+    gc.set_threshold(100_000)
     from farm.cli.commands import app
 
     try:

@@ -141,6 +141,9 @@ class LocalPool:
             progress=self._around.progress,
             mirror=self._mirror,
             reach=lambda port: f"{host}:{port}",
+            # This driver passes every read through a process, and each container starts with no cache.
+            bind_layers=engine["Driver"] == "fuse-overlayfs"
+            and "selinux" not in str(engine["SecurityOptions"]),
         )
         return Machine(sandbox, cpus, memory, description)
 

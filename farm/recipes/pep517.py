@@ -1,12 +1,24 @@
 """Build through the backend that `pyproject.toml` names."""
 
 import json
+import re
 from functools import lru_cache
 
 from farm.plan.cells import Cell
 from farm.plan.job import Step
 from farm.recipes.context import Complain, Context, Project
 from farm.requirements.declared import BuildSystem, build_system
+
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
+_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")
+_MAY_SHARE = re.compile(rb"(?i)limited.api|abi3|py.api|FetchContent|ExternalProject|subproject")
+
+
+@lru_cache(maxsize=8)
+def has_little_to_share(project: Project) -> bool:
+    """A lone compiled file includes Python.h, so each Python compiles it for itself."""
+    lone = sum(name.lower().endswith(_COMPILED) for name in project.names()) == 1
+    return lone and not any(_MAY_SHARE.search(project.read(name) or b"") for name in _SETTINGS)
 
 
 @lru_cache(maxsize=8)

@@ -4,8 +4,10 @@ import secrets
 import shutil
 import socket
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -91,11 +93,21 @@ def _cache(site: Site) -> str:
         absent = f"{url.geturl()}/ac/{secrets.token_hex(32)}"
         code = requests.get(absent, headers=headers, verify=verify, timeout=10).status_code
     except OSError as error:
-        advice = "Check cache.url and cache.ca_file. Pools may reach it even if this machine does not."
+        if _is_only_for_workers(str(url.hostname), site):
+            return f"{config.url} is out of this machine's reach, so it was not tried; only the pools need it"
+        advice = "Check cache.url and cache.ca_file."
         raise InfrastructureError(f"{config.url} does not answer ({type(error).__name__}).", advice) from None
     if code not in (204, 404):
         raise Refused(f"{config.url} answers HTTP {code}.", "Check cache.url, cache.user and the token.")
     return f"{config.url} answers, {config.mode}"
+
+
+def _is_only_for_workers(host: str, site: Site) -> bool:
+    if any(pool.kind == "local" for pool in site.pools.values()):
+        return False
+    with suppress(ValueError):
+        return ip_address(host).is_private and not ip_address(host).is_loopback
+    return host.endswith((".svc", ".svc.cluster.local", ".internal"))
 
 
 def _pool(pool: Pool) -> str:

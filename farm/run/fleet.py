@@ -15,6 +15,7 @@ class Host:
     name: str
     cpus: int
     memory: int
+    description: str = ""
     jobs: dict[str, Need] = field(default_factory=dict)
     first_cpus: dict[str, int] = field(default_factory=dict)
 
@@ -78,8 +79,13 @@ class Fleet:
     def host_for(self, task: Task) -> Host | None:
         """The emptiest, since a build uses all the cores that it finds."""
         fitting = [host for host in self.open.values() if host.has_room(task.needs[0])]
+        if task.shuns and self._has_other_than(task.shuns):
+            fitting = [host for host in fitting if host.description != task.shuns]
         others = [host for host in fitting if host.name not in task.avoid]
         return min(others or fitting, key=lambda host: len(host.jobs), default=None)
+
+    def _has_other_than(self, description: str) -> bool:
+        return len(self.hosts) < self.most or any(h.description != description for h in self.hosts.values())
 
     def refresh(self, host: Host) -> None:
         if host.name in self.hosts and len(host.jobs) < self.offer.slots:

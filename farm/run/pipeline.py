@@ -113,23 +113,19 @@ class Pipeline:
                 self.plan.id, self._outcome_of(error), None if self.stop.is_set() else str(error)
             )
         self._running = None
-        # What cannot be removed now goes with its machine.
-        if ended.outcome not in ("machine lost", "stopped"):
-            with suppress(FarmError, OSError):
-                sandbox.remove(span.name)
+        if ended.outcome == "passed":
+            # Its processes have ended, so the next job need not wait for this.
+            threading.Thread(target=_remove, args=(sandbox, span.name), daemon=True).start()
+        elif ended.outcome not in ("machine lost", "stopped"):
+            _remove(sandbox, span.name)
         self._end_span(ended.outcome, ended.reason)
         return ended
 
     def abort(self) -> None:
         """Returns at once."""
-
-        def remove(sandbox: Sandbox, name: str) -> None:
-            with suppress(FarmError, OSError):
-                sandbox.remove(name)
-
         self.stop.set()
         if running := self._running:
-            threading.Thread(target=remove, args=running, daemon=True).start()
+            threading.Thread(target=_remove, args=running, daemon=True).start()
 
     def finish(self, status: Status, reason: str | None) -> None:
         shop, wheels = self._shop, self.result.wheels if self.result else []
@@ -367,3 +363,9 @@ class Pipeline:
     def _change(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
         self._tell(self.record)
+
+
+def _remove(sandbox: Sandbox, name: str) -> None:
+    """What cannot be removed now goes with its machine."""
+    with suppress(FarmError, OSError):
+        sandbox.remove(name)

@@ -19,6 +19,7 @@ from farm.recipes.context import Context
 from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
 from farm.recipes.known import RECIPES
 from farm.recipes.nightly import as_nightly
+from farm.recipes.pep517 import has_little_to_share
 from farm.run.checks import axis_key, check_cell, suits
 from farm.run.pinning import Pinning
 from farm.run.placement import NoPool, choose_pool
@@ -72,6 +73,7 @@ class Planner:
         self._pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
         self._warned: set[str] = set()
         self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}
+        self._declarations: dict[tuple[str, str], LockedImage | None] = {}
         self._defaults: dict[tuple[str, str], str] = {}
 
     def plan(
@@ -98,7 +100,13 @@ class Planner:
 
         contexts = {}
         # A setting that was dropped for its mistake would only cause further complaints.
-        sound, may_lock = not file.has_problems("build"), self._locking and not file.has_problems()
+        sound = not file.has_problems("build")
+        for cell in cells if sound else ():
+            if image := self._declared(cell, references[cell.id]):
+                check_cell(
+                    Context(cell, image, sources.without(cell.test.files)), file, self._warn, cache_is_on
+                )
+        may_lock = self._locking and not file.has_problems()
         for cell in cells:
             if image := self._image(cell, references[cell.id], may_lock):
                 contexts[cell.id] = Context(cell, image, sources.without(cell.test.files))
@@ -156,6 +164,15 @@ class Planner:
         if isinstance(image := self._images[key], InputError):
             self._file.complain(cell.origin("build", "image"), str(image))
             return None
+        return image if image and suits(cell, image, self._file) else None
+
+    def _declared(self, cell: Cell, reference: str | None) -> LockedImage | None:
+        """What an image that is not locked yet says of itself, so that a doomed cell costs no download."""
+        if not reference or self._images.get((reference, cell.platform)) is not None:
+            return None
+        if (reference, cell.platform) not in self._declarations:
+            self._declarations[reference, cell.platform] = self._catalog.declared(reference, cell.platform)
+        image = self._declarations[reference, cell.platform]
         return image if image and suits(cell, image, self._file) else None
 
     def _pools(self, cell: Cell) -> dict[str, str | None]:
@@ -239,7 +256,8 @@ class Planner:
         settings = repr((vars(cell.build), context.project.digest))
         shares = cell.build.share_wheels and not NAMES_THE_PYTHON.search(settings)
         twins = sha256_of_data(settings) if shares else None
-        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates)
+        alone = cell.build.recipe == "pep517" and has_little_to_share(context.project)
+        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates, alone)
 
 
 def _with_default_test(cell: Cell) -> Cell:

@@ -20,6 +20,7 @@ class ProjectFiles:
     def __init__(self, taken: Snapshot, subdirectory: str) -> None:
         self.snapshot, self.subdirectory = taken, subdirectory
         self.digest, self.epoch = taken.digest, taken.epoch
+        self.names = cache(taken.names)
         self._read = cache(taken.read)
 
     def read(self, path: str) -> bytes | None:

@@ -75,7 +75,7 @@ class Scheduler:
             case e.MachineFailed():
                 self._machine_failed(event)
             case e.MachineReleased():
-                self._fleets[self._pools.pop(event.machine)].releasing.remove(event.machine)
+                self._machine_released(event)
             case e.Compiled():
                 self._free(self._families.free_all(event.cell))
             case e.LeavesCoresIdle():
@@ -195,7 +195,7 @@ class Scheduler:
         fleet = self._fleets[self._pools[event.machine]]
         del fleet.booting[event.machine]
         fleet.failures = 0
-        host = fleet.hosts[event.machine] = Host(event.machine, event.cpus, event.memory)
+        host = fleet.hosts[event.machine] = Host(event.machine, event.cpus, event.memory, event.description)
         fleet.refresh(host)
         for task in self._returning.pop(event.machine, []):
             self._run(task, fleet, host, reattach=True)
@@ -213,6 +213,14 @@ class Scheduler:
         fleet.last_fault = event.reason
         if event.final or fleet.failures >= self._rules.attempts:
             fleet.most = min(fleet.most, fleet.live)
+
+    def _machine_released(self, event: e.MachineReleased) -> None:
+        fleet = self._fleets[self._pools.pop(event.machine)]
+        fleet.releasing.remove(event.machine)
+        if event.fault:
+            # It may still exist, so it goes on counting against the pool's limit.
+            fleet.most = max(0, fleet.most - 1)
+            fleet.last_fault = fleet.last_fault or event.fault
 
     def _release(self, machine: str) -> None:
         fleet = self._fleets[self._pools[machine]]

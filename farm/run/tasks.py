@@ -51,6 +51,8 @@ class Task:
     """The machine of the present job. Given at the start, it is one that an earlier controller left."""
     avoid: set[str] = field(default_factory=set)
     """Machines to take only if there is no other."""
+    shuns: str | None = None
+    """The description of a machine to take only if the pool has no other, now or after a wait."""
     losses: int = 0
     state: State = State.HELD
     ticket: int = -1

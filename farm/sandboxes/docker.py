@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from tarfile import TarError
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from docker.utils.socket import SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
+from farm.images.assemble import mounts as layer_folders
 from farm.images.engine import EngineFailed, engine_errors, ensure_image, find_image
 from farm.images.push import Registry
 from farm.progress import Progress
@@ -51,8 +53,15 @@ class DockerSandbox:
         is_gone: Callable[[], bool] = lambda: False,
         registry: Registry | None = None,
         description: str = "this machine",
+        bind_layers: bool = False,
     ) -> None:
-        """An engine that does not answer is waited for until `patience` ends or `is_gone` says so."""
+        """An engine that does not answer is waited for until `patience` ends or `is_gone` says so.
+
+        `bind_layers` lays the assembled folders over the image's same files, for a local engine that
+        reads its own slowly.
+        """
+        self._bind_layers = bind_layers
+        self._binds: dict[str, list[Mount]] = {}
         self._client, self._api = client, client.api
         self._run, self._machine = run, machine
         self._progress, self._mirror = progress, mirror
@@ -75,7 +84,14 @@ class DockerSandbox:
 
         if image.identity not in self._images:
             with self._images_lock, engine_errors(f"get the image {image.name!r}"):
-                self._images[image.identity] = self._persist(get)
+                name = self._persist(get)
+                if self._bind_layers and image.layers and image.identity not in self._binds:
+                    self._binds[image.identity] = self._layer_binds(image)
+                self._images[image.identity] = name
+
+    def _layer_binds(self, image: LockedImage) -> list[Mount]:
+        layers = layer_folders(image, self._progress, self._mirror)[1:]
+        return [Mount(inside, str(folder), type="bind", read_only=True) for folder, inside in layers]
 
     def reach(self, port: int) -> str:
         def ask() -> str:
@@ -195,8 +211,9 @@ class DockerSandbox:
         # Built-in images get what bubblewrap gives them. Other images may want to install packages.
         strict = bool(attempt.image.layers)
         limited = attempt.job.limits.memory is not None
+        binds = self._binds.get(attempt.image.identity, []) if not attempt.gpu else []
         host = self._api.create_host_config(
-            mounts=mounts,
+            mounts=mounts + binds,
             network_mode="host",
             extra_hosts={attempt.hostname: "127.0.0.1"},
             read_only=strict and not attempt.gpu,
@@ -208,7 +225,8 @@ class DockerSandbox:
             shm_size=attempt.memory,
             device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if attempt.gpu else None,
         )
-        self._create_once(
+        create = partial(
+            self._create_once,
             attempt.name,
             image,
             entrypoint=[attempt.job.python, "-I", PLACES.runner],
@@ -220,6 +238,14 @@ class DockerSandbox:
             host_config=host,
             **options,
         )
+        try:
+            create()
+        except APIError as error:
+            if not binds or error.status_code != 400:
+                raise
+            # The engine does not see the controller's folders, as when the controller is in a container.
+            self._binds[attempt.image.identity], host["Mounts"] = [], mounts
+            create()
         in_place = {f"job/{name}": content for name, content in files.items()}
         self._persist(lambda: self._api.put_archive(attempt.name, PLACES.root, pack(in_place)))
 

@@ -12,7 +12,7 @@ def expired_runs(runs: Runs, before: float, is_alive: Callable[[RunRecord], bool
     """A run that may still have a machine is kept, since its record is what `farm cancel` goes by."""
     return [
         record.run
-        for record in runs.latest(len(runs.ids()))
+        for record in runs.latest(len(runs.ids()), verifications=True)
         if record.updated < before and not is_alive(record) and all(m.released for m in record.machines)
     ]
 

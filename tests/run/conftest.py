@@ -1,0 +1,12 @@
+import pytest
+
+from tests.rigs.cli import Farm
+from tests.rigs.registry import engine
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def any_sandbox(request, tmp_path):
+    if request.param == "docker":
+        with engine():
+            pass
+    return Farm(tmp_path).sandbox(request.param, "slots = 3")

@@ -1,0 +1,84 @@
+"""The README's first command: real Bazel, GCC and nvcc, in both sandboxes."""
+
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from farm.images.assemble import mounts
+from farm.images.catalog import Catalog
+from farm.progress import Progress
+from tests.rigs.cli import NO_ENGINE, Farm
+from tests.rigs.programs import ROOT, program
+from tests.rigs.registry import engine
+from tests.run.wheels import run_in_debian_python, search_paths
+
+CUDA = "cp312-cu129-linux_x86_64"
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    farm = Farm(tmp_path_factory.mktemp("example"), **NO_ENGINE).use_example()
+    return farm, farm.submit()
+
+
+def test_four_cells_pass_without_an_engine_and_the_gpu_test_is_not_called_passed(example):
+    _, run = example
+    assert run.json["machines"][0]["description"].startswith("bubblewrap")
+    assert {name: (cell["status"], cell["tests"]) for name, cell in run.cells.items()} == {
+        "cp312-cpu-linux_x86_64": ("passed", "passed"),
+        "cp312-cu129-linux_x86_64": ("passed", "not run: no GPU"),
+        "cp313-cpu-linux_x86_64": ("passed", "passed"),
+        "cp313-cu129-linux_x86_64": ("passed", "not run: no GPU"),
+    }
+    assert run.cells["cp313-cu129-linux_x86_64"]["cache"]["bazel"]["hits"] >= 4
+
+
+def test_docker_with_no_cache_gives_the_same_bytes(example, tmp_path):
+    with engine():
+        run = (
+            Farm(tmp_path / "else where")
+            .use_example()
+            .submit("--no-cache", env={"TZ": "Asia/Tokyo"}, umask=0o77)
+        )
+    assert run.json["machines"][0]["description"].startswith("Docker")
+    assert {cell["cache"]["hits"] for cell in run.cells.values()} == {0}
+    assert run.digests == example[1].digests
+
+
+def test_a_rebuild_takes_every_action_from_the_cache(example):
+    farm, first = example
+    cell = farm.submit("--rebuild", "--only", CUDA).cell
+    assert not cell["reused"]
+    assert cell["cache"]["misses"] == 0
+    assert cell["cache"]["hits"] == first.cells[CUDA]["cache"]["misses"]
+    assert cell["wheels"] == first.cells[CUDA]["wheels"]
+
+
+def test_wheels_of_one_name_stay_apart_and_only_the_cuda_one_has_the_kernel(example, tmp_path):
+    farm, run = example
+    farm("fetch", run.json["run"], "-o", tmp_path)
+    cpu, cuda = (next(tmp_path.glob(f"cp312-{kind}-*/*.whl")) for kind in ("cpu", "cu129"))
+    assert cpu.name == cuda.name
+    layers = mounts(Catalog(ROOT).locked("linux-cu129", "linux_x86_64"), Progress())
+    cuobjdump = next(folder for folder, inside in layers if inside == "/usr/local/cuda") / "bin/cuobjdump"
+
+    def device_code(wheel):
+        with zipfile.ZipFile(wheel) as archive:
+            library = archive.extract(next(n for n in archive.namelist() if n.endswith(".so")), wheel.parent)
+        return subprocess.run([cuobjdump, "-lelf", "-ltext", library], capture_output=True, text=True).stdout
+
+    assert "sm_90" in device_code(cuda)
+    assert "saxpy" in device_code(cuda)
+    assert "sm_90" not in device_code(cpu)
+
+
+def test_the_cpu_wheel_works_in_debians_python(example, tmp_path):
+    farm = Farm(tmp_path, FARM_HOME=str(example[0].home)).use_example().sandbox("bubblewrap")
+    matrix = farm.project / "release.toml"
+    matrix.write_text(matrix.read_text().replace('"3.12", "3.13"', '"3.11"'))
+    farm.submit("--only", "*-cpu-*")
+    wheel = Path(farm("fetch", "latest", "-o", tmp_path, "--json").json["files"][0]["path"])
+    assert run_in_debian_python(wheel, "import demo; print(demo.saxpy(2, [1], [3]))") == "[5.0]"
+    assert search_paths(wheel, program("readelf")) == []

@@ -1,0 +1,220 @@
+"""Real faults end in success or a clear error, and the next run needs no clean-up by hand."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from farm.sandboxes.labels import labels
+from tests.rigs.cli import Farm
+from tests.rigs.minio import running_minio
+from tests.rigs.programs import program, wait_until
+from tests.rigs.proxy import Proxy
+from tests.rigs.registry import engine
+from tests.run.cases import MAKE, cases, left_behind, run_, script, wait_for_log
+
+COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
+IMPORT = "[test]\nrun = 'python -c \"import tiny\"'"
+
+
+def kill(process):
+    process.kill()
+    process.communicate()
+
+
+def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbox):
+    farm = script(any_sandbox, [COUNTING, MAKE], IMPORT)
+    process = farm.start("submit")
+    wait_for_log(farm, process, "line 3\n")
+    kill(process)
+    assert "controller is gone" in farm("status", "latest").err
+    run = farm("resume", "latest", "--json")
+    assert (run.cell["attempts"], run.cell["tests"]) == (1, "passed")
+    assert [line for line in farm.log().splitlines() if line.startswith("line")] == [
+        f"line {n + 1}" for n in range(60)
+    ]
+    assert left_behind(farm, run.json["run"]) == []
+    assert not list(farm.home.glob("runs/*"))
+
+
+def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
+    farm, chance = any_sandbox, random.Random(8)
+    settings = {f"n{n}": run_("sleep 1", f"{MAKE} --text {n}") for n in range(6)}
+    cases(farm, settings, IMPORT)
+    process = farm.start("submit")
+    wait_until(lambda: list(farm.home.glob("store/runs/*/run.json")), "the run has a record")
+    for _ in range(6):
+        time.sleep(chance.uniform(0.3, 2.5))
+        kill(process)
+        process = farm.start("resume", "latest", "--json")
+    run = farm.wait(process)
+    assert {cell["tests"] for cell in run.cells.values()} == {"passed"}
+    assert [farm.log(cell).count("==> repair") for cell in run.cells] == [1] * 6
+    assert left_behind(farm, run.json["run"]) == []
+    calm = Farm(tmp_path / "calm").sandbox("bubblewrap")
+    cases(calm, settings)
+    assert calm.submit().digests == run.digests
+
+
+def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
+    farm = script(any_sandbox, [COUNTING, MAKE])
+    process = farm.start("submit", "--json")
+    wait_for_log(farm, process, "line 3\n")
+    span = json.loads(next(farm.home.glob("runs/*/run.json")).read_text())["cells"][0]["spans"][0]
+    if jobs := list(farm.home.glob("work/*/*/process.json")):
+        os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
+    else:
+        with engine() as client:
+            client.api.kill(span["name"])
+    assert farm.wait(process).cell["attempts"] == 2
+    assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
+    assert farm.log().count("line 3\n") == 1
+
+
+def test_two_submits_at_once_share_one_home_and_one_store(farm):
+    farm.use("hello").matrix(python=["3.12", "3.13"])
+    first, second = map(farm.wait, [farm.start("submit", "--json") for _ in range(2)])
+    assert first.digests == second.digests
+    assert first.json["run"] != second.json["run"]
+    assert farm.submit("--locked").json["machines"] == []
+
+
+def test_a_wheel_built_while_the_store_is_down_is_stored_by_resume(farm, tmp_path):
+    (tmp_path / "minio").mkdir()
+    with running_minio(tmp_path / "minio") as minio, Proxy(int(minio.endpoint.rpartition(":")[2])) as proxy:
+        table = minio.store_table().replace(minio.endpoint, f"http://127.0.0.1:{proxy.port}")
+        farm.sandbox("bubblewrap", table).env |= minio.environment
+        large = "head -c 3M /dev/urandom > noise"
+        process = script(farm, ["echo began$((1+1))", large, f"{MAKE} --add noise"]).start("submit", "--json")
+        proxy.fail_after(1 << 20)
+        cell = farm.wait(process, expect=3).cell
+        assert "could not be stored" in cell["reason"]
+        proxy.mend()
+        resumed = farm("resume", "latest", "--json").cell
+        assert (resumed["status"], resumed["attempts"]) == ("passed", 1)
+        assert farm("fetch", "latest").out.count(".whl\n") == 1
+        assert "began2" in farm.log()
+
+
+def in_small_folder(farm, folder, megabytes, shell):
+    """Run commands, in which `farm` is a function, while `folder` is a small file system."""
+    folder.mkdir(parents=True, exist_ok=True)
+    start = (
+        f'mount -t tmpfs -o size={megabytes}m small "$0" && farm() {{ {sys.executable} -P -m farm "$@"; }}\n'
+    )
+    argv = [program("unshare"), "--map-root-user", "--mount", "bash", "-c", start + shell, folder]
+    ended = subprocess.run(argv, cwd=farm.project, env=os.environ | farm.env, capture_output=True, text=True)
+    assert "Traceback" not in ended.stderr, ended.stderr
+    assert "a bug in wheelfarm" not in ended.stdout, ended.stdout
+    return ended.stdout
+
+
+def test_a_full_disk_on_a_worker_is_the_machines_fault(farm):
+    cases(farm, {"filling": run_("cat /dev/zero > large"), "modest": ""})
+    farm.write(
+        "config.toml", "attempts = 2\n[pools.local]\nkind = 'local'\nsandbox = 'bubblewrap'\nslots = 1"
+    )
+    out = in_small_folder(farm, farm.home / "work", 64, "farm submit --json")
+    filling, modest = json.loads(out)["cells"]
+    assert (filling["status"], filling["attempts"], modest["status"]) == ("error", 2, "passed")
+    assert "disk filled up" in filling["reason"]
+
+
+def test_a_full_disk_on_the_controller_is_a_clear_error_and_the_next_run_passes(farm):
+    script(farm, ["head -c 6M /dev/urandom > noise", f"{MAKE} --add noise"])
+    farm.sandbox("bubblewrap", f"[store]\nurl = '{farm.home / 'small'}'")
+    out = in_small_folder(
+        farm,
+        farm.home / "small",
+        16,
+        'head -c 12M /dev/zero > "$0/other"; farm submit; echo "exit $?"\n'
+        'rm "$0/other"; farm submit; echo "exit $?"',
+    )
+    first, second, _ = out.split("exit ")
+    assert "could not be stored" in first
+    assert second.startswith("3\n")
+    assert "reused" in second
+    assert out.endswith("exit 0\n")
+
+
+def test_a_build_that_prints_1_gb_passes_in_little_memory(farm):
+    process = script(farm, ["head -c 1G < <(yes 'warning: a line of a talkative build')", MAKE]).start(
+        "submit"
+    )
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.1)
+    farm.wait(process)
+    assert next(farm.home.glob("store/runs/*/*/build.log")).stat().st_size > 1 << 30
+    assert peak < 250e6
+    shutil.rmtree(farm.home)
+
+
+def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(tmp_path):
+    with engine() as client:
+        farm = script(Farm(tmp_path).sandbox("docker"), "echo waiting$((1+1)); sleep 600")
+        process = farm.start("submit")
+        wait_for_log(farm, process, "waiting2")
+        kill(process)
+        run = farm("status", "latest", "--json").json["run"]
+        shutil.rmtree(farm.home)
+        image = farm("images", "build", "linux", "--json").json["docker"]
+        expired, stranger = (
+            client.containers.create(image, ["true"], labels=marks)
+            for marks in (labels("old", "old-m1", time.time() - 1), {"wheelfarm-run": "not ours"})
+        )
+        try:
+            assert [each["name"] for each in farm("gc", "--dry-run", "--json").json["removed"]] == [
+                expired.name
+            ]
+            assert [each["name"] for each in farm("gc", "--json").json["removed"]] == [expired.name]
+            assert left_behind(farm, run)
+            farm("gc", "--run", run)
+            assert left_behind(farm, run) == left_behind(farm, "old") == []
+        finally:
+            stranger.remove()
+
+
+@pytest.mark.parametrize("cleaning", [("gc", "--abandoned"), ("cancel", "latest")])
+def test_an_abandoned_run_can_be_cleaned_up(farm, cleaning):
+    process = script(farm, "echo waiting$((1+1)); sleep 600").start("submit")
+    wait_for_log(farm, process, "waiting2")
+    farm("gc", "--abandoned")
+    assert process.poll() is None
+    kill(process)
+    run = farm("status", "latest", "--json").json["run"]
+    assert left_behind(farm, run)
+    farm(*cleaning)
+    assert left_behind(farm, run) == []
+
+
+def test_gc_applies_the_retention_and_keeps_what_later_runs_use(farm):
+    script(farm).write("only-in-the-first", "")
+    farm.submit()
+    (farm.project / "only-in-the-first").unlink()
+    farm.submit()
+    long_ago = time.time() - 10 * 86400
+    for path in farm.home.glob("store/**/*"):
+        if path.name == "run.json":
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"updated": long_ago}))
+        os.utime(path, (long_ago, long_ago))
+    kept = farm.submit().json["run"]
+    farm.sandbox("bubblewrap", "[store]\nretention = '7d'")
+    assert (
+        len(farm("gc", "--dry-run", "--json").json["removed"])
+        == len(farm("gc", "--json").json["removed"])
+        == 2
+    )
+    assert [run["run"] for run in farm("status", "--json").json["runs"]] == [kept]
+    assert (
+        len(list(farm.home.glob("store/results/*"))) == len(list(farm.home.glob("store/sources/*.tar"))) == 1
+    )
+    assert farm.submit().cell["reused"]

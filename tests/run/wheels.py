@@ -1,0 +1,28 @@
+"""Try a wheel outside any image."""
+
+import re
+import subprocess
+import zipfile
+
+from tests.rigs.programs import program
+
+
+def run_in_debian_python(wheel, code):
+    from uv import find_uv_bin
+
+    python, site = program("/usr/bin/python3.11"), wheel.parent / "site"
+    install = [find_uv_bin(), "pip", "install", "--quiet", "--no-index", "--python", python, "--target", site]
+    subprocess.run([*install, wheel], check=True)
+    return subprocess.check_output(
+        [python, "-c", code], env={"PYTHONPATH": str(site)}, cwd="/", text=True
+    ).strip()
+
+
+def search_paths(wheel, readelf):
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = [
+            archive.extract(name, wheel.parent / "files") for name in archive.namelist() if ".so" in name
+        ]
+    assert libraries
+    dynamic = subprocess.check_output([readelf, "-d", *libraries], text=True)
+    return re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", dynamic)
