@@ -9,6 +9,7 @@ from farm.cli import INTERRUPTED
 from farm.cli.output import print_json, say
 
 if TYPE_CHECKING:
+    from farm.report.review import Review
     from farm.spec.config import Site
     from farm.store.records import RunRecord
     from farm.store.runs import Runs
@@ -53,9 +54,27 @@ def end_with(run: "RunRecord", runs: "Runs", as_json: bool) -> NoReturn:
     from farm.report.summary import summary
     from farm.run.controller import TOO_DEAR
 
-    typer.echo(f"\n{summary(run, runs)}", err=as_json)
+    found, report = _keep_report(run, runs)
+    typer.echo(f"\n{summary(run, runs, found)}", err=as_json)
+    if report:
+        typer.echo(f"Report: {report}", err=as_json)
     if as_json:
         print_run(run, runs, as_json)
     codes = {"passed": 0, "failed": 1, "cancelled": 1 if run.reason == TOO_DEAR else INTERRUPTED}
     leaked = any(not machine.released for machine in run.machines)
     raise typer.Exit(codes.get(run.status, 3) or (3 if leaked else 0))
+
+
+def _keep_report(run: "RunRecord", runs: "Runs") -> tuple["Review | None", str | None]:
+    from farm.report.keep import keep_report
+    from farm.report.review import review
+
+    found = None
+    try:
+        history = runs.history(run.project)
+        found = review(run, runs, history, run.cells)
+        return found, keep_report(run, runs, found, history)
+    except Exception as error:
+        # Not even a bug in the report may change how a run ends.
+        typer.echo(f"warning: The report is not stored: {error} Try `farm report {run.run}`.", err=True)
+        return found, None

@@ -3,16 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
-from farm.errors import FarmError
+from farm.report.figures import cache_hits, seconds_so_far
+from farm.report.review import Review, Trouble, is_troubled, review, stored_review
 from farm.report.text import duration, printable, table
-from farm.report.watch import cache_hits, seconds_so_far
-from farm.store.records import CellRecord, RunRecord
-from farm.store.runs import LOG, Runs, cell_key
+from farm.store.records import CellRecord, History, RunRecord
+from farm.store.runs import Runs
 
-_TAIL_LINES = 15
-_TAIL_BYTES = 16 << 10
 _MOST_EXPLAINED = 5
 
 
@@ -20,13 +17,16 @@ def tally(run: RunRecord) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())
 
 
-def summary(run: RunRecord, runs: Runs) -> str:
+def summary(run: RunRecord, runs: Runs, found: Review | None = None) -> str:
+    """Without a review, given or stored, only the failures that are shown are looked into."""
     now = time.time()
     rows = [_row(cell, now) for cell in run.cells]
     parts = [table(("cell", "status", "time", "cache hits", "tests", "wheels"), rows)]
-    troubled = [cell for cell in run.cells if cell.status in ("failed", "error")]
+    troubled = [cell for cell in run.cells if is_troubled(cell)]
+    found = found or stored_review(run, runs) or review(run, runs, History(), troubled[:_MOST_EXPLAINED])
     for number, cell in enumerate(troubled):
-        details = _details(run, cell, runs) if number < _MOST_EXPLAINED else ()
+        trouble = found.failures.get(cell.id) if number < _MOST_EXPLAINED else None
+        details = _details(run, cell, trouble) if trouble else ()
         parts.append("\n".join([f"{cell.id}: {cell.status}: {cell.reason}", *details]))
     noted: dict[str, list[str]] = {}
     for cell in run.cells:
@@ -34,8 +34,8 @@ def summary(run: RunRecord, runs: Runs) -> str:
             noted.setdefault(note, []).append(cell.id)
     if noted:
         parts.append("\n".join(f"{_some(cells)}: {note}" for note, cells in noted.items()))
-    parts.append("\n".join(_closing(run, runs, now)))
-    return printable("\n\n".join(parts))
+    parts += map("\n".join, (_slowdowns(found), _verdicts(found), _closing(run, runs, now)))
+    return printable("\n\n".join(filter(None, parts)))
 
 
 def _row(cell: CellRecord, now: float) -> tuple[str, ...]:
@@ -49,24 +49,35 @@ def _some(cells: list[str]) -> str:
     return cells[0] if len(cells) == 1 else f"{cells[0]} and {len(cells) - 1} more"
 
 
-def _details(run: RunRecord, cell: CellRecord, runs: Runs) -> Iterator[str]:
-    from farm.report.diagnosis import explain_failure
+def _details(run: RunRecord, cell: CellRecord, trouble: Trouble) -> Iterator[str]:
+    yield from (f"  | {line}" for line in trouble.tail)
+    if trouble.first_error and not any(trouble.first_error[:200] in line for line in trouble.tail):
+        yield f"  First error: {trouble.first_error}"
+    if trouble.cause:
+        yield f"  Cause: {trouble.cause}"
+        yield f"  Next step: {trouble.next_step}"
+    yield f"  The whole log: farm logs {run.run} {cell.id}"
+    yield f"  A shell there: farm shell {run.run} {cell.id}"
 
-    key = cell_key(run.run, cell.id, LOG)
-    with suppress(FarmError, OSError):
-        if not cell.spans or not (log := runs.store.stat(key)):
-            return
-        end = b"".join(runs.store.open(key, max(0, log.size - _TAIL_BYTES)) or ())
-        tail = [line[:300] for line in end.decode(errors="replace").splitlines()[-_TAIL_LINES:]]
-        yield from (f"  | {line}" for line in tail)
-        failure = explain_failure(runs.store.open(key, cell.spans[-1].log_start) or ())
-        if failure and not any(failure.first_error[:200] in line for line in tail):
-            yield f"  First error: {failure.first_error}"
-        if failure and failure.cause:
-            yield f"  Cause: {failure.cause}"
-            yield f"  Next step: {failure.next_step}"
-        yield f"  The whole log: farm logs {run.run} {cell.id}"
-        yield f"  A shell there: farm shell {run.run} {cell.id}"
+
+def _slowdowns(found: Review) -> Iterator[str]:
+    worst = sorted(found.slowdowns.items(), key=lambda item: item[1].usual - item[1].seconds)
+    for cell, slower in worst[:_MOST_EXPLAINED]:
+        yield f"{cell} has become much slower. {' '.join(slower.sentences())}"
+        for action in slower.grown:
+            yield f"  {duration(action.before):>7} -> {duration(action.after):>7}  {action.name}"
+    if more := len(worst[_MOST_EXPLAINED:]):
+        yield f"So have {more} more cells. The report lists them."
+
+
+def _verdicts(found: Review) -> Iterator[str]:
+    """The longest build speaks for all that have its verdict."""
+    cells: dict[str, list[str]] = {}
+    for cell, pace in sorted(found.paces.items(), key=lambda item: -item[1].elapsed):
+        if pace.verdict:
+            cells.setdefault(pace.verdict, []).append(cell)
+    for verdict, names in cells.items():
+        yield f"{_some(names)}: {verdict}. {found.paces[names[0]].advice}"
 
 
 def _closing(run: RunRecord, runs: Runs, now: float) -> Iterator[str]:

@@ -2,33 +2,35 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
+from farm.errors import FarmError
+from farm.plan.run_plan import BUILD
 from farm.progress import Progress
+from farm.report.figures import cache_hits, seconds_so_far
 from farm.report.text import duration
-from farm.store.records import UNFINISHED, CellRecord, RunRecord
+from farm.run.history import estimate
+from farm.store.records import UNFINISHED, CellRecord, History, RunRecord
+from farm.store.runs import Runs
 
-HEADER = ("cell", "status", "step", "progress", "cache hits", "time")
+HEADER = ("cell", "status", "step", "progress", "cache hits", "time", "estimate")
 # CI services end a job that prints nothing for long.
 _SIGN_OF_LIFE = 60.0
 
 
-def cache_hits(cell: CellRecord) -> str:
-    asked = cell.cache.hits + cell.cache.misses
-    return f"{cell.cache.hits}/{asked}" if asked else ""
-
-
-def seconds_so_far(cell: CellRecord, now: float) -> float:
-    running = cell.status == "running" and cell.spans and not cell.spans[-1].ended
-    return cell.seconds + (now - cell.spans[-1].started if running else 0)
-
-
 class Watch:
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, runs: Runs | None = None) -> None:
+        """Without `runs` there are no estimates."""
+        self._progress, self._runs = progress, runs
+        self._history = History()
         self._said: dict[str, tuple[object, float]] = {}
 
     def __call__(self, run: RunRecord) -> None:
         now = time.time()
+        if self._runs and any(cell.status in UNFINISHED and not cell.held_wheels for cell in run.cells):
+            runs, self._runs = self._runs, None
+            with suppress(FarmError, OSError):
+                self._history = runs.history(run.project)
         show_table = getattr(self._progress, "show_table", None)
         if not show_table:
             for cell in run.cells:
@@ -40,7 +42,18 @@ class Watch:
 
     def _row(self, cell: CellRecord, now: float) -> tuple[str, ...]:
         took = duration(seconds_so_far(cell, now)) if cell.spans else ""
-        return cell.id, cell.status, cell.step or "", cell.progress or "", cache_hits(cell), took
+        doing = cell.step or "", cell.progress or ""
+        return cell.id, cell.status, *doing, cache_hits(cell), took, self._estimate(cell, now)
+
+    def _estimate(self, cell: CellRecord, now: float) -> str:
+        """Bazel's own total keeps growing, so only earlier runs can tell how much is left."""
+        if cell.status not in UNFINISHED or cell.held_wheels:
+            return ""
+        if (usual := estimate(self._history, cell.id)) is None:
+            return ""
+        span = cell.spans[-1] if cell.spans else None
+        left = usual - (now - span.started if span and span.stage == BUILD and not span.ended else 0)
+        return f"about {duration(left)} left" if left > 0 else f"past the usual {duration(usual)}"
 
     def _line(self, cell: CellRecord, now: float) -> None:
         state = cell.status, cell.step
@@ -51,8 +64,9 @@ class Watch:
         self._said[cell.id] = state, now
         took = duration(seconds_so_far(cell, now))
         if cell.status in UNFINISHED:
+            times = ", ".join(filter(None, (took, self._estimate(cell, now))))
             self._progress.note(
-                f"{cell.id}: {cell.step}{f' [{cell.progress}]' if cell.progress else ''} ({took})"
+                f"{cell.id}: {cell.step}{f' [{cell.progress}]' if cell.progress else ''} ({times})"
             )
         else:
             self._progress.note(

@@ -1,0 +1,47 @@
+"""farm report"""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.cli.output import say
+from farm.cli.shared import ConfigPath, RunName, open_site
+from farm.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    run: RunName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")] = Path(
+        "report.html"
+    ),
+    links: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where readers find the cells' folders. By default in the store."),
+    ] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Write a run's report, as one HTML page."""
+    from farm.files import write_atomically
+    from farm.report.page import page
+    from farm.report.page.links import Links, browsable
+    from farm.report.review import review, stored_review
+
+    if links and not re.match(r"(https?|file)://|[^:]*$", links):
+        raise InputError("--links is not an address for a browser.", "Give https://..., or a relative path.")
+    site, runs = open_site(config)
+    record = runs.find(run)
+    history = runs.history(record.project)
+    found = stored_review(record, runs) or review(record, runs, history, record.cells)
+    base = links or browsable(runs.store.location(f"runs/{record.run}"), site.config.store.endpoint)
+    content = page(record, found, history, Links(base))
+    try:
+        write_atomically(output, content)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or "it names no file"
+        raise InputError(f"Cannot write {output}: {why}.", "Give another --output.") from error
+    say(str(output))

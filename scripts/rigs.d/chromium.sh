@@ -1,0 +1,1 @@
+rig_chromium() { debian chromium-headless-shell fonts-dejavu-core; }
