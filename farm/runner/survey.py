@@ -82,12 +82,8 @@ class Survey:
             compiler = windows.toolset(self._env)
             if not compiler:
                 return {}
-            with (
-                suppress(OSError),
-                open(
-                    rf"{compiler.folder}\Tools\MSVC\{compiler.version}\bin\Hostx64\x64\cl.exe", "rb"
-                ) as stream,
-            ):
+            program = rf"{compiler.folder}\Tools\MSVC\{compiler.version}\bin\Hostx64\x64\cl.exe"
+            with suppress(OSError), open(program, "rb") as stream:
                 self._digest.update(stream.read())
             kit = windows.with_compiler(self._env).get("WINDOWSSDKVERSION", "")
             return {"msvc": compiler.version, "windows-sdk": kit.strip("\\")}

@@ -1,0 +1,38 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  # The rigs want Debian 12 and root, so this job runs only where a runner of that kind is registered.
+  all:
+    if: vars.DEBIAN_RUNNER && github.event_name == 'push'
+    runs-on: ${{ vars.DEBIAN_RUNNER }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run
+
+  linux:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/test tests/plan tests/runner tests/simulation
+      - run: scripts/farm submit --matrix release.toml --locked --markdown "$GITHUB_STEP_SUMMARY"
+
+  # The controller, the runner and MSVC on real Windows, for which the tests have only Wine and GCC.
+  windows:
+    runs-on: windows-2022
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python .ci/real_windows.py

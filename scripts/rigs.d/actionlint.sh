@@ -1,0 +1,1 @@
+rig_actionlint() { conda_forge actionlint actionlint; }
