@@ -3,7 +3,15 @@
 locals {
   ec2 = "${local.arn}:ec2:${var.region}:*"
   # Every machine of the farm's carries this tag from its launch on.
-  tag = "wheelfarm-run"
+  tag    = "wheelfarm-run"
+  github = "token.actions.githubusercontent.com"
+}
+
+resource "aws_iam_openid_connect_provider" "github" {
+  count = length([for github in var.github[*] : github if github.provider == null])
+
+  url            = "https://${local.github}"
+  client_id_list = ["sts.amazonaws.com"]
 }
 
 data "aws_iam_policy_document" "trust" {
@@ -13,6 +21,29 @@ data "aws_iam_policy_document" "trust" {
     principals {
       type        = "AWS"
       identifiers = coalesce(var.controllers, ["${local.arn}:iam::${local.account}:root"])
+    }
+  }
+
+  dynamic "statement" {
+    for_each = var.github[*]
+
+    content {
+      actions = ["sts:AssumeRoleWithWebIdentity"]
+
+      principals {
+        type        = "Federated"
+        identifiers = [coalesce(statement.value.provider, aws_iam_openid_connect_provider.github[*].arn...)]
+      }
+
+      dynamic "condition" {
+        for_each = { aud = "sts.amazonaws.com", sub = statement.value.subject }
+
+        content {
+          test     = "StringEquals"
+          variable = "${local.github}:${condition.key}"
+          values   = [condition.value]
+        }
+      }
     }
   }
 }

@@ -37,6 +37,17 @@ variable "controllers" {
   default     = null
 }
 
+variable "github" {
+  description = "GitHub Actions runs that may assume the role too. Give provider if the account has one for GitHub."
+  type        = object({ subject = string, provider = optional(string) })
+  default     = null
+
+  validation {
+    condition     = var.github == null || can(regex("^repo:[^*]+$", var.github.subject))
+    error_message = "Give github.subject in full, such as repo:OWNER/NAME:ref:refs/heads/main."
+  }
+}
+
 variable "retention_days" {
   description = "When runs are removed. By default they are kept."
   type        = number

@@ -1,0 +1,48 @@
+"""The calls that the product makes to a cloud, read from its source."""
+
+import ast
+
+from botocore import xform_name
+from botocore.session import get_session
+
+from tests.rigs.programs import ROOT
+
+
+def _method_calls(path):
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    return [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)]
+
+
+def sources_that_import(package):
+    files = sorted((ROOT / "farm").rglob("*.py"))
+    return [path for path in files if f"import {package}" in path.read_text(encoding="utf-8")]
+
+
+def aws_calls():
+    """Such as `("ec2", "RunInstances")`, for each service that any source makes a client for."""
+    found = set()
+    for path in sources_that_import("boto3"):
+        calls = _method_calls(path)
+        names = {call.func.attr for call in calls} | _first_arguments(calls, "get_paginator", "get_waiter")
+        for service in _first_arguments(calls, "client", "_client"):
+            operations = get_session().get_service_model(service).operation_names
+            found |= {(service, operation) for operation in operations if xform_name(operation) in names}
+            if service == "s3" and "copy" in names:
+                found |= {("s3", "CopyObject"), ("s3", "UploadPartCopy")}
+    return found
+
+
+def gce_calls():
+    """Such as `("Instances", "insert")`."""
+    return {
+        (service, call.func.attr.removesuffix("_unary"))
+        for path in sources_that_import("compute_v1")
+        for call in _method_calls(path)
+        if isinstance(inner := call.func.value, ast.Call) and isinstance(inner.func, ast.Attribute)
+        for service in _first_arguments([inner], "_client")
+    }
+
+
+def _first_arguments(calls, *methods):
+    firsts = [call.args[0] for call in calls if call.func.attr in methods and call.args]
+    return {first.value for first in firsts if isinstance(first, ast.Constant)}
