@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 CHUNK = 1 << 20
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def sha256_of_file(path: Path) -> str:
@@ -21,7 +22,7 @@ def sha256_of_file(path: Path) -> str:
 
 def sha256_of_data(value: object) -> str:
     """The digest of JSON-like data, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()
 
 
 @contextmanager

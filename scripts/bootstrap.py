@@ -17,6 +17,8 @@ def set_up(group: str) -> None:
     """Install `requirements/GROUP.txt` and the checkout itself, unless that has been done."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"wheelfarm needs Python 3.11 or newer, and python3 is {sys.version.split()[0]}.")
+    # Only what is used gets compiled, on first use. Unsaved, that would double every command's start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     pins = ROOT / "requirements" / f"{group}.txt"
     wanted = hashlib.sha256(pins.read_bytes() + os.fsencode(ROOT)).hexdigest()
     stamp = VENV / f"{group}.installed"

@@ -15,6 +15,8 @@ INTERRUPTED = 130
 def main() -> None:
     # At the usual threshold, looking for garbage takes a tenth of a command's start.
     gc.set_threshold(100_000)
+    # Otherwise pydantic reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from farm.cli.commands import app
 
     try:

@@ -16,7 +16,8 @@ say: Callable[[str], None] = typer.echo
 
 
 def print_json(document: dict[str, object]) -> None:
-    say(json.dumps({"schema": 1, **document}, indent=2))
+    # Indenting is for people, and takes a second for the largest runs.
+    say(json.dumps({"schema": 1, **document}, indent=2 if sys.stdout.isatty() else None))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -8,7 +8,7 @@ from farm.plan.run_plan import CellPlan
 from farm.pools.base import Offer
 from farm.run.history import estimate
 from farm.run.planner import Draft, Planned
-from farm.run.workshop import test_job, test_key
+from farm.run.testing import test_job, test_key
 from farm.store.records import History, Result
 from farm.store.runs import Runs
 
@@ -51,7 +51,10 @@ def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild:
             action, why = _with_result(planned, plan, result)
         else:
             changed = _changed(plan, history)
-            action, why = "build", "stored results are ignored" if rebuild else _why_build(plan, history, changed)
+            action, why = (
+                "build",
+                "stored results are ignored" if rebuild else _why_build(plan, history, changed),
+            )
         seconds = estimate(history, cell.id) if action == "build" else 0.0
         offer = offers.get(draft.pool or "")
         cost = offer.hourly_price * seconds / 3600 / offer.slots if offer and seconds is not None else None

@@ -2,11 +2,14 @@
 
 import statistics
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from farm.plan.run_plan import BUILD
-from farm.run.pipeline import Pipeline
 from farm.run.tasks import Hold
 from farm.store.records import CellHistory, CellRecord, History, PastBuild
+
+if TYPE_CHECKING:
+    from farm.run.pipeline import Pipeline
 
 _KEPT_BUILDS = 20
 _SHARES_MUCH = 0.3
@@ -30,7 +33,7 @@ def hold_for(past: CellHistory | None, has_twins: bool, cache_is_on: bool) -> Ho
     return Hold.WHILE_BUSY if past.followed_with >= _SHARES_MUCH else Hold.NEVER
 
 
-def learn(history: History, run: str, cells: Iterable[Pipeline], followed: set[str]) -> History:
+def learn(history: History, run: str, cells: Iterable["Pipeline"], followed: set[str]) -> History:
     """`followed` names the cells that started only when their leader had filled the cache."""
     changed = dict(history.cells)
     for cell in cells:

@@ -21,7 +21,8 @@ from farm.run.cell_files import CellFiles
 from farm.run.harvest import harvest
 from farm.run.log_watch import LogWatch
 from farm.run.sharing import are_for_many_pythons
-from farm.run.workshop import Workshop, test_job, test_key
+from farm.run.testing import test_job, test_key
+from farm.run.workshop import Workshop
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.store.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.store.runs import Damaged

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.cache.session import CacheSession
@@ -11,40 +11,18 @@ from farm.errors import InputError
 from farm.files import sha256_of_file
 from farm.home import farm_images
 from farm.plan.job import Job
-from farm.plan.run_plan import GPU_TEST, CellPlan, RunPlan, Stage
+from farm.plan.run_plan import GPU_TEST, RunPlan
 from farm.progress import Progress
-from farm.recipes.jobs import wanted
 from farm.recipes.program import runner_digest, runner_program
 from farm.run.events import Start
 from farm.run.pinning import Pinning
 from farm.runner.places import Places
 from farm.sandboxes.base import Attempt, Sandbox
-from farm.spec.lock import Wanted
-from farm.store.records import Result
 from farm.store.runs import Runs, runner_key, source_key
 from farm.wheels.signing import Signer
 
 HOSTNAME, SECOND_HOSTNAME = "wheelfarm", "second-builder"
 _PLACES = Places()
-
-
-def test_job(
-    plan: RunPlan,
-    cell: CellPlan,
-    stage: Stage,
-    result: Result,
-    pin: Callable[[Wanted], tuple[str, ...] | None],
-) -> Job | None:
-    """The stage's job for these wheels. None if `pin` does not know what they and the tests need."""
-    image = plan.images[stage.job.image]
-    pins = pin(wanted([*stage.requires, *result.dependencies], cell.values["python"], image, installs=True))
-    wheels = {wheel.name: wheel.sha256 for wheel in result.wheels}
-    return None if pins is None else replace(stage.job, requirements=pins, wheels=wheels)
-
-
-def test_key(stage: Stage, job: Job) -> str:
-    """The same commands are another test where they have a GPU."""
-    return f"{stage.name}-{job.key}"
 
 
 @dataclass

@@ -1,8 +1,11 @@
 """Real Bazel and ccache against the embedded cache and external ones, in health and in failure."""
 
+import hashlib
+import secrets
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 from farm.spec.lock import Lock
@@ -133,3 +136,42 @@ def test_blobs_that_are_lost_in_the_middle_of_a_build_cost_only_time(farm, tmp_p
         for folder in tmp_path.glob("cache/cas/*"):
             shutil.rmtree(folder)
         assert "exit code 39" in farm.wait(process).cell["notes"][0]
+
+
+def test_bazel_downloads_a_file_once_for_all_cells_of_a_machine(any_sandbox, tmp_path):
+    content, port = secrets.token_bytes(16), free_port()
+    (tmp_path / "served").mkdir()
+    (tmp_path / "served/file").write_bytes(content)
+    farm = script(any_sandbox, ["bazel build @file//file", MAKE])
+    farm.write(".bazelrc", "common --noenable_bzlmod")
+    farm.write("BUILD", "")
+    farm.write(
+        "WORKSPACE",
+        f"""
+        load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_file")
+        http_file(
+            name = "file",
+            urls = ["http://127.0.0.1:{port}/file"],
+            sha256 = "{hashlib.sha256(content).hexdigest()}",
+        )
+        """,
+    )
+    with serving(
+        [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(port)],
+        port,
+        tmp_path / "log",
+        cwd=tmp_path / "served",
+    ):
+        farm.submit()
+    assert (
+        script(farm, ["bazel build @file//file", MAKE], python=["3.13"]).submit().cell["status"] == "passed"
+    )
+
+
+def test_the_source_goes_to_a_machine_once(tmp_path):
+    farm = script(Farm(tmp_path).sandbox("docker"), python=["3.12", "3.13", "3.14"])
+    with engine() as client:
+        began = int(time.time())
+        machine = farm.submit().json["machines"][0]["name"]
+        wanted = {"container": f"{machine}-inputs", "event": "extract-to-dir"}
+        assert len(list(client.api.events(began, int(time.time()) + 1, wanted))) == 1

@@ -1,0 +1,29 @@
+"""A test's job, which is whole only when there are wheels to test."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from farm.plan.job import Job
+from farm.plan.run_plan import CellPlan, RunPlan, Stage
+from farm.recipes.jobs import wanted
+from farm.spec.lock import Wanted
+from farm.store.records import Result
+
+
+def test_job(
+    plan: RunPlan,
+    cell: CellPlan,
+    stage: Stage,
+    result: Result,
+    pin: Callable[[Wanted], tuple[str, ...] | None],
+) -> Job | None:
+    """The stage's job for these wheels. None if `pin` does not know what they and the tests need."""
+    image = plan.images[stage.job.image]
+    pins = pin(wanted([*stage.requires, *result.dependencies], cell.values["python"], image, installs=True))
+    wheels = {wheel.name: wheel.sha256 for wheel in result.wheels}
+    return None if pins is None else replace(stage.job, requirements=pins, wheels=wheels)
+
+
+def test_key(stage: Stage, job: Job) -> str:
+    """The same commands are another test where they have a GPU."""
+    return f"{stage.name}-{job.key}"
