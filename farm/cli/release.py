@@ -180,10 +180,9 @@ def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_jso
     from farm.spec.config import load_site
     from farm.wheels.signing import load_public_key, load_signer
 
-    if key_file:
-        key = load_public_key(key_file)
-    else:
-        key = signer.public if (signer := load_signer(load_site(config))) else None
+    key = load_public_key(key_file) if key_file else None
+    if not key and (signer := load_signer(load_site(config))):
+        key = signer.public
     attested = check_file(wheel, key)
     if as_json:
         print_json({"wheel": str(wheel), "status": "passed", **asdict(attested)})

@@ -78,7 +78,7 @@ def _cells(
         limits = replace(limits, timeout=2 * limits.timeout, silence=2 * limits.silence)
         stage = Stage(BUILD, replace(result.job, limits=limits), pool)
         # A cloud's machines are new anyway, and the local pool has only one.
-        shuns = _first_machine(result, runs) if site.pools[pool].kind == "ssh" else None
+        shuns = _first_machine(result, runs) if str(site.pools[pool].kind) == "ssh" else None
         cells.append(CellPlan(cell.id, cell.values, (stage,), shuns=shuns))
     return tuple(cells)
 

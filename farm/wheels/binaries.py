@@ -9,8 +9,9 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from farm.files import CHUNK
 
@@ -57,7 +58,7 @@ def binaries(wheel: Path) -> Iterator[tuple[str, Content]]:
 
 
 def sections(content: Content) -> list[Section]:
-    """None for a file that is neither ELF nor PE, or is too broken to tell."""
+    """Empty for a file that is neither ELF nor PE, or is too broken to tell."""
     from elftools.common.exceptions import ELFError
 
     with suppress(ELFError, struct.error, ValueError, OverflowError):
@@ -68,9 +69,13 @@ def sections(content: Content) -> list[Section]:
     return []
 
 
-def _elf_sections(content: Content) -> list[Section]:
+def _elf(content: Content) -> Any:
     from elftools.elf.elffile import ELFFile
 
+    return ELFFile(BytesIO(content) if isinstance(content, bytes) else cast(IO[bytes], content))
+
+
+def _elf_sections(content: Content) -> list[Section]:
     return [
         Section(
             section.name,
@@ -79,7 +84,7 @@ def _elf_sections(content: Content) -> list[Section]:
             section["sh_type"] in ("SHT_PROGBITS", "SHT_STRTAB")
             and not section["sh_flags"] & _ELF_EXECUTABLE,
         )
-        for section in ELFFile(content).iter_sections()
+        for section in _elf(content).iter_sections()
         if section["sh_type"] not in ("SHT_NULL", "SHT_NOBITS")
     ]
 
@@ -101,11 +106,10 @@ def _pe_sections(content: Content) -> list[Section]:
 def newest_glibc(content: Content) -> tuple[int, int] | None:
     """The newest version of glibc that an ELF file asks for."""
     from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
 
     versions = []
     with suppress(ELFError, ValueError, OverflowError):
-        for section in ELFFile(content).iter_sections("SHT_GNU_verneed"):
+        for section in _elf(content).iter_sections("SHT_GNU_verneed"):
             for _, needs in section.iter_versions():
                 matches = (re.match(r"GLIBC_(\d+)\.(\d+)", need.name) for need in needs)
                 versions += [(int(match[1]), int(match[2])) for match in matches if match]

@@ -31,7 +31,7 @@ def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], li
         ]
     if gates.cuda_architectures and cell.values["accelerator"] != "cpu":
         held = {name for path in fetch() for _, file in binaries(path) for name in cuda_architectures(file)}
-        if lacking := [name for name in gates.cuda_architectures if name not in held]:
+        if lacking := [name for name in list[str](gates.cuda_architectures) if name not in held]:
             have = ", ".join(sorted(held)) or "no CUDA code"
             problems.append(
                 f"gates.cuda_architectures: the wheels lack {', '.join(lacking)}; they hold {have}"

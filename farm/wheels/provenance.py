@@ -22,7 +22,7 @@ BUILDER = "urn:wheelfarm:controller"
 
 def attest(result: Result, plan: RunPlan, cell: CellPlan, signer: Signer | None) -> dict[str, bytes]:
     """The files for all wheels of a build that has just ended, by name."""
-    files = {}
+    files: dict[str, bytes] = {}
     for wheel in result.wheels:
         bill = bill_of_materials(wheel, result.job, plan.images[result.job.image])
         files |= sealed(wheel.name, _statement(wheel, result, plan, cell), bill, signer)

@@ -144,8 +144,8 @@ def test_further_outputs_are_stored_reused_fetched_and_compared(farm):
 
 
 def test_an_output_that_no_store_could_name_fails_the_cell(farm):
-    ended = tiny(farm, rest='outputs = "*.txt"\n', before="touch a:b.txt").submit(expect=1)
-    assert "build.outputs: 'a:b.txt' cannot be stored" in ended.cell["reason"]
+    ended = tiny(farm, rest='outputs = ".libs/*"\n', before="mkdir .libs; touch .libs/a").submit(expect=1)
+    assert "build.outputs: '.libs/a' cannot be stored" in ended.cell["reason"]
 
 
 def test_a_changed_byte_is_caught_by_fetch_verify_and_publish_and_never_reused(farm):
