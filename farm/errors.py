@@ -38,6 +38,6 @@ class Refused(InfrastructureError):
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The next step after an unknown name: the nearest known one, or else all of them."""
     known = sorted(choices)
-    if close := get_close_matches(word, known, n=1):
+    if close := get_close_matches(word, known, n=1) or get_close_matches(word.lower(), known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Use one of: {', '.join(known[:20])}." if known else ""

@@ -22,8 +22,24 @@ def set_up(group: str) -> None:
     pins = ROOT / "requirements" / f"{group}.txt"
     wanted = hashlib.sha256(pins.read_bytes() + os.fsencode(ROOT)).hexdigest()
     stamp = VENV / f"{group}.installed"
-    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+
+    def is_done() -> bool:
+        return PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted
+
+    if is_done():
         return
+    with pins.with_name("run.txt").open("rb") as turn:
+        if os.name != "nt":
+            import fcntl
+
+            # Two first commands at once would empty each other's environment.
+            fcntl.flock(turn, fcntl.LOCK_EX)
+        if not is_done():
+            _install(pins)
+            stamp.write_text(wanted)
+
+
+def _install(pins: Path) -> None:
     print(f"Setting up {VENV} (once)", file=sys.stderr)
     if not PYTHON.exists():
         _run([sys.executable, "-m", "venv", "--clear", "--without-pip", VENV])
@@ -31,7 +47,6 @@ def set_up(group: str) -> None:
     site = sysconfig.get_path("purelib", "venv", {"base": str(VENV)})
     site_packages = next(VENV.glob("[lL]ib/**/site-packages"), Path(site))
     (site_packages / "wheelfarm.pth").write_text(f"{ROOT}\n", encoding="utf-8")
-    stamp.write_text(wanted)
 
 
 def _pip() -> list:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm.cli.bake import bake
 from farm.cli.output import AsJson, print_json, print_table, progress, say
 from farm.errors import InputError, Refused, did_you_mean
 
@@ -214,3 +215,6 @@ def push(
         print_json(_facts(image) | {"pushed": f"{to}@{digest}", "lock": str(file)})
     else:
         say(f"{name} is {to}@{digest}. Keep {file} with the config.")
+
+
+app.command()(bake)

@@ -49,4 +49,4 @@ def collecting(context: Context) -> Step:
 
 
 def _events(context: Context) -> str:
-    return f"{context.places.reports}/bazel.events.json"
+    return f"{context.places.scratch}/bazel.events.json"

@@ -51,6 +51,7 @@ class Controller:
         self._storing = ThreadPoolExecutor(_STORING_THREADS)
         self._waiting: list[Callable[[], object]] = []
         self._changed = False
+        self._cancelled: str | None = None
         self.cells = {
             plan.id: Pipeline(shop, plan, self._records[plan.id], self._inbox.put, self._save)
             for plan in shop.plan.cells
@@ -61,6 +62,7 @@ class Controller:
 
     def cancel(self, reason: str) -> None:
         """Any thread, or a signal handler, may call this."""
+        self._cancelled = self._cancelled or reason
         self._inbox.put(e.Cancel(reason))
 
     def run(
@@ -70,7 +72,7 @@ class Controller:
         scheduler = Scheduler(tasks, offers, rules, self._machines.new_name, self._machines.unreleased())
         recorder = Recorder(self._shop.runs, self._record, partial(self.cancel, ASKED))
         try:
-            self._perform(scheduler.start(time.time(), cancelled))
+            self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
             next_tick = 0.0
             while not scheduler.done:
                 now = time.time()

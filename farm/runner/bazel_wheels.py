@@ -11,6 +11,7 @@ from .places import Failure, Places
 
 
 def main(places: Places, arguments: List[str]) -> int:
+    _keep_figures(arguments[0], places.reports + "/bazel.events.json")
     found = set()
     for path in _outputs(arguments[0]):
         if os.path.isdir(path):
@@ -22,6 +23,14 @@ def main(places: Places, arguments: List[str]) -> int:
             raise Failure(f"two outputs are named {os.path.basename(path)}; build only one of them")
         shutil.copyfile(path, target)
     return 0
+
+
+def _keep_figures(events_file: str, target: str) -> None:
+    """The other events repeat Bazel's options and environment, with the cache's token and any secret."""
+    with open(events_file, "rb") as events, open(target, "wb") as kept:
+        for line in events:
+            if {"buildMetrics", "buildToolLogs"} & set(json.loads(line.decode("utf-8", "replace"))["id"]):
+                kept.write(line)
 
 
 def _outputs(events_file: str) -> Iterator[str]:

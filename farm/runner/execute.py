@@ -41,6 +41,7 @@ class Execution:
         self.started = time.monotonic()
         self.window = (self.started, 0.0)
         self.peak_memory = 0
+        self.pouring: List[threading.Thread] = []
         self.step_seconds: Dict[str, float] = {}
 
     def run(self) -> Dict[str, Any]:
@@ -57,6 +58,8 @@ class Execution:
         except (CacheUnavailable, Failure, OSError) as error:
             result = Stopped(str(error), "error").result
         self.processes.kill()
+        for pouring in self.pouring:
+            pouring.join(10)
         if self.log.fault:
             result = Stopped(
                 f"the machine could not write the log: {self.log.fault.strerror}", "error"
@@ -74,6 +77,7 @@ class Execution:
         reader, writer = os.pipe()
         pouring = threading.Thread(target=self.log.pour, args=(reader,), daemon=True)
         pouring.start()
+        self.pouring.append(pouring)
         try:
             process = subprocess.Popen(
                 step_argv(step, env),

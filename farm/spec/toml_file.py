@@ -53,6 +53,8 @@ class TomlFile:
             advice = "Replace the curly quotes with straight ones."
         elif re.search("[\u00a0\u200b\ufeff]", lines[line - 1]):
             advice = "Replace the no-break or invisible space on that line with a plain one."
+        elif lines[line - 1].lstrip().startswith("```"):
+            advice = "Remove the lines of backticks, which belong to Markdown."
         elif "\\" in lines[line - 1]:
             advice = "Put text that holds backslashes in single quotes."
         return InputError(f"{self.path}:{line}: {message[: place.start() if place else None]}.", advice)
@@ -75,7 +77,7 @@ class TomlFile:
         return any(key[: len(under)] == under for key, _ in self._problems)
 
     def error(self) -> InputError:
-        problems = sorted(self._problems, key=lambda problem: self._line(problem[0]))
+        problems = sorted(self._problems, key=lambda problem: (self._line(problem[0]), str(problem[0])))
         lines = [self.describe(key, text) for key, text in problems[:_MOST_SHOWN]]
         if len(problems) > 1:
             lines.insert(0, f"{self.path} has {len(problems)} mistakes:")
@@ -140,6 +142,8 @@ def _key_in(data: Any, fault: "ErrorDetails") -> Key:
         if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
             key.append(part)
             data = data[part]  # type: ignore[index]
+    if fault["type"] == "union_tag_invalid":
+        return *key, "kind"
     return (*key, fault["loc"][-1]) if fault["type"] == "missing" else tuple(key)
 
 

@@ -66,6 +66,8 @@ def test_all_mistakes_of_a_file_are_reported_at_once(farm):
         (f"{PY}[build\n", "release.toml:5: Expected ']'"),
         (f"{HEAD}python = [\u201c3.12\u201d]", "curly quotes"),
         (f'{HEAD}pyhton = ["3.12"]', "release.toml:4: matrix.pyhton: Unknown key. Did you mean 'python'?"),
+        (f"```toml\n{PY}```", "release.toml:1: Invalid statement. Remove the lines of backticks"),
+        (f'{PY}[build]\nrecipe = "BAZEL"', "Did you mean 'bazel'?"),
         (f"{HEAD}python = []", "matrix.python: An empty axis"),
         (f"{HEAD}python = 3", "matrix.python: '3' is not a Python"),
         (f'{HEAD}python = ["3.12", "3.12"]', "Two cells have the id cp312-cpu-linux_x86_64"),
@@ -126,7 +128,7 @@ def test_mistakes_in_the_config_are_reported_at_once_and_show_no_password(farm):
         ["config.toml:2", "cache.url"],
         ["config.toml:3", "cache.mode"],
         ["config.toml:6", "pools.here.slot"],
-        ["config.toml:7", "pools.there"],
+        ["config.toml:8", "pools.there.kind"],
     ]
     assert "Did you mean 'slots'?" in said
     assert "hunter2" not in said

@@ -1,5 +1,7 @@
 """The README's first command: real Bazel, GCC and nvcc, in both sandboxes."""
 
+import gzip
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -82,3 +84,14 @@ def test_the_cpu_wheel_works_in_debians_python(example, tmp_path):
     wheel = Path(farm("fetch", "latest", "-o", tmp_path, "--json").json["files"][0]["path"])
     assert run_in_debian_python(wheel, "import demo; print(demo.saxpy(2, [1], [3]))") == "[5.0]"
     assert search_paths(wheel, program("readelf")) == []
+
+
+def test_what_bazel_reports_is_stored_without_secrets(example, tmp_path):
+    farm = Farm(tmp_path, FARM_HOME=str(example[0].home)).use_example().sandbox("bubblewrap")
+    matrix = farm.project / "release.toml"
+    matrix.write_text(matrix.read_text().replace("[build]", '[build]\nsecrets = "PASSWORD"'))
+    run = farm.submit("--only", "cp312-cpu-*", env={"PASSWORD": "opensesame"}).json
+    files = {path.name: path.read_bytes() for path in Path(run["location"]).rglob("*") if path.is_file()}
+    files["profile"] = gzip.decompress(files["bazel.profile.gz"])
+    assert b"buildMetrics" in files["bazel.events.json"]
+    assert [name for name, content in files.items() if re.search(b"opensesame|Bearer", content)] == []

@@ -150,3 +150,19 @@ def test_the_lock_pins_requirements_and_locked_refuses_to_change_it(farm):
     assert "six-" in lock.read_text()
     farm.matrix("[build]\nrequires = 'six<0'")
     assert "release.toml:6: build.requires" in farm.submit(expect=2).err
+
+
+def test_an_image_of_the_users_own_with_python_3_6(farm):
+    farm.use("hello").write("images/old.toml", 'extends = "linux"\npythons = ["3.6"]')
+    (farm.project / "pyproject.toml").unlink()
+    setup = farm.project / "setup.py"
+    setup.write_text(setup.read_text().replace("setup(ext", 'setup(name="hello", version="1", ext'))
+    farm.matrix(f'[build]\nimage = "old"\n[test]\nrun = "python -c \'{ANSWER}\'"', python=["3.6"])
+    assert farm.submit("--nightly").cell["wheels"][0]["name"].split("-")[2:4] == ["cp36", "cp36m"]
+    assert "\n42\n" in farm.log()
+
+
+def test_the_repositorys_own_lock_is_complete(farm):
+    shutil.copy(ROOT / "release.lock", farm.use_example().project)
+    farm("lock")
+    assert (farm.project / "release.lock").read_bytes() == (ROOT / "release.lock").read_bytes()
