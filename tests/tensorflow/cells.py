@@ -1,0 +1,52 @@
+"""Cells of the tensorflow recipe for any release and any image, with nothing to download."""
+
+import json
+
+from farm.plan.cells import Cell
+from farm.recipes import tensorflow
+from farm.recipes.context import Context
+from farm.spec.gates import Gates
+from farm.spec.locked_image import LockedImage
+from farm.spec.matrix import Build
+from farm.spec.matrix import Test as Tests
+
+
+class Files:
+    digest, epoch, subdirectory = "0" * 64, 0, "."
+
+    def __init__(self, files):
+        self.files = files
+
+    def read(self, path):
+        return self.files[path].encode() if path in self.files else None
+
+
+def context(version, *, windows=False, cuda=None, python="3.7", tools=None, files=None, **build):
+    parts = zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=True)
+    header = "".join(f"#define TF_{part}_VERSION {number}\n" for part, number in parts)
+    project = Files({"configure.py": "", "tensorflow/core/public/version.h": header, **(files or {})})
+    platform = "win_amd64" if windows else "linux_x86_64"
+    values = {
+        "python": python,
+        "accelerator": f"cu{cuda.replace('.', '')}" if cuda else "cpu",
+        "platform": platform,
+    }
+    cell = Cell("cell", values, Build(recipe="tensorflow", **build), Tests(), Gates(), {})
+    tools = {"bazel": "7.4.1", **(tools or {})}
+    image = LockedImage(
+        name="own", platform=platform, definition="", pythons={python: "python"}, cuda=cuda, tools=tools
+    )
+    return Context(cell, image, project)
+
+
+def commands(given):
+    return {step.name: step.argv for step in tensorflow.steps(given)}
+
+
+def orders(given):
+    return json.loads(commands(given)["configure"][-1])
+
+
+def build_flags(given):
+    argv = commands(given)["build"]
+    return argv[2 : argv.index("--")]

@@ -1,0 +1,95 @@
+"""Real Bazel 4 to 9 take the options that the farm and the recipe give them."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from farm.report.diagnosis import explain_slowness, read_chunks
+from farm.runner.bazelrc import write_bazelrc
+from farm.runner.places import Places
+from tests.cache.client import served
+from tests.rigs.programs import RIGS
+from tests.tensorflow.cells import build_flags, context
+
+# The releases that each major version built, or would. Windows cells have the most options.
+RELEASES = {4: "2.8.0", 5: "2.10.0", 6: "2.16.1", 7: "2.20.0", 8: "2.21.0", 9: "2.21.0"}
+RULE = """
+def _note(context):
+    out = context.actions.declare_file("note.txt")
+    context.actions.run_shell(outputs = [out], command = "echo built > " + out.path)
+    return DefaultInfo(files = depset([out]))
+
+note = rule(implementation = _note)
+"""
+
+
+def offline_workspace(folder, major, install_base):
+    """Bazel's own repository would fetch rules for several languages, so empty modules stand in for them."""
+    options = "build:opt --copt=-mavx\nbuild --jobs=1\ncommon --experimental_repository_disable_download\n"
+    files = {"BUILD": 'load(":note.bzl", "note")\nnote(name = "note")\n', "note.bzl": RULE}
+    if major < 8:
+        files["WORKSPACE"] = ""
+        options += "common --noenable_bzlmod\n" * (major == 7)
+    else:
+        files |= {"MODULE.bazel": "", "here/BUILD": 'platform(name = "here")\n'}
+        own = (install_base / "embedded_tools/MODULE.bazel").read_text()
+        for module in set(re.findall(r'bazel_dep\(\s*name = "(\w+)"', own)):
+            files["MODULE.bazel"] += f'bazel_dep(name = "{module}")\n'
+            files[f"modules/{module}/MODULE.bazel"] = f'module(name = "{module}")\n'
+            options += f"common --override_module={module}={folder}/modules/{module}\n"
+        options += f"common --registry=file://{folder}/modules --incompatible_autoload_externally=\n"
+        options += "build --host_platform=//here\n"
+    for name, text in {**files, ".bazelrc": options}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.mark.parametrize("major", RELEASES)
+def test_bazel_builds_with_our_options_and_fills_the_cache(major, tmp_path):
+    prefix = RIGS / "bazel" / str(major)
+    label = next(prefix.glob("share/bazel/install/*/build-label.txt"), None)
+    if not label:
+        pytest.skip(f"Bazel {major} is not installed")
+    version, places = label.read_text().partition("-")[0], Places(str(tmp_path))
+    (tmp_path / "collect/reports").mkdir(parents=True)
+    offline_workspace(tmp_path / "src", major, label.parent)
+    tools = {"bazel": version, "msvc": "14.29.30133"}
+    flags = build_flags(context(RELEASES[major], windows=True, tools=tools))
+    events, profile = (tmp_path / "collect/reports" / name for name in ("events.json", "bazel.profile.gz"))
+    with served(tmp_path / "cache") as cache:
+        job = {
+            "bazel": version,
+            "image": "image",
+            "env": {"PATH": "/usr/bin:/bin", "NVCC_APPEND_FLAGS": "-w"},
+        }
+        server = {"url": f"http://127.0.0.1:{cache.port}", "authorization": "Bearer writer", "ca": None}
+        write_bazelrc(places, job, {"cpus": 2, "memory": 4 << 30, "cache": {"read_only": False}}, server)
+        startup = ["--batch", f"--install_base={label.parent}"]
+        built = subprocess.run(
+            [
+                prefix / "bin/bazel-real",
+                *startup,
+                "build",
+                *flags,
+                f"--build_event_json_file={events}",
+                "//:note",
+            ],
+            cwd=tmp_path / "src",
+            env={
+                "HOME": places.home,
+                "JAVA_HOME": f"{prefix}/lib/jvm",
+                "PATH": "/usr/bin:/bin",
+                "USER": "farm",
+            },
+            capture_output=True,
+            text=True,
+        )
+        assert built.returncode == 0, built.stderr
+        assert (tmp_path / "src/bazel-bin/note.txt").read_text() == "built\n"
+        assert "Remote Cache" not in built.stderr
+        assert json.loads(cache.ask("GET", "/stats").content)["ac_uploads"] == 1
+    slowness = explain_slowness(events=read_chunks(events), profile=read_chunks(profile))
+    assert any("note.txt" in action for action, _ in slowness.slowest)
+    assert slowness.critical_path < slowness.elapsed

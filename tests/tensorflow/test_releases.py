@@ -1,0 +1,117 @@
+"""What each generation of TensorFlow is given, where no such build can run here."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from farm.recipes import tensorflow
+from farm.recipes.program import runner_program
+from tests.tensorflow.cells import build_flags, commands, context, orders
+
+QUICK = {"--copt=/d2ReducedOptimizeHugeFunctions", "--host_copt=/d2ReducedOptimizeHugeFunctions"}
+
+
+@pytest.mark.parametrize(
+    ("msvc", "has_it"), [("14.16.27023", False), ("16.3", False), ("16.4", True), ("16.11", True)]
+)
+def test_msvc_gets_its_switch_and_strong_inlining_from_16_4(msvc, has_it):
+    given = context("2.1.0", windows=True, tools={"msvc": msvc})
+    assert QUICK & set(build_flags(given)) == (QUICK if has_it else set())
+    assert QUICK & set(orders(given)["unwanted"]) == (set() if has_it else QUICK)
+    assert orders(given)["answers"]["TF_OVERRIDE_EIGEN_STRONG_INLINE"] == ("0" if has_it else "1")
+
+
+def test_windows_1_15_with_cuda():
+    tools = {"bazel": "0.26.1", "msvc": "14.16.27023", "cudnn": "7.4.2"}
+    given = context("1.15.5", windows=True, cuda="10.0", tools=tools, tensorflow={"instruction_set": "avx2"})
+    expected = {
+        "CC_OPT_FLAGS": "/arch:AVX2",
+        "TF_CUDNN_VERSION": "7",
+        "TF_CUDA_COMPUTE_CAPABILITIES": "6.0,7.0,7.5",
+    }
+    assert expected.items() <= orders(given)["answers"].items()
+    # This Bazel knows neither --repo_env nor --remote_download_outputs.
+    assert [flag for flag in build_flags(given) if "build_event" not in flag] == [
+        "--config=opt",
+        "--define=no_tensorflow_py_deps=true",
+    ]
+    assert commands(given)["package"][-2].endswith("/build_pip_package.exe")
+    assert "numpy<1.19" in tensorflow.requires(given)
+
+
+@pytest.mark.parametrize(
+    ("bazel", "imports", "old_archives"), [("0.15.0", False, False), ("0.20.0", True, True)]
+)
+def test_1_12_on_later_bazels(bazel, imports, old_archives):
+    given = context("1.12.0", cuda="9.0", tools={"bazel": bazel}, files={"tools/bazel.rc": "build -c opt"})
+    assert bool(orders(given)["import"]) == imports
+    assert ("--incompatible_remove_native_http_archive=false" in build_flags(given)) == old_archives
+    assert orders(given)["answers"]["TF_NCCL_VERSION"] == "1.3"
+
+
+@pytest.mark.parametrize(("version", "spelt"), [("2.2.0", "7.0,7.5"), ("2.3.0", "sm_70,compute_75")])
+def test_capabilities_are_spelt_as_the_release_reads_them(version, spelt):
+    given = context(version, cuda="10.1", tensorflow={"capabilities": ["sm_70", "compute_75"]})
+    assert orders(given)["answers"]["TF_CUDA_COMPUTE_CAPABILITIES"] == spelt
+
+
+def test_the_version_of_a_current_source_is_in_starlark():
+    given = context("0.0.0", files={"tensorflow/tf_version.bzl": 'TF_VERSION = "2.21.0"\n'}, python="3.13")
+    assert "--repo_env=HERMETIC_PYTHON_VERSION=3.13" in build_flags(given)
+    assert list(commands(given)) == ["configure", "build", "collect"]
+
+
+def configure(farm, given, **env):
+    """The runner's command alone, on this machine's Python, with a `bazel` that only has a version."""
+    farm.use("tensorflow")
+    for name, text in given.project.files.items():
+        if text:
+            farm.write(name, text)
+    farm.write("bin/bazel", "#!/bin/sh\necho bazel 0.26.1\n").chmod(0o755)
+    farm.write("bin/gcc", "").chmod(0o755)
+    runner = farm.write("job/runner.pyz", "")
+    runner.write_bytes(runner_program())
+    path = os.pathsep.join([str(farm.project / "bin"), os.path.dirname(sys.executable)])  # noqa: PTH120
+    ended = subprocess.run(
+        [sys.executable, runner, "tensorflow", "configure", json.dumps(orders(given))],
+        cwd=farm.project,
+        env={"PATH": path, "FARM_CPUS": "4", "FARM_MEMORY": "65536", **env},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert "Traceback" not in ended.stderr
+    return ended
+
+
+@pytest.mark.parametrize("version", ["1.12.0", "1.15.5", "2.1.4", "2.10.0"])
+def test_of_two_toolkits_the_cells_own_is_configured_with_no_prompt(farm, tmp_path, version):
+    toolkits = {"CUDA_PATH_V10_0": str(tmp_path / "v10.0"), "CUDA_PATH": str(tmp_path)}
+    (tmp_path / "v10.0").mkdir()
+    ended = configure(farm, context(version, cuda="10.0", tools={"cudnn": "7.4"}), **toolkits)
+    assert ended.returncode == 0
+    assert "Please specify" not in ended.stdout
+    assert f'CUDA_TOOLKIT_PATH="{tmp_path}/v10.0"' in ended.stdout
+
+
+def test_a_toolkit_that_configure_swapped_is_refused(farm):
+    ended = configure(farm, context("1.15.5", cuda="10.0", tools={"cudnn": "7.4"}), CUDA_PATH="/nonexistent")
+    assert ended.returncode == 1
+    assert "wrote /opt/cuda instead" in (farm.project / "job/reason").read_text()
+
+
+@pytest.mark.parametrize(
+    ("cpus", "megabytes", "jobs"), [(4, 16384, 4), (64, 32768, 15), (8, 4096, 1), (2, 512, 1)]
+)
+def test_jobs_are_sized_to_memory_and_cores(farm, cpus, megabytes, jobs):
+    ended = configure(farm, context("2.10.0"), FARM_CPUS=str(cpus), FARM_MEMORY=str(megabytes))
+    assert (farm.project / ".tf_configure.bazelrc").read_text().endswith(f"\nbuild --jobs={jobs}\n")
+    assert ("farm: note: " in ended.stderr) == (jobs < cpus)
+
+
+def test_the_old_options_file_is_imported_first(farm):
+    configure(farm, context("1.12.0", tools={"bazel": "0.19.2"}, files={"tools/bazel.rc": "build -c opt"}))
+    assert (farm.project / ".bazelrc").read_text().startswith("import %workspace%/tools/bazel.rc\ncommon ")
