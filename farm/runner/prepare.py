@@ -14,6 +14,8 @@ from typing import List
 
 from .places import WINDOWS, Failure, Places, write_script
 
+_RUN_PIP = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module('pip', None, '__main__')"
+
 
 def main(places: Places, arguments: List[str]) -> int:
     job = places.read("job")
@@ -65,7 +67,9 @@ def _installer(python: str, wheels: List[str]) -> List[str]:
         return [uv, "pip", "install", "--quiet", "--no-config", "--no-cache", "--python", python]
     # Elsewhere pip is among the requirements, and can run from its own wheel.
     pip = next(wheel for wheel in wheels if os.path.basename(wheel).startswith("pip-"))
-    return [python, pip + "/pip", "install", "--quiet", "--no-compile"]
+    # On Windows it refuses to install itself if the running program is called pip.
+    program = ["-c", _RUN_PIP, pip] if WINDOWS else [pip + "/pip"]
+    return [python, *program, "install", "--quiet", "--no-compile"]
 
 
 def _lend_pip(venv: str, python: str) -> None:

@@ -184,7 +184,7 @@ class HostSandbox:
 
     def _replies(self, name: str, *words: str) -> Iterator[dict[str, Any]]:
         """The last has the key `done`."""
-        noise, done = b"it printed nothing", False
+        noise = b"it printed nothing"
         for line in self._access.lines(self._script(name), *words):
             if not line.startswith(REPLY.encode()):
                 noise = line.strip() or noise
@@ -195,10 +195,10 @@ class HostSandbox:
                 raise Cut(f"A reply from {self._access.description} was cut short.") from None
             if "refused" in reply:
                 raise Refused(reply["refused"])
-            done = "done" in reply
             yield reply
-        if not done:
-            raise NoReply(noise.decode(errors="replace")[:300].rstrip("."))
+            if "done" in reply:
+                return
+        raise NoReply(noise.decode(errors="replace")[:300].rstrip("."))
 
     def _persist(self, call: Callable[[], T]) -> T:
         deadline = None

@@ -28,6 +28,8 @@ from farm.spec.locked_image import LockedImage
 # The engine's default is 20 GB or 127 GB, by its version. The space is taken only as it is used.
 _DISK = "300GB"
 _STOPPING_SECONDS = 300
+# On the container's own loopback, below the ports that Windows hands out.
+_TUNNEL_PORT = 19392
 
 
 class WindowsContainers(DockerSandbox):
@@ -136,14 +138,14 @@ class WindowsContainers(DockerSandbox):
 
     def _through_tunnel(self, port: int) -> str:
         self._cache_port = port
-        return f"127.0.0.1:{port}"
+        return f"127.0.0.1:{_TUNNEL_PORT}"
 
     def _serve_cache(self, name: str, port: int, ended: threading.Event) -> None:
         """A tunnel that breaks is made again. Until then the job has only misses."""
         while not ended.is_set():
             with suppress(DockerException, FarmError, HTTPError, OSError, SocketError, ValueError):
                 entrypoint = self._api.inspect_container(name)["Config"]["Entrypoint"]
-                argv = [*entrypoint, "tunnel", str(port)]
+                argv = [*entrypoint, "tunnel", str(_TUNNEL_PORT)]
                 process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
                 with hanging_up(self._api.exec_start(process, socket=True)) as stream:
                     _carry(stream, port)

@@ -1,0 +1,120 @@
+"""A stand-in Windows machine: Wine, with real Windows builds of Python and GCC, behind a real sshd."""
+
+import os
+import shlex
+import subprocess
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.rigs.programs import RIGS, program
+from tests.rigs.sshd import KeyPair, sshd
+
+PACKAGES = RIGS / "windows"
+PYTHONS = {"3.12": r"C:\Python312\python.exe", "3.13": r"C:\Program Files\Python 3.13\python.exe"}
+
+# Wine 8 ends a process that calls either of these.
+_SITE = """import sys, _winapi
+sys.modules["_wmi"] = None
+del _winapi.CopyFile2
+"""
+
+
+@dataclass(frozen=True)
+class Wine:
+    prefix: Path
+
+    @property
+    def env(self):
+        return {
+            "WINEPREFIX": str(self.prefix),
+            "WINEARCH": "win64",
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=;winemenubuilder.exe=",
+            "LC_ALL": "C.UTF-8",
+            "HOME": str(self.prefix),
+            "PATH": "/usr/bin:/bin",
+        }
+
+    def path(self, inside):
+        """Where a path on drive C really is."""
+        return self.prefix / "drive_c" / inside.replace("\\", "/").removeprefix("C:").lstrip("/")
+
+    @property
+    def home(self):
+        return self.path(r"C:\users\Zoë Builder")
+
+    def start(self, *argv, env=None, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([program("wine"), *argv], env=self.env | (env or {}), **pipes | options)
+
+    def run(self, *argv, **options):
+        with self.start(*argv, **options) as process:
+            out, err = process.communicate()
+        assert process.returncode == 0, (out + err).decode(errors="replace")
+        return out.decode()
+
+    def processes(self, word):
+        """This machine's processes that have the word in their command line."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                is_ours = process.environ().get("WINEPREFIX") == str(self.prefix)
+                if is_ours and word in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+
+@contextmanager
+def wine(folder):
+    if not (PACKAGES / "gcc").exists():
+        pytest.skip("the Windows packages are not installed")
+    machine = Wine(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    quietly = {"env": machine.env, "stdin": subprocess.DEVNULL, "check": True}
+    quietly |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    # Wine's own services start here, or else they would hold the first session's output open.
+    subprocess.run([program("wineserver"), "--persistent"], **quietly)
+    try:
+        subprocess.run([program("wine"), "wineboot", "--init"], **quietly)
+        subprocess.run([program("wine"), "winecfg", "-v", "win10"], **quietly)
+        machine.home.mkdir()
+        machine.path(r"C:\mingw").symlink_to(PACKAGES / "gcc/Library/mingw-w64")
+        for version, python in PYTHONS.items():
+            package = PACKAGES / f"py{version.replace('.', '')}"
+            (package / "Lib/sitecustomize.py").write_text(_SITE)
+            machine.path(python).parent.symlink_to(package)
+        yield machine
+    finally:
+        subprocess.run([program("wineserver"), "--kill"], env=machine.env)
+        subprocess.run([program("wineserver"), "--wait"], env=machine.env)
+
+
+@contextmanager
+def behind_sshd(machine, folder):
+    """Yields the lines of a pool's table. As on Windows, commands go to cmd and start in the user's home."""
+    folder.mkdir(parents=True, exist_ok=True)
+    variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in machine.env.items())
+    (folder / "login").write_text(
+        f"cd {shlex.quote(str(machine.home))}\n"
+        '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server\n'
+        f'exec env -i {variables} {program("wine")} cmd /c "$SSH_ORIGINAL_COMMAND"\n',
+        encoding="utf-8",
+    )
+    with logins(folder, f"ForceCommand sh {folder}/login") as lines:
+        yield lines + 'platform = "win_amd64"\n'
+
+
+@contextmanager
+def logins(folder, settings):
+    key = KeyPair.new()
+    with sshd(folder, [key.public], settings) as server:
+        (folder / "known_hosts").write_text(server.known_hosts_line)
+        (folder / "ssh_config").touch()
+        files = {"key_file": key.write(folder / "key"), "known_hosts": folder / "known_hosts"}
+        files["ssh_config"] = folder / "ssh_config"
+        paths = "".join(f'{name} = "{os.fspath(path)}"\n' for name, path in files.items())
+        yield f'kind = "ssh"\nhosts = ["{server.user}@127.0.0.1:{server.port}"]\n{paths}'

@@ -1,0 +1,1 @@
+__declspec(dllexport) int helper_answer(void) { return 42; }

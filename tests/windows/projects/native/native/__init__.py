@@ -1,0 +1,3 @@
+from native._native import answer, origin
+
+__all__ = ["answer", "origin"]

@@ -1,0 +1,136 @@
+"""The host sandbox on Linux, on this machine and over SSH."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.rigs.cli import Farm
+from tests.rigs.programs import wait_until
+from tests.rigs.wine import logins
+
+PYTHON = "{}.{}".format(*sys.version_info)
+WHEEL = "python make_wheel.py"
+
+
+def host(folder, pool='kind = "local"\n'):
+    farm = Farm(folder).use("tiny")
+    farm.write("config.toml", f'[pools.here]\n{pool}sandbox = "host"\nslots = 2\n')
+    (folder / "bin").mkdir()
+    farm.write(
+        "images/linux.toml",
+        f"""
+        [machine]
+        pythons = {{ "{PYTHON}" = "{os.path.realpath(sys.executable)}" }}
+        path = ["{folder}/bin", "{Path(sys.executable).parent}"]
+        tools = {{ uv = "0" }}
+        root = "{folder}/root"
+        """,
+    )
+    return farm
+
+
+def build(farm, *commands, axes="", rest=""):
+    return farm.matrix(f'{axes}\n[build]\nrecipe = "script"\nrun = {json.dumps(commands)}\n{rest}', [PYTHON])
+
+
+def sleepers(tmp_path):
+    return [p for p in psutil.process_iter(["cmdline"]) if f"{tmp_path}/sleeper" in (p.info["cmdline"] or ())]
+
+
+@pytest.fixture
+def over_ssh(tmp_path):
+    (tmp_path / "sshd").mkdir()
+    (tmp_path / "login").write_text(
+        f"cd {tmp_path}/sshd\n"
+        '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server\n'
+        'echo Welcome; eval "$SSH_ORIGINAL_COMMAND"\n'
+    )
+    with logins(tmp_path / "sshd", f"ForceCommand sh {tmp_path}/login") as lines:
+        yield host(tmp_path, lines)
+
+
+def test_jobs_take_turns_at_one_clean_folder(tmp_path):
+    commands = ['test "$PWD" = "$ROOT/src"', "mkdir ../mine", "sleep 1", "chmod 500 .", WHEEL]
+    rest = f'env = {{ ROOT = "{tmp_path}/root" }}\n[test]\nrun = ["python -c \'import tiny\'"]'
+    farm = build(host(tmp_path), *commands, axes='n = ["1", "2"]', rest=rest)
+    cells = farm.submit("--no-cache").json["cells"]
+    assert [cell["tests"] for cell in cells] == ["passed"] * 2
+    assert [path.name for path in (tmp_path / "root").iterdir()] == ["wheelfarm.lock"]
+    assert not list((farm.home / "host").iterdir())
+    assert farm("shell", "latest", cells[0]["id"], "--", "sh", "-c", "pwd; exit 5", expect=5).out.endswith(
+        "/root/src\n"
+    )
+
+
+def test_another_compiler_gets_another_cache(tmp_path):
+    farm = build(host(tmp_path), "grep -o 'namespace = .*' $CCACHE_DIR/ccache.conf", WHEEL)
+
+    def namespace(patch):
+        (tmp_path / "bin/gcc").write_text(f"#!/bin/sh\n# {patch}\necho 'gcc (Maker 9.9-1) 12.2.0'\n")
+        (tmp_path / "bin/gcc").chmod(0o755)
+        assert "gcc 12.2.0" in farm.submit("--rebuild").cell["notes"][0]
+        return re.search(r"^namespace = (\w+)", farm.log(), re.M)[1]
+
+    assert namespace("old") == namespace("old") != namespace("patched")
+
+
+def test_a_folder_of_the_users_is_not_emptied(tmp_path):
+    farm = build(host(tmp_path), WHEEL)
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/thesis.tex").write_text("years of work")
+    assert "holds files that are not the farm's" in farm.submit(expect=3).cell["reason"]
+    assert (tmp_path / "root/thesis.tex").exists()
+
+
+def test_images_and_sandboxes_that_do_not_match_are_refused(tmp_path):
+    farm = build(host(tmp_path), WHEEL).sandbox("bubblewrap")
+    assert "describes a machine, and no container can run it" in farm.submit(expect=3).cell["reason"]
+    (farm.sandbox("host").project / "images/linux.toml").unlink()
+    (farm.project / "release.lock").unlink()
+    assert "needs a container" in farm.submit(expect=3).cell["reason"]
+
+
+def test_a_job_outlives_its_controller(over_ssh, tmp_path):
+    wait = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on"
+    farm = build(over_ssh, wait, WHEEL)
+    with farm.start("submit") as controller:
+        wait_until(lambda: "\nstarted" in farm.running_log(), "the job runs")
+        controller.kill()
+    (tmp_path / "go").touch()
+    assert farm("resume", "latest", "--json").cell["attempts"] == 1
+    assert farm.log().count("\nstarted\nwent on\n") == 1
+    assert not list((tmp_path / "sshd/.wheelfarm").iterdir())
+    assert farm("shell", "latest", "cp", "--", "sh", "-c", "pwd; exit 5", expect=5).out.endswith(
+        "/root/src\n"
+    )
+
+
+def test_a_cut_connection_loses_nothing(over_ssh, tmp_path):
+    farm = build(
+        over_ssh, f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on", WHEEL
+    )
+    controller = farm.start("submit", "--json")
+    wait_until(lambda: "\nstarted" in farm.running_log(), "the job runs")
+    (server,) = (
+        child for child in psutil.Process().children() if str(tmp_path / "sshd") in " ".join(child.cmdline())
+    )
+    for session in server.children():
+        session.kill()
+    (tmp_path / "go").touch()
+    assert farm.wait(controller).cell["attempts"] == 1
+    assert farm.log().count("\nstarted\nwent on\n") == 1
+
+
+def test_cancelling_ends_every_process(over_ssh, tmp_path):
+    sleeper = f"setsid python -c 'import time; time.sleep(3600)' {tmp_path}/sleeper"
+    farm = build(over_ssh, f"({sleeper} &); sleep 3600")
+    controller = farm.start("submit", "--json")
+    wait_until(lambda: sleepers(tmp_path), "the job runs")
+    farm("cancel", "latest")
+    assert farm.wait(controller, expect=None).cell["status"] == "cancelled"
+    assert not sleepers(tmp_path)

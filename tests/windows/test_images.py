@@ -1,0 +1,205 @@
+"""Defining and locking Windows images, and their install script under real PowerShell."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+import zipfile
+
+import pytest
+
+from farm.images.catalog import Catalog
+from farm.plan.compat import Combination, check
+from tests.rigs.programs import ROOT, program
+from tests.windows.vendor import redirect, vendor
+
+pytestmark = pytest.mark.windows
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+@pytest.fixture
+def server():
+    with vendor() as server:
+        yield server
+
+
+def powershell(*arguments, folder):
+    env = os.environ | {"HOME": str(folder), "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+    argv = [program("pwsh"), "-NoProfile", "-NonInteractive", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, env=env | {"POWERSHELL_UPDATECHECK": "Off"})
+
+
+def install(folder, *steps):
+    shutil.copy(ROOT / "Dockerfiles/windows/install.ps1", folder)
+    plan = {"identity": "test", "env": {"PATH": "/nowhere"}, "steps": steps}
+    (folder / "image.json").write_text(json.dumps(plan))
+    return powershell("-File", folder / "install.ps1", folder=folder)
+
+
+def offered(server, name, content):
+    server.files[f"/{name}"] = content
+    return {
+        "name": name,
+        "download": {"url": f"http://{server.host}/{name}", "sha256": sha256(content), "file": name},
+    }
+
+
+def installer(server, name, script):
+    return offered(server, name, script.encode()) | {
+        "program": "/bin/sh",
+        "arguments": '"{file}" "two words"',
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "tensorflow"),
+    [
+        ("windows", None),
+        ("windows-cu129", None),
+        ("windows-cu130", None),
+        ("windows-cu100", "2.0.0"),
+        ("windows-cu101", "2.1.0"),
+    ],
+)
+def test_built_in_versions_go_together(tmp_path, name, tensorflow):
+    image = Catalog(tmp_path).declared(name, "win_amd64")
+    tools = {tool: image.tools.get(tool) for tool in ("msvc", "bazel", "cudnn")}
+    for python in image.pythons:
+        versions = Combination(os="windows", python=python, tensorflow=tensorflow, cuda=image.cuda, **tools)
+        assert [finding.message for finding in check(versions) if finding.refused] == []
+    assert image.env["BAZEL_VC_FULL_VERSION"] == image.tools["msvc"]
+    assert image.env["PATH"].count("CUDA") == 3 * image.env["PATH"].count(rf"CUDA\v{image.cuda}\libnvvp")
+
+
+def test_plan_needs_no_lock(farm):
+    farm.use("hello").matrix('platform = ["win_amd64"]\naccelerator = ["cpu", "cu129"]')
+    assert list(farm("plan", "--json").cells) == ["cp312-cpu-win_amd64", "cp312-cu129-win_amd64"]
+    assert not (farm.project / "images").exists()
+
+
+def test_lock_records_what_it_downloads(farm, server):
+    redirect(farm, server, "windows-cu129", parts=["cuda-12.9", "cudnn-9.10.2"])
+    identity = farm("images", "lock", "--json").json["images"][0]["identity"]
+    lock = tomllib.loads((farm.project / "images/windows-cu129.lock").read_text())["win_amd64"]
+    manifest = sha256(b"the content of /v2/servercore/manifests/ltsc")
+    assert lock["base"] == f"{server.host}/servercore@sha256:{manifest}"
+    assert len(lock["downloads"]) == 9
+    for download in lock["downloads"]:
+        assert download["sha256"] == sha256(f"the content of /{download['name']}".encode())
+
+    server.asked.clear()
+    farm("images", "build", "windows-cu129", "--context", "context")
+    assert not server.asked
+    assert f"ARG BASE={lock['base']}\n" in (farm.project / "context/Dockerfile").read_text()
+    assert "delvewheel==1.11.1 --hash=sha256:" in (farm.project / "context/requirements.txt").read_text()
+    plan = json.loads((farm.project / "context/image.json").read_text())
+    steps = {step["name"]: step for step in plan["steps"]}
+    assert steps["cuda-12.9"]["arguments"].startswith("-s nvcc_12.9 cudart_12.9 ")
+    assert steps["cudnn-9.10.2"]["unzip_to"] == plan["env"]["CUDA_PATH"]
+    assert steps["msvc-14.40.33807"]["creates"].startswith(plan["env"]["BAZEL_VC"])
+    assert steps["msys2"]["creates"] == plan["env"]["BAZEL_SH"]
+
+    server.files["/bazel"] = b"another"
+    assert farm("images", "lock", "--json").json["images"][0]["identity"] != identity
+
+
+def test_a_built_in_images_lock_is_the_projects(farm, server):
+    redirect(farm, server)
+    catalog = Catalog(farm.project)
+    farm("images", "lock", "windows")
+    locked = catalog.locked("windows", "win_amd64")
+    (farm.project / "images/windows.toml").unlink()
+    assert catalog.locked("windows", "win_amd64") is None
+    built_in = locked.model_copy(update={"definition": catalog.declared("windows", "win_amd64").definition})
+    assert catalog.save(built_in) == farm.project / "images/windows.lock"
+    assert catalog.locked("windows", "win_amd64").downloads == locked.downloads
+
+
+def test_a_download_that_is_no_file_pins_nothing(farm, server):
+    redirect(farm, server)
+    server.files["/git"] = None
+    assert "windows.downloads.git: " in farm("images", "lock", expect=2).err
+    definition = farm.project / "images/windows.toml"
+    definition.write_text(definition.read_text().replace("/git", "/login"))
+    assert "answers with a web page" in farm("images", "lock", expect=2).err
+    assert not list(farm.project.glob("images/*.lock"))
+
+
+@pytest.mark.parametrize(
+    ("definition", "said"),
+    [
+        ('extends = "windows"\npythons = ["3.15"]', "There is no address for python-3.15"),
+        ('extends = "windows"\ncuda = "12.9"', "cuda and cuda_packages go together"),
+        ('extends = "windows"\npackages = ["nasm"]', "mixes a Windows image with a Linux one"),
+        ('extends = "windows"\nwindows.msvc = "2019"', "Write the toolset in full"),
+        ('machine.pythons = { "3.12" = "python.exe" }', "is not a full path on win_amd64"),
+        ("machine = { pythons = { '3.12' = 'C:/p/python.exe' }, root = 'D:/' }", "machine.root: "),
+    ],
+)
+def test_mistakes_name_the_file(farm, definition, said):
+    farm.write("images/own.toml", definition)
+    error = farm("images", "build", "own", "--context", "context", expect=2).err
+    assert "own.toml" in error
+    assert said in error
+
+
+def test_scripts_parse_and_are_ascii(tmp_path):
+    scripts = [
+        path for folder in ("Dockerfiles", "images", "farm") for path in (ROOT / folder).rglob("*.ps1")
+    ]
+    assert scripts
+    for script in scripts:
+        parse = f"[Management.Automation.Language.Parser]::ParseFile('{script}', [ref]$null, [ref]$faults)"
+        ran = powershell("-Command", f"$faults = $null; $null = {parse}; $faults.Count", folder=tmp_path)
+        assert ran.stdout.strip() == "0", script
+        assert script.read_bytes().isascii()
+
+
+def test_install_runs_unpacks_and_copies(tmp_path, server):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as cudnn:
+        cudnn.writestr("cuda/include/cudnn.h", "header")
+    toolkit = tmp_path / "CUDA toolkit"
+    script = f"mkdir -p '{toolkit}/include'; echo \"$1\" > '{toolkit}/include/cuda.h'"
+    ran = install(
+        tmp_path,
+        installer(server, "cuda", script) | {"creates": f"{toolkit}/include/cuda.h"},
+        offered(server, "cudnn", archive.getvalue()) | {"unzip_to": str(toolkit)},
+        offered(server, "bazel", b"program") | {"copy_to": f"{tmp_path}/tools/bazel.exe"},
+    )
+    assert (ran.returncode, ran.stdout.splitlines()[-1]) == (0, "Installed the image test"), ran.stderr
+    assert {file.name: file.read_text() for file in toolkit.glob("include/*")} == {
+        "cuda.h": "two words\n",
+        "cudnn.h": "header",
+    }
+    assert (tmp_path / "tools/bazel.exe").read_bytes() == b"program"
+
+
+@pytest.mark.parametrize("fault", ["checksum", "missing", "exit", "nothing"])
+def test_install_stops_at_a_fault(tmp_path, server, fault):
+    step = installer(server, "first", "exit 7" if fault == "exit" else f"touch {tmp_path}/ran")
+    server.files |= {
+        "checksum": {"/first": f"touch {tmp_path}/ran #".encode()},
+        "missing": {"/first": None},
+    }.get(fault, {})
+    ran = install(tmp_path, step | {"creates": "/nowhere/cl.exe"}, installer(server, "second", "true"))
+    said = {"checksum": "has the sha256", "missing": "could not download", "exit": "exit code 7"}
+    assert ran.returncode == 1
+    assert ran.stdout.splitlines()[-1].startswith("Failed at first: ")
+    assert said.get(fault, "cl.exe is missing afterwards") in ran.stdout
+    assert (tmp_path / "ran").exists() == (fault == "nothing")
+    assert "/second" not in server.asked
+
+
+def test_3010_is_success(tmp_path):
+    """No Linux process can end with so large a code, so the script's own function is given it."""
+    install(tmp_path)
+    tries = "foreach ($code in 3010, 1603) { try { Assert-Success $code; 'good' } catch { 'bad' } }"
+    ran = powershell("-Command", f". {tmp_path}/install.ps1; {tries}", folder=tmp_path)
+    assert ran.stdout.split()[-2:] == ["good", "bad"]
