@@ -115,3 +115,14 @@ def test_jobs_are_sized_to_memory_and_cores(farm, cpus, megabytes, jobs):
 def test_the_old_options_file_is_imported_first(farm):
     configure(farm, context("1.12.0", tools={"bazel": "0.19.2"}, files={"tools/bazel.rc": "build -c opt"}))
     assert (farm.project / ".bazelrc").read_text().startswith("import %workspace%/tools/bazel.rc\ncommon ")
+
+
+def test_a_switch_that_the_compiler_lacks_is_taken_out(farm):
+    given = context("2.2.0", windows=True, tools={"msvc": "14.16.27023"})
+    assert configure(farm, given, OS="Windows_NT").returncode == 0
+    written = (farm.project / ".tf_configure.bazelrc").read_text()
+    assert "/d2" not in written
+    assert "override_eigen_strong_inline=true" in written
+    # This script does not ask about inlining, so the build would take ten hours.
+    assert configure(farm, given).returncode == 1
+    assert "strong inlining" in (farm.project / "job/reason").read_text()

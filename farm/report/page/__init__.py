@@ -74,7 +74,7 @@ def _totals(run: RunRecord, now: float) -> Html:
         total(
             "Cache hits",
             f"{hits / asked:.0%}" if asked else "none",
-            f"{hits:,} of {asked:,} compiles and actions" if asked else "nothing asked the cache",
+            f"{hits:,} of {asked:,} lookups" if asked else "nothing asked the cache",
         ),
         total(
             "Cost",

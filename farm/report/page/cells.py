@@ -7,7 +7,7 @@ from farm.report.page.links import Links
 from farm.report.page.markup import Content, Html, bar, section, table, tag
 from farm.report.review import Review
 from farm.report.text import duration, size
-from farm.store.records import CellRecord, History, PastBuild, RunRecord
+from farm.store.records import CellRecord, History, PastBuild, RunRecord, StoredFile
 from farm.store.runs import LOG
 
 # Colour alone would not tell everyone.
@@ -43,9 +43,9 @@ def grid(run: RunRecord, found: Review, now: float) -> Html:
         )
 
     def tables() -> Iterator[Html]:
-        for title, rows in blocks.items():
+        for title, rows in sorted(blocks.items(), key=lambda block: block[0].partition(" ")[0]):
             names = (tag("th", python if is_dense else f"Python {python}") for python in pythons)
-            header = tag("tr", tag("th.title", title), names)
+            header = tag("caption", title) if title else None, tag("tr", tag("th"), names)
             lines = [
                 tag("tr", tag("th", name), (tag("td", map(tile, row.get(python, ()))) for python in pythons))
                 for name, row in rows.items()
@@ -67,14 +67,14 @@ def _time_or_origin(cell: CellRecord, now: float) -> str:
 
 def details(run: RunRecord, found: Review, history: History, links: Links, now: float) -> Html:
     def row(cell: CellRecord) -> Html:
-        asked = cell.cache.hits + cell.cache.misses
+        took, asked = _time_or_origin(cell, now), cell.cache.hits + cell.cache.misses
         builds = history.cells[cell.id].builds if cell.id in history.cells else []
         steps = ", ".join(f"{step} {duration(seconds)}" for step, seconds in cell.step_seconds.items())
         return tag(
             "tr",
             tag("td.cell", cell.id),
             tag("td", tag(f"span.word.{cell.status}", cell.status), _remarks(cell)),
-            tag("td.number", _time_or_origin(cell, now), title=steps or None),
+            tag("td.number", None if took == cell.status else took, title=steps or None),
             tag("td", _last_builds(builds, run.run, cell.id in found.slowdowns)),
             tag("td.number", (cache_hits(cell), bar(cell.cache.hits / asked)) if asked else None),
             tag("td.number", size(cell.peak_memory) if cell.peak_memory else None),
@@ -112,5 +112,12 @@ def _last_builds(builds: list[PastBuild], run: str, is_slower: bool) -> Html | N
 def _files(cell: CellRecord, links: Links) -> list[Html]:
     has_log = cell.status != "pending" and (cell.spans or cell.reason or cell.wheels)
     logs = [links.to(cell.id, LOG, "log")] if has_log else []
-    logs += [links.to(cell.id, span.log) for span in cell.spans if span.log]
-    return [*logs, *(links.to(cell.id, file.name) for file in cell.files)]
+    logs += [links.to(cell.id, span.log, span.log) for span in cell.spans if span.log]
+    return [*logs, *(links.to(cell.id, file.name, _short_name(file)) for file in cell.files)]
+
+
+def _short_name(file: StoredFile) -> str:
+    """A wheel's tags say what its row does, and its papers repeat its whole name."""
+    if file.name.endswith(".whl"):
+        return f"{'-'.join(file.name.split('-')[:2])}….whl ({size(file.size)})"
+    return file.name.rpartition(".whl.")[2]

@@ -10,7 +10,7 @@ from farm.store.runs import LOG
 
 _OPEN_CARDS = 5
 _NAMED_CELLS = 6
-_SLOWEST_ACTIONS = 10
+_SLOWEST_ACTIONS = 8
 
 
 def failures(run: RunRecord, found: Review, links: Links) -> Html | None:
@@ -18,7 +18,7 @@ def failures(run: RunRecord, found: Review, links: Links) -> Html | None:
     groups: dict[tuple[str, str | None], list[CellRecord]] = {}
     for cell in filter(is_troubled, run.cells):
         trouble = found.failures.get(cell.id)
-        fault = (trouble and (trouble.kind or trouble.first_error)) or cell.reason
+        fault = (trouble and (trouble.cause or trouble.first_error)) or cell.reason
         groups.setdefault((cell.status, fault), []).append(cell)
     cards = [
         _failure(cells, found.failures.get(cells[0].id), links)
@@ -41,13 +41,19 @@ def _failure(cells: list[CellRecord], trouble: Trouble | None, links: Links) -> 
     return tag(
         f"article.{first.status}",
         tag("h3", trouble.cause if trouble and trouble.cause else first.reason),
-        tag("p", tag("b", "Next step: "), trouble.next_step) if trouble and trouble.next_step else None,
+        tag("p", tag("b", "Next step: "), _with_code(trouble.next_step))
+        if trouble and trouble.next_step
+        else None,
         tag("p.quiet", whose, f"{first.id}: {first.reason}" if has_cause else None)
         if whose or has_cause
         else None,
         shown,
         tag("div.names", first_few(logs, _NAMED_CELLS, "cells")),
     )
+
+
+def _with_code(text: str) -> Content:
+    return [tag("code", part) if number % 2 else part for number, part in enumerate(text.split("`"))]
 
 
 def slowdowns(found: Review) -> Html | None:

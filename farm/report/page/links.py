@@ -12,8 +12,8 @@ class Links:
     base: str = "."
     """The address of the run's folder. The stored page lies in that folder."""
 
-    def to(self, cell: str, file: str, text: str | None = None) -> Html:
-        return tag("a", text or file, href=f"{self.base.rstrip('/')}/{quote(cell)}/{quote(file)}")
+    def to(self, cell: str, file: str, text: str) -> Html:
+        return tag("a", text, href=f"{self.base.rstrip('/')}/{quote(cell)}/{quote(file)}")
 
 
 def browsable(location: str, endpoint: str | None) -> str:

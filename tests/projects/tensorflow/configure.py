@@ -68,5 +68,9 @@ elif RELEASE >= (2, 13) and wants("TF_NEED_CLANG", "1"):
     sys.exit("Invalid clang path.")
 lines += [f"build:opt --copt={flag}" for flag in ask("CC_OPT_FLAGS", "-march=native").split()]
 lines.append("build:opt --host_copt=-march=native")
+if os.environ.get("OS") == "Windows_NT":
+    lines.append("build --copt=/d2ReducedOptimizeHugeFunctions --host_copt=/d2ReducedOptimizeHugeFunctions")
+    if wants("TF_OVERRIDE_EIGEN_STRONG_INLINE", "1"):
+        lines.append("build --define=override_eigen_strong_inline=true")
 wants("TF_SET_ANDROID_WORKSPACE")
 Path(".tf_configure.bazelrc").write_text("\n".join(lines) + "\n")
