@@ -94,14 +94,12 @@ class Ec2:
         return Handle(instance["InstanceId"])
 
     def look(self, handle: Handle) -> Vm | None:
-        with self._explained(_NOT_FOUND):
-            for reservation in self._ec2.describe_instances(InstanceIds=[handle.id])["Reservations"]:
-                for instance in reservation["Instances"]:
-                    code = instance.get("StateReason", {}).get("Code", "")
-                    if code in ("Server.InsufficientInstanceCapacity", "Client.VolumeLimitExceeded"):
-                        raise self._fault(code.partition(".")[2], instance["StateReason"]["Message"], 400)
-                    return self._vm(instance)
-        return None
+        if not (instance := self._instance(handle)):
+            return None
+        code = instance.get("StateReason", {}).get("Code", "")
+        if code in ("Server.InsufficientInstanceCapacity", "Client.VolumeLimitExceeded"):
+            raise self._fault(code.partition(".")[2], instance["StateReason"]["Message"], 400)
+        return self._vm(instance)
 
     def console(self, handle: Handle) -> str:
         # Only Nitro machines give their latest output. Others give a copy that is some minutes old.
@@ -118,6 +116,11 @@ class Ec2:
         return self._list({"Name": "tag-key", "Values": [labels.RUN]})
 
     def delete(self, handle: Handle) -> bool:
+        # To a role that may end only tagged instances, one that is not shown is forbidden rather than absent.
+        if not (instance := self._instance(handle)):
+            return False
+        if instance["State"]["Name"] in ("shutting-down", "terminated"):
+            return True
         with self._explained(_NOT_FOUND):
             self._ec2.terminate_instances(InstanceIds=[handle.id])
             return True
@@ -188,6 +191,12 @@ class Ec2:
             options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
         return request
+
+    def _instance(self, handle: Handle) -> "InstanceTypeDef | None":
+        with self._explained(_NOT_FOUND):
+            for reservation in self._ec2.describe_instances(InstanceIds=[handle.id])["Reservations"]:
+                return next(iter(reservation["Instances"]), None)
+        return None
 
     def _list(self, which: "FilterTypeDef") -> list[Vm]:
         with self._explained():

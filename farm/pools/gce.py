@@ -4,7 +4,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
@@ -66,10 +66,9 @@ class Gce:
         return None
 
     def console(self, handle: Handle) -> str:
-        with self._explained(404), suppress(Busy):
-            return str(
-                self._client("Instances").get_serial_port_output(self._about(handle), **_ONCE).contents
-            )
+        with self._explained(404):
+            output = self._client("Instances").get_serial_port_output(self._about(handle), **_ONCE)
+            return str(output.contents)
         return ""
 
     def find(self, name: str) -> list[Vm]:
@@ -77,7 +76,7 @@ class Gce:
         return [vm for vm in found if vm and vm.tags.get(labels.MACHINE) == name]
 
     def tagged(self) -> list[Vm]:
-        request = {"project": self.place, "filter": f"labels.{labels.RUN}:*", "return_partial_success": True}
+        request = {"project": self.place, "filter": f"labels.{labels.RUN}:*"}
         with self._explained():
             zones = self._client("Instances").aggregated_list(request, **_ONCE)
             return [self._vm(instance) for _, zone in zones for instance in zone.instances]
@@ -144,6 +143,7 @@ class Gce:
         script = "windows-startup-script-ps1" if config.is_windows else "startup-script"
         metadata = {script: order.boot_script, "block-project-ssh-keys": "TRUE", "enable-oslogin": "FALSE"}
         gpus = {"accelerator_type": f"{zone}/acceleratorTypes/{config.gpu_type}"}
+        cannot_migrate = choice.spot or config.gpu or config.gpu_type
         return {
             "name": order.name,
             "machine_type": f"{zone}/machineTypes/{choice.machine_type}",
@@ -156,9 +156,7 @@ class Gce:
             "scheduling": {
                 "provisioning_model": "SPOT" if choice.spot else "STANDARD",
                 "automatic_restart": False,
-                "on_host_maintenance": "TERMINATE"
-                if choice.spot or config.gpu or config.gpu_type
-                else "MIGRATE",
+                **({"on_host_maintenance": "TERMINATE"} if cannot_migrate else {}),
                 "max_run_duration": {"seconds": int(config.lifetime)},
                 "instance_termination_action": "DELETE",
             },

@@ -23,6 +23,7 @@ apt_install() {
 install_docker() {
   if has apt-get; then
     apt_install docker.io
+    has docker || apt_install docker-cli
   elif has dnf; then
     dnf install -y docker
   else
@@ -37,6 +38,8 @@ install_nvidia() {
   processor=$(uname -m | sed s/aarch64/sbsa/)
   curl -fsSL --retry 5 -o "$keyring" \
     "https://developer.download.nvidia.com/compute/cuda/repos/$system/$processor/cuda-keyring_1.1-1_all.deb"
+  # On Debian the driver needs packages from contrib.
+  sed -i 's/^Components: main$/& contrib/' /etc/apt/sources.list.d/debian.sources 2>/dev/null || true
   apt_install "$keyring"
   has nvidia-smi || apt_install "linux-headers-$(uname -r)" nvidia-open
   if [ "$sandbox" = docker ]; then

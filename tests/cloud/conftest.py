@@ -1,6 +1,9 @@
 import pytest
 
 from farm.files import remove_tree
+from farm.pools import open_pools
+from farm.progress import Progress
+from farm.spec.config import load_site
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud import no_way_out
 from tests.rigs.cloud_guest import Disk
@@ -24,3 +27,20 @@ def cloud(request, tmp_path, monkeypatch, tiny_disk):  # noqa: F811
 @pytest.fixture
 def farm(tmp_path):
     return use_tiny_image(Farm(tmp_path, **NO_ENGINE))
+
+
+@pytest.fixture
+def open_pool(cloud, tmp_path):
+    """For tests of the pool alone, which save the start of a controller."""
+    pools = []
+
+    def opened(**settings):
+        (tmp_path / "config.toml").write_text(cloud.pool(**settings))
+        site, run = load_site(tmp_path / "config.toml"), f"run{len(pools)}"
+        pools.append(open_pools(site, run, tmp_path / run, Progress())["cloud"])
+        return pools[-1]
+
+    yield opened
+    for n, pool in enumerate(pools):
+        pool.release(f"m{n}")
+    assert not cloud.alive

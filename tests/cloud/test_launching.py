@@ -1,39 +1,18 @@
 """Which machines are asked for, what they cost, and what is said when there are none."""
 
 import subprocess
-import threading
 import time
 
 import pytest
 
 from farm.errors import InfrastructureError, Refused
-from farm.pools import open_pools
 from farm.pools.cloud import pool as cloud_pool
-from farm.progress import Progress
-from farm.spec.config import load_site
 from tests.cloud.steps import fetched, only, prepare, start_held
+from tests.pools.contract import NEVER
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.programs import program
 
 pytestmark = pytest.mark.cloud
-NEVER = threading.Event()
-
-
-@pytest.fixture
-def open_pool(cloud, tmp_path):
-    """For tests of the pool alone, which save the start of a controller."""
-    pools = []
-
-    def opened(**settings):
-        (tmp_path / "config.toml").write_text(cloud.pool(**settings))
-        site, run = load_site(tmp_path / "config.toml"), f"run{len(pools)}"
-        pools.append(open_pools(site, run, tmp_path / run, Progress())["cloud"])
-        return pools[-1]
-
-    yield opened
-    for n, pool in enumerate(pools):
-        pool.release(f"m{n}")
-    assert not cloud.alive
 
 
 def test_no_capacity_walks_zones_then_types_then_markets(farm, cloud):
@@ -172,25 +151,6 @@ def test_cancel_works_from_another_terminal(farm, cloud):
     farm("cancel", "latest")
     assert not cloud.alive
     farm.wait(process, expect=130)
-
-
-def test_windows_machines_say_their_host_key_and_delete_themselves(cloud, open_pool):
-    image = cloud.add_image(Disk(windows=True))
-    pool = open_pool(image=image, platform="win_amd64", sandbox="host", lifetime="10h")
-    pool.boot("m0", NEVER)
-    assert pool.log_in("m0", NEVER).run("whoami") == (0, b"wheelfarm\n", b"")
-    (instance,) = cloud.alive
-    assert any("S-1-5-32-544 -Member wheelfarm" in call for call in instance.guest.lines("calls"))
-    cloud.pass_time(instance.born + 35000)
-    assert cloud.alive
-    cloud.pass_time(instance.born + 36001)
-    assert not cloud.alive
-
-
-@only("gce")
-def test_a_windows_image_without_docker_is_refused(cloud, open_pool):
-    with pytest.raises(Refused, match="The image has no Docker"):
-        open_pool(image=cloud.add_image(Disk(windows=True)), platform="win_amd64").acquire("m0", NEVER)
 
 
 @only("ec2")

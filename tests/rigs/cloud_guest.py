@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.rigs.programs import program, wait_until
 from tests.rigs.standin import StandIn
 
-WINDOWS_CMDLETS = Path(__file__).with_name("cloud_guest.ps1")
+WINDOWS_CMDLETS = Path(__file__).with_name("cloud_guest.psm1")
 
 _OWN_SYSTEM = """
 set -e
@@ -27,6 +27,11 @@ mount -t tmpfs none /etc/docker
 mount --bind /run/machine/sbin /usr/local/sbin
 rm -f /etc/gshadow /etc/subuid /etc/subgid
 cp /run/machine/passwd /run/machine/group /run/machine/shadow /etc
+"""
+_POWERSHELL = """#!/bin/sh
+export ProgramData=/run/machine/ProgramData ProgramFiles=/run/machine/ProgramFiles
+export PSModulePath=/run/machine/modules POWERSHELL_TELEMETRY_OPTOUT=1
+exec {} "$@"
 """
 _PROGRAMS = {
     "systemctl": """
@@ -81,6 +86,7 @@ class Guest(StandIn):
         settings = "AuthorizedKeysFile .ssh/authorized_keys\nStrictModes yes"
         if disk.windows:
             settings = "AuthorizedKeysFile /run/machine/ProgramData/ssh/administrators_authorized_keys"
+            settings += "\nSetEnv PATH=/run/machine/bin:/usr/bin:/bin POWERSHELL_TELEMETRY_OPTOUT=1"
         user = "wheelfarm" if disk.windows else "root"
         super().__init__(folder, user=user, disk=disk.docker, engine=False, settings=settings)
         self.disk, self._gpu = disk, gpu
@@ -123,8 +129,22 @@ class Guest(StandIn):
 
     def power_on_windows(self, script):
         """Real PowerShell runs the script, with stand-ins for the cmdlets that only Windows has."""
-        wrapper = f". '{WINDOWS_CMDLETS}'; & /run/boot.ps1"
-        self.power_on({"/run/boot.ps1": script}, [[program("pwsh"), "-NoProfile", "-Command", wrapper]])
+        module = self.folder / "modules/Windows/Windows.psm1"
+        module.parent.mkdir(parents=True)
+        module.write_text(WINDOWS_CMDLETS.read_text())
+        shell = self.folder / "bin/powershell"
+        shell.parent.mkdir()
+        shell.write_text(_POWERSHELL.format(program("pwsh")))
+        shell.chmod(0o755)
+        # The account is an administrator.
+        script_path, owner = (
+            "/run/boot.ps1",
+            ["install", "-d", "-o", self.user, "/run/machine/ProgramData/ssh"],
+        )
+        self.power_on(
+            {script_path: script},
+            [owner, ["/run/machine/bin/powershell", "-Command", f"Import-Module Windows; & {script_path}"]],
+        )
 
     def run_timers(self, now):
         for when, _, command in (line.partition(" ") for line in self.lines("timers")):

@@ -134,6 +134,8 @@ class Ec2(FakeCloud):
         named = {form.get("InstanceId"), *_numbered(form, "InstanceId")}
         instance = next((each for each in self.instances if each.id in named), None)
         if instance and instance.is_hidden():
+            if form["Action"] == "TerminateInstances":
+                return _error(403, "UnauthorizedOperation", "The role may end only what has the tag.")
             return _error(400, "InvalidInstanceID.NotFound")
         match form["Action"]:
             case "RunInstances" if form.get("DryRun") != "true":

@@ -31,17 +31,16 @@ def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
     base = pool.base_image()
     pool.ledger.keep_image(base.id)
     try:
-        progress.note(f"Starting {name} from {base.id}")
         pool.boot(name, stop)
         link = pool.log_in(name, stop)
         for files in installs:
             progress.note("Installing a toolchain, which may take an hour")
-            _install(link, files)
+            install(link, files)
         sandbox = pool.adopt(name, stop).sandbox
         for image in images:
             progress.note(f"Adding {image.name}")
             sandbox.provide(image)
-        _seal(link, config.is_windows)
+        seal(link, config.is_windows)
         baked = _copy_disk(pool, name)
     finally:
         try:
@@ -51,7 +50,7 @@ def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
     return base.model_copy(update={"baked": baked, "holds": sorted(image.identity for image in images)})
 
 
-def _install(link: Link, files: dict[str, bytes]) -> None:
+def install(link: Link, files: dict[str, bytes]) -> None:
     folder = "wheelfarm-install"
     try:
         with closing(link.sftp()) as sftp:
@@ -67,7 +66,7 @@ def _install(link: Link, files: dict[str, bytes]) -> None:
     _run(link, f"{_POWERSHELL} -File {folder}/install.ps1", "install the toolchain")
 
 
-def _seal(link: Link, is_windows: bool) -> None:
+def seal(link: Link, is_windows: bool) -> None:
     if is_windows:
         encoded = base64.b64encode(shipped_script("seal.ps1").encode("utf-16-le")).decode()
         _run(link, f"{_POWERSHELL} -EncodedCommand {encoded}", "clear the machine")

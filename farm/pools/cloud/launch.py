@@ -21,6 +21,7 @@ from farm.pools.cloud.api import (
 )
 from farm.pools.cloud.boot import announced_key, excerpt
 from farm.pools.cloud.ledger import Entry, Ledger
+from farm.progress import Progress
 from farm.spec.cloud_pool import CloudPoolTable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
@@ -35,7 +36,10 @@ def choices(config: CloudPoolTable, cloud: Cloud) -> Iterator[Choice]:
 
 
 class Launch:
-    def __init__(self, config: CloudPoolTable, cloud: Cloud, ledger: Ledger, stop: threading.Event) -> None:
+    def __init__(
+        self, config: CloudPoolTable, cloud: Cloud, ledger: Ledger, progress: Progress, stop: threading.Event
+    ) -> None:
+        self._progress, self._said_busy = progress, False
         self._config, self._cloud, self._ledger, self._stop = config, cloud, ledger, stop
         self._unanswered: float | None = None
 
@@ -71,6 +75,9 @@ class Launch:
             try:
                 return self._cloud.launch(order)
             except FarmError as error:
+                if isinstance(error, Busy) and not self._said_busy:
+                    self._said_busy = True
+                    self._progress.note(f"{order.name}: {error.message} Trying again")
                 if isinstance(error, Unanswered):
                     self._unanswered = time.time()
                 self._ledger.write(order.name, Entry(choice=order.choice, asked=self._unanswered))
@@ -78,6 +85,7 @@ class Launch:
 
         handle = persist(call, self._stop)
         self._ledger.write(order.name, Entry(choice=order.choice, handle=handle, asked=time.time()))
+        self._progress.note(f"Starting {order.name}: {order.choice}")
         return handle
 
     def _await_boot(self, name: str, choice: Choice, handle: Handle) -> Entry:

@@ -1,5 +1,6 @@
 """Machines that are rented for a run, whichever the cloud."""
 
+import itertools
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -81,7 +82,8 @@ class CloudPool:
 
     def boot(self, name: str, stop: threading.Event) -> None:
         """Launch a machine, and wait until it has said its host key."""
-        Launch(self.config, self.cloud, self.ledger, stop).first_to_be_had(self._order(name, self._image()))
+        launch = Launch(self.config, self.cloud, self.ledger, self.around.progress, stop)
+        launch.first_to_be_had(self._order(name, self._image()))
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
         from farm.pools.remote.machine import open_machine
@@ -156,16 +158,16 @@ class CloudPool:
         """With no entry, either nothing was launched, or it was by a controller that has long been silent."""
         known = [entry.handle] if entry and entry.handle else []
         visible = entry.asked + UNSEEN if entry and entry.asked else 0
-        pause = 0.5
-        while True:
+        for look in itertools.count():
             last_look = time.time() > visible
             deleted = [persist(partial(self.cloud.delete, handle)) for handle in known]
             found = persist(partial(self.cloud.find, name))
             deleted += [persist(partial(self.cloud.delete, vm.handle)) for vm in found]
             if last_look or (deleted and all(deleted)):
                 return
-            time.sleep(pause)
-            pause = min(pause * 1.5, 10)
+            if not look:
+                self.around.progress.note(f"{name} may have been launched. Looking for it, to delete it")
+            time.sleep(min(0.5 * 1.5**look, 10))
 
     def _image(self) -> str:
         """The same for all of a run, also if the lock changes before `farm resume`."""

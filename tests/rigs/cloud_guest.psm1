@@ -1,7 +1,4 @@
-# What the boot script needs of Windows. Each call is written to the file `calls`.
-$here = '/run/machine'
-$env:ProgramData = "$here/ProgramData"
-$env:ProgramFiles = "$here/ProgramFiles"
+# What the scripts in images/vm need of Windows. Some calls are written to the file `calls`.
 $global:services = @()
 
 function global:Note { Add-Content -Path "/run/machine/calls" -Value ($args -join ' ') }
@@ -26,8 +23,11 @@ function global:Stop-Computer { New-Item /run/machine/off | Out-Null }
 function global:New-ScheduledTaskAction($Execute, $Argument) { "$Execute $Argument" }
 function global:New-ScheduledTaskTrigger([switch] $Once, [datetime] $At) { ([DateTimeOffset] $At).ToUnixTimeSeconds() }
 function global:New-ScheduledTaskSettingsSet {}
+function Get-ScheduledTask($TaskName) { if (Test-Path /run/machine/timers) { $TaskName } }
+function Unregister-ScheduledTask([switch] $Confirm) { process { Clear-Content /run/machine/timers } }
 function global:Register-ScheduledTask($TaskName, $Action, $Trigger, $Settings, $User, [switch] $Force) {
     if ($Action -like 'shutdown.exe /s *') { Add-Content /run/machine/timers "$Trigger systemctl poweroff" }
+    chmod a+w /run/machine/timers
 }
 
 # The serial port is the console. Like a launch agent, something holds it at the first try.

@@ -1,0 +1,38 @@
+"""The example matrix on two rented machines at once, into MinIO."""
+
+import pytest
+
+from tests.rigs.cli import NO_ENGINE, Farm
+from tests.rigs.cloud_guest import Disk
+from tests.rigs.example import example_disk, local_digests
+from tests.rigs.minio import running_minio
+
+pytestmark = pytest.mark.cloud
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """These may download packages, so they come before the cloud and its closed network."""
+    return local_digests(tmp_path_factory), example_disk(tmp_path_factory)
+
+
+def test_two_machines_share_the_cache_and_give_the_local_wheels(local, cloud, tmp_path):
+    digests, disk = local
+    with running_minio(tmp_path) as minio:
+        farm = Farm(tmp_path, **NO_ENGINE, **minio.environment).use_example()
+        pool = cloud.pool(image=cloud.add_image(Disk(disk)), max_machines=2)
+        farm.write("config.toml", minio.store_table() + pool)
+        ended = farm.submit()
+        farm("fetch", "latest", "-o", tmp_path / "fetched")
+    assert (len(digests), len(list(tmp_path.glob("fetched/*/*.whl")))) == (4, 4)
+    assert ended.digests == digests
+    assert not cloud.alive
+
+    first, second, *_ = ended.json["machines"]
+    assert max(first["ready"], second["ready"]) < min(first["released"], second["released"])
+    # A machine's first build has nothing of its own to hit.
+    firsts = {}
+    for cell in sorted(ended.cells.values(), key=lambda cell: cell["spans"][0]["started"]):
+        firsts.setdefault(cell["spans"][0]["machine"], cell["cache"]["bazel"]["hits"])
+    assert len(firsts) >= 2
+    assert any(firsts.values()), firsts
