@@ -5,9 +5,11 @@ import secrets
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from socketserver import TCPServer
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -15,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.pools.remote.link import Address, HostKeyRefused, Link, LoginRefused
 from farm.pools.remote.ssh_config import Resolver
-from tests.rigs.programs import free_port, program, wait_until
+from tests.rigs.programs import free_port, is_listening, program, wait_until
 from tests.rigs.sshd import KeyPair, sshd
 
 KEY = KeyPair.new()
@@ -82,26 +84,23 @@ def test_more_commands_than_a_connection_allows(tmp_path, allowed, count):
 
 def test_a_reverse_port_is_the_same_after_a_cut_and_for_the_next_controller(server):
     def leads_home(port):
-        with socket.socket() as far:
-            if far.connect_ex(("127.0.0.1", port)):
-                return False
-            with listener.accept()[0] as near:
-                near.sendall(b"home")
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 10) as far:
             return far.recv(4) == b"home"
 
-    def is_free(port):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) != 0
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        own = listener.getsockname()[1]
+    with (
+        TCPServer(("127.0.0.1", 0), lambda near, *_: near.sendall(b"home")) as listener,
+        ExitStack() as cleanup,
+    ):
+        threading.Thread(target=listener.serve_forever).start()
+        cleanup.callback(listener.shutdown)
+        own = listener.server_address[1]
         with closing(Link(address_of(server))) as link:
             port = link.reverse(own)
             assert leads_home(port)
             with pytest.raises(InfrastructureError, match="cut off"):
                 link.run("kill -9 $PPID")
             wait_until(lambda: leads_home(port), "the port is back")
-        wait_until(lambda: is_free(port), "the port is given up")
+        wait_until(lambda: not is_listening(port), "the port is given up")
         with closing(Link(address_of(server))) as link:
             assert link.reverse(own) == port
 

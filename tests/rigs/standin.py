@@ -8,6 +8,7 @@ It is joined to this machine by a veth pair, and has no other route. It needs ro
 
 import atexit
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -95,6 +96,10 @@ class StandIn:
     def alive(self):
         return self._init is not None
 
+    @property
+    def docker_host(self):
+        return f"unix:///proc/{self._init.pid}/root/run/docker.sock"
+
     def start(self):
         """Returns when the engine and sshd answer."""
         try:
@@ -126,7 +131,7 @@ class StandIn:
         """docker-py on the machine's engine, by no network."""
         from docker import DockerClient
 
-        return closing(DockerClient(f"unix:///proc/{self._init.pid}/root/run/docker.sock", timeout=600))
+        return closing(DockerClient(self.docker_host, timeout=600))
 
     def containers(self):
         """The names of all, running or not."""
@@ -149,6 +154,21 @@ class StandIn:
 
     def restore_network(self):
         self.run(f"ip address add {self.address}/30 dev eth0")
+
+    def drop_connections(self):
+        """End every SSH session. sshd goes on listening."""
+        holders = re.findall(r"pid=(\d+)", self.run("ss -Htnp state established sport = :22"))
+        self.run(f"kill -9 {' '.join(holders)}", check=False)
+
+    def serve_registry(self):
+        """Start an image registry on the machine's loopback, and return its address there."""
+        (self.folder / "registry.yml").write_text(
+            "version: 0.1\nstorage: {filesystem: {rootdirectory: /var/lib/docker/registry}}\n"
+            "http: {addr: '127.0.0.1:5000'}\n"
+        )
+        self.spawn([program("docker-registry"), "serve", "/run/machine/registry.yml"], "registry.log")
+        wait_until(lambda: self.run("ss -Hltn sport = :5000"), "the registry listens")
+        return "127.0.0.1:5000"
 
     def start_engine(self):
         argv = [program("dockerd"), "--iptables=false", "--bridge=none", f"--cgroup-parent=/{self.name}"]

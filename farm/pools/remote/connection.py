@@ -1,5 +1,6 @@
 """One SSH connection, which ends by itself when the host falls silent."""
 
+import errno
 import logging
 import socket
 import subprocess
@@ -166,5 +167,6 @@ class _Watched:
             return call(argument)
         except TimeoutError:
             if time.monotonic() - self._heard > self._silence:
-                raise ConnectionAbortedError(f"no answer for {self._silence:.0f} s") from None
+                # paramiko's thread dies without cleaning up if the error has no number.
+                raise OSError(errno.ECONNABORTED, f"no answer for {self._silence:.0f} s") from None
             raise

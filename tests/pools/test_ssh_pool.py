@@ -1,0 +1,89 @@
+"""The `ssh` pool through the command line: its settings, refusals, `doctor` and `shell`."""
+
+import subprocess
+
+import pytest
+
+from tests.rigs.sshd import KeyPair
+from tests.rigs.standin import TINY_BUILD, use_tiny_image
+
+
+@pytest.fixture
+def farm(farm):
+    return use_tiny_image(farm).matrix(TINY_BUILD + 'run = ["python make_wheel.py"]')
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ("hosts = []", "Name at least one host"),
+        ('hosts = ["a", "a"]', "listed twice"),
+        ('hosts = ["a; true"]', "is not a host"),
+        ('hosts = ["a:70000"]', "is not a host"),
+        ('hosts = "a"\nregistry = "https://registry.invalid/a"', "no tag"),
+        ('hosts = "a"\nkey_file = "absent"', "There is no file"),
+    ],
+)
+def test_bad_settings_name_the_key(farm, settings, problem):
+    farm.write("config.toml", f'[pools.rack]\nkind = "ssh"\nssh_config = "empty"\n{settings}')
+    farm.write("empty", "")
+    ended = farm("doctor", expect=2)
+    assert problem in ended.out + ended.err
+    assert f"pools.rack.{settings.splitlines()[-1].split()[0]}" in ended.out + ended.err
+
+
+def test_a_changed_host_key_is_refused_once(farm, rack):
+    (machine,) = rack.add(engine=False)
+    rack.known_hosts.write_text(f"{machine.address} {KeyPair.new().public}\n")
+    farm.write("config.toml", rack.table())
+    cell = farm.submit(expect=3).cell
+    assert f"host key of farm@{machine.address} has changed" in cell["reason"]
+    assert machine.host_key.pkey.fingerprint in cell["reason"]
+    assert machine.logins() == 0
+    assert (machine.folder / "sshd.log").read_text().count("[preauth]") == 1
+
+
+def test_doctor_names_each_host_and_its_fault(farm, rack):
+    (good,) = rack.add()
+    farm.write("config.toml", rack.table())
+    assert f"farm@{good.address} (" in farm("doctor").out
+
+    (stopped,) = rack.add(engine=False)
+    (closed,) = rack.add(settings="AllowTcpForwarding no")
+    (locked,) = rack.add(engine=False, settings="DenyUsers farm")
+    farm.write("config.toml", rack.table())
+    said = farm("doctor", expect=3).out
+    assert f"Docker on farm@{stopped.address} does not answer" in said
+    assert f"{closed.address} does not forward ports" in said
+    assert f"{locked.address} refused the login" in said
+
+    good.run("chmod 600 /run/docker.sock")
+    farm.write("config.toml", rack.table('platform = "linux_aarch64"'))
+    said = farm("doctor", expect=3).out
+    assert f"{good.address} may not use Docker" in said
+    assert f"{closed.address} is linux_x86_64, not linux_aarch64" in said
+
+
+def test_a_dead_host_is_passed_over_and_the_shell_opens_on_the_next(farm, rack, tiny_disk):
+    rack.add(engine=False)[0].kill()
+    (machine,) = rack.add(disk=tiny_disk)
+    farm.write("config.toml", rack.table('cpus = 1\nmemory = "1G"'))
+    ended = farm.submit()
+    assert ended.cell["attempts"] == 1
+    assert f"Going on without farm@{rack.machines[0].address}" in ended.err
+
+    script = "cat; echo $FARM_CELL; ls; cat /proc/net/dev; exit 5"
+    shell = farm.start("shell", "latest", "cp312", "--", "sh", "-c", script, stdin=subprocess.PIPE)
+    out = farm.wait(shell, expect=5, input="typed\n").out
+    assert out.startswith("typed\ncp312-cpu-linux_x86_64\n")
+    assert "make_wheel.py" in out
+    assert machine.name not in out, "only the controller has that interface"
+    assert rack.is_clean()
+
+
+def test_a_failed_build_is_not_tried_again(farm, rack, tiny_disk):
+    rack.add(disk=tiny_disk)
+    farm.write("config.toml", rack.table())
+    cell = farm.matrix(TINY_BUILD + 'run = ["exit 9"]').submit(expect=1).cell
+    assert (cell["status"], cell["attempts"]) == ("failed", 1)
+    assert rack.is_clean()
