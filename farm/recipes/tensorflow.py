@@ -18,6 +18,7 @@ _FIRST_WITH_WHEEL_TARGET = (2, 17)
 _FIRST_WITH_PYWRAP = (2, 20)
 _PACKAGE = "tensorflow/tools/pip_package"
 _QUICK_MSVC = ("--copt=/d2ReducedOptimizeHugeFunctions", "--host_copt=/d2ReducedOptimizeHugeFunctions")
+_REPEATED = ("TF_CUDA_COMPUTE_CAPABILITIES", "HERMETIC_CUDA_COMPUTE_CAPABILITIES", "HERMETIC_CUDA_VERSION")
 # The checks go by these settings, so the variables may not say otherwise.
 _SETTING_FOR = {
     "TF_NEED_CUDA": "matrix.accelerator",
@@ -118,11 +119,15 @@ def flags(given: Configuration) -> list[str]:
     chosen = ["--config=opt", *(f"--config={name}" for name in settings.configs)]
     if given.msvc_is_quick:
         chosen += _QUICK_MSVC
-    if context.is_windows and settings.clang:
-        chosen.append("--config=win_clang")
+    if settings.clang and (context.is_windows or given.can_download_clang):
+        chosen.append("--config=win_clang" if context.is_windows else "--config=clang_local")
     if given.release >= limits().first_with_hermetic_python:
         names = ("HERMETIC_PYTHON_VERSION", "TF_PYTHON_VERSION")
         chosen += [f"--repo_env={name}={context.cell.python}" for name in names]
+        # The source's CUDA configs have values of their own, which can come after those of configure.py.
+        chosen += [
+            f"--repo_env={name}={value}" for name, value in given.answers().items() if name in _REPEATED
+        ]
     if given.release >= _FIRST_WITH_WHEEL_TARGET:
         chosen.append(f"--repo_env=WHEEL_NAME={settings.name}")
         chosen += ["--repo_env=USE_PYWRAP_RULES=1"] if given.release >= _FIRST_WITH_PYWRAP else []

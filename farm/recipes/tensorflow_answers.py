@@ -66,6 +66,15 @@ class Configuration:
         return self.release >= _FIRST_WITH_HERMETIC_CUDA
 
     @property
+    def can_download_clang(self) -> bool:
+        """Such a source compiles with a Clang that it fetches by digest, unless told `clang_local`."""
+        return not self.context.is_windows and "clang_local" in options_by_config(self.context.project)
+
+    @property
+    def uses_clang(self) -> bool:
+        return self.settings.clang or (self.can_download_clang and "clang_local" not in self.settings.configs)
+
+    @property
     def capabilities(self) -> tuple[str, ...]:
         if not (cuda := self.context.cell.cuda):
             return ()

@@ -126,4 +126,4 @@ def _pace(run: RunRecord, cell: CellRecord, runs: Runs) -> Pace | None:
         peak_memory=cell.peak_memory or None,
         memory=memory,
     )
-    return slowness and Pace(**{name: getattr(slowness, name) for name in Pace.model_fields})
+    return Pace(**{name: getattr(slowness, name) for name in Pace.model_fields}) if slowness else None

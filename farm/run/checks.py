@@ -108,7 +108,7 @@ def _combination(context: Context) -> Combination:
     if not (given := tensorflow.configuration(context) if cell.build.recipe == "tensorflow" else None):
         return combination
     return replace(
-        replace(combination, gcc=None, msvc=None) if given.settings.clang else combination,
+        replace(combination, gcc=None, msvc=None) if given.uses_clang else combination,
         tensorflow=given.version,
         python=cell.python,
         cudnn=given.cudnn if cell.cuda else None,

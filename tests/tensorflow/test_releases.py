@@ -126,3 +126,11 @@ def test_a_switch_that_the_compiler_lacks_is_taken_out(farm):
     # This script does not ask about inlining, so the build would take ten hours.
     assert configure(farm, given).returncode == 1
     assert "strong inlining" in (farm.project / "job/reason").read_text()
+
+
+@pytest.mark.parametrize("clang", [False, True])
+def test_a_source_that_brings_its_own_clang_keeps_it_unless_asked(clang):
+    files = {".bazelrc": "common:clang_local --noincompatible_enable_cc_toolchain_resolution"}
+    given = context("2.21.0", files=files, tensorflow={"clang": clang})
+    assert ("--config=clang_local" in build_flags(given)) == clang
+    assert tensorflow.configuration(given).uses_clang
