@@ -164,7 +164,8 @@ class PodSandbox:
             return why and f"The Job gets no pod: {why}", advice
         if why := pod_status.lacks_a_node(pod):
             return f"The pod cannot be scheduled: {why}", _NO_ROOM
-        self._placed.add(name)
+        if pod["spec"].get("nodeName"):
+            self._placed.add(name)
         if why := pod_status.lacks_a_container(pod):
             if why.startswith("ImagePullBackOff"):
                 events = self._cluster.warnings(pod["metadata"]["name"])

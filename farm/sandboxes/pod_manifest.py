@@ -1,16 +1,15 @@
 """The Job that runs one attempt. Whoever can list Jobs can read it, so the job's files travel apart."""
 
-from typing import Any
+import math
 
 from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.recipes.context import places_of
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.pod_agent import READY
+from farm.sandboxes.pod_api import Json
 from farm.sandboxes.pod_images import PodImage
 from farm.spec.kubernetes_pool import KubernetesPoolConfig
-
-Json = dict[str, Any]
 
 ATTEMPT = "wheelfarm-attempt"
 """The label by which a Job's pod is found."""
@@ -82,10 +81,14 @@ def job_manifest(
 
 
 def _resources(config: KubernetesPoolConfig, attempt: Attempt) -> Json:
-    limits = {"cpu": str(attempt.cpus), "memory": str(attempt.memory_limit)}
+    limits = {"cpu": str(attempt.cpus), "memory": _quantity(attempt.memory_limit)}
     limits |= {config.gpu_resource: "1"} if attempt.gpu else {}
-    disk = {"ephemeral-storage": str(config.disk)} if config.disk else {}
+    disk = {"ephemeral-storage": _quantity(config.disk)} if config.disk else {}
     return {"requests": limits | disk, "limits": limits}
+
+
+def _quantity(size: int) -> str:
+    return f"{math.ceil(size / (1 << 20))}Mi"
 
 
 def _placement(config: KubernetesPoolConfig) -> Json:

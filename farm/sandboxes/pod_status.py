@@ -1,8 +1,6 @@
 """What the cluster says about a pod, in the farm's terms."""
 
-from typing import Any
-
-Json = dict[str, Any]
+from farm.sandboxes.pod_api import Json
 
 # Reasons for a container's waiting that are no fault. Pulling a large image takes a while.
 _UNDER_WAY = ("ContainerCreating", "PodInitializing")

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from farm.spec.fields import Duration, Size, Table, Text, matching
 from farm.spec.pools import Count, PoolTable
+from farm.spec.ssh_pool import Repository
 
 _WORD = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _Key = Annotated[
@@ -37,7 +38,7 @@ class KubernetesPoolConfig(PoolTable):
     """By default the file's current one."""
     namespace: _Name = "wheelfarm"
     platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] = "linux_x86_64"
-    registry: Text | None = None
+    registry: Repository | None = None
     """Where built-in images are pushed for the nodes to pull. Without one, the nodes must have them."""
     pull_secret: _Name | None = None
     """The Secret with which nodes pull images."""
