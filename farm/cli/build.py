@@ -164,9 +164,9 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
 
 
 def _steered(name: str, runs: "Runs") -> "RunRecord":
-    """Here `latest` may be a verification, as long as that has work or machines left."""
-    newest = runs.latest(1) if name == "latest" else []
-    return newest[0] if newest and newest[0].verifies else runs.find(name)
+    """The run, or else a recent verification of it that has work or machines left."""
+    record = runs.find(name)
+    return next((other for other in runs.latest(20) if other.verifies == record.run), record)
 
 
 def _offers(site: "Site", progress: "Progress") -> dict[str, "Offer"]:

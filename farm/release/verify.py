@@ -13,6 +13,7 @@ from typing import Literal
 from farm.progress import Progress
 from farm.release.rebuild import rebuild
 from farm.release.stored import damage, require_finished
+from farm.run.session import status_of
 from farm.run.submit import Show
 from farm.run.workshop import SECOND_HOSTNAME
 from farm.spec.config import Site
@@ -108,7 +109,7 @@ def judge(
         if served:
             finding = _finding(results[served[0]], second.run, rebuilt, runs, progress)
             findings += [replace(finding, id=id, rebuilt_as=rebuilt.id) for id in served]
-    return Verification(_record(record, second.run, findings, runs), second, findings)
+    return Verification(_record(record, second, findings, runs), second, findings)
 
 
 def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress: Progress) -> Finding:
@@ -163,32 +164,37 @@ def _in_short(differences: list[Difference]) -> str:
     return f"not reproducible: {where} differs{likely}" + (f" ({others} more differ)" if others else "")
 
 
-def _record(record: RunRecord, second: str, findings: list[Finding], runs: Runs) -> RunRecord:
-    verdicts = {finding.id: finding for finding in findings if finding.outcome in ("identical", "different")}
-    if not verdicts:
-        return record
-    gated = must_be_verified(record, runs)
-
-    def judged(cell: CellRecord) -> CellRecord:
-        # A later match may be luck, and does not undo a difference.
-        if not (finding := verdicts.get(cell.id)) or cell.verdict == "different":
-            return cell
-        update: dict[str, object] = {"verdict": finding.outcome, "verified_in": second}
-        if finding.outcome == "different" and cell.id in gated:
-            update |= {"status": "failed", "reason": finding.reason, "wheels": [], "held_wheels": cell.wheels}
-            update |= {"outputs": [], "attestations": []}
-        elif finding.outcome == "different":
-            update["notes"] = [*cell.notes, finding.reason]
-        return cell.model_copy(update=update)
+def _record(record: RunRecord, second: RunRecord, findings: list[Finding], runs: Runs) -> RunRecord:
+    by_cell, gated = {finding.id: finding for finding in findings}, must_be_verified(record, runs)
 
     def change(current: RunRecord) -> RunRecord:
-        cells = list(map(judged, current.cells))
-        failed = current.status != "cancelled" and any(cell.status == "failed" for cell in cells)
-        status = "failed" if failed else current.status
-        return current.model_copy(update={"cells": cells, "status": status, "updated": time.time()})
+        cells = [
+            _judged(cell, by_cell[cell.id], second.run, cell.id in gated) if cell.id in by_cell else cell
+            for cell in current.cells
+        ]
+        stopped = any(cell.status == "cancelled" for cell in cells)
+        reason = current.reason or (second.reason if stopped else None)
+        current = current.model_copy(update={"cells": cells, "reason": reason, "updated": time.time()})
+        return current.model_copy(update={"status": status_of(current)})
 
     record = runs.update_run(record.run, change)
     for cell in record.cells:
-        if cell.id in verdicts:
+        if cell.id in by_cell:
             runs.save_cell(record.run, cell)
     return record
+
+
+def _judged(cell: CellRecord, finding: Finding, second: str, is_gated: bool) -> CellRecord:
+    outcome, reason = finding.outcome, finding.reason
+    has_verdict = outcome in ("identical", "different")
+    # A later match may be luck, and a later fault says nothing about the bytes.
+    if cell.verdict == "different" or (cell.verdict and not has_verdict):
+        return cell
+    update: dict[str, object] = {"verdict": outcome, "verified_in": second} if has_verdict else {}
+    if is_gated and outcome != "identical":
+        update["status"] = "failed" if has_verdict else outcome
+        update["reason"] = reason if has_verdict else f"its rebuild in {second} did not pass: {reason}"
+        update |= {"wheels": [], "held_wheels": cell.wheels, "outputs": [], "attestations": []}
+    elif outcome == "different":
+        update["notes"] = [*cell.notes, reason]
+    return cell.model_copy(update=update)

@@ -17,6 +17,8 @@ def describe(verification: Verification, runs: Runs) -> str:
     parts += ["\n".join(_details(f, verification, runs)) for f in findings if f.outcome != "identical"]
     same = sum(finding.outcome == "identical" for finding in findings)
     parts.append(f"Run {verification.record.run}: {same} of {len(findings)} cells were rebuilt bit for bit.")
+    if verification.second and verification.second.cost:
+        parts[-1] += f" That cost {verification.second.cost:.2f}."
     return printable("\n\n".join(parts))
 
 

@@ -80,7 +80,7 @@ def carry_out(
         shop.runs.save_plan(shop.run, shop.plan)
         shop.runs.save_run(record)
         record = controller.run(tasks, Rules(attempts, options.fail_fast), options.max_cost, cancelled)
-        record = record.model_copy(update={"status": _status(record), "ended": time.time()})
+        record = record.model_copy(update={"status": status_of(record), "ended": time.time()})
         show(record)
         _store_end(shop, record, partial(learn, run=shop.run, cells=cells, followed=controller.followed))
     return record
@@ -135,7 +135,7 @@ def _prepare(
     notes.save(shop.run)
 
 
-def _status(record: RunRecord) -> Status:
+def status_of(record: RunRecord) -> Status:
     statuses = {cell.status for cell in record.cells}
     if record.reason == INTERRUPTED and "cancelled" in statuses:
         return "cancelled"

@@ -18,7 +18,7 @@ from farm.run.events import Start
 from farm.run.pinning import Pinning
 from farm.runner.places import Places
 from farm.sandboxes.base import Attempt, Sandbox
-from farm.store.runs import Runs, runner_key, source_key
+from farm.store.runs import Damaged, Runs, runner_key, source_key
 from farm.wheels.signing import Signer
 
 HOSTNAME, SECOND_HOSTNAME = "wheelfarm", "second-builder"
@@ -87,7 +87,12 @@ class Workshop:
                 checksum = b"".join(self.runs.store.open(_checksum_key(digest)) or ()).decode(
                     errors="replace"
                 )
-                self.runs.download(source_key(digest), checksum, path)
+                try:
+                    self.runs.download(source_key(digest), checksum, path)
+                except Damaged:
+                    # Without its checksum, the next submit stores the source again.
+                    self.runs.store.delete([_checksum_key(digest)])
+                    raise
         return path
 
     def runner(self, digest: str) -> bytes:

@@ -147,3 +147,10 @@ def test_a_key_of_another_kind_is_refused(farm):
     public = sign_with(tiny(farm), rsa.generate_private_key(65537, 2048))
     assert "neither Ed25519 nor ECDSA P-256" in farm("submit", expect=2).err
     assert "--key" in farm("verify", WHEEL, "--key", public, expect=2).err
+
+
+def test_a_key_inside_the_source_folder_reaches_neither_the_build_nor_the_store(farm):
+    key = sign_with(tiny(farm)).with_name("signing.pem").rename(farm.project / "key.pem")
+    farm.sandbox("bubblewrap", '[signing]\nkey_file = "key.pem"\n').submit()
+    secret = key.read_bytes().splitlines()[1]
+    assert not [path for path in farm.home.rglob("*") if path.is_file() and secret in path.read_bytes()]

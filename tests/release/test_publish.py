@@ -19,8 +19,6 @@ from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from tests.release.projects import TESTED, WHEEL, change_a_byte, tiny
 from tests.rigs.cli import Farm
-from tests.rigs.gcs import gcs  # noqa: F401
-from tests.rigs.minio import minio  # noqa: F401
 
 VERSIONS = ("1.8", "1.9", "1.10", "2.0")
 PURE = "--tag py3-none-any --metadata 'Requires-Python: >=3.8,<4'"
@@ -98,7 +96,7 @@ def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-def public_bucket(minio):  # noqa: F811
+def public_bucket(minio):
     url = minio.new_bucket()
     bucket = url.removeprefix("s3://")
     allow = {
@@ -130,7 +128,7 @@ def test_installers_take_the_wheel_from_a_folder_and_refuse_a_changed_one(releas
     assert listed(tmp_path / "index") == ["1.9"]
 
 
-def test_installers_take_local_versions_from_minio_after_publishes_at_once(releases, python, tmp_path, minio):  # noqa: F811
+def test_installers_take_local_versions_from_minio_after_publishes_at_once(releases, python, tmp_path, minio):
     farm, runs = releases
     bucket, address = public_bucket(minio)
     to = ["--to", f"{bucket}/whl", "--endpoint", minio.endpoint, "--local-version", "--json"]
@@ -151,7 +149,7 @@ def test_installers_take_local_versions_from_minio_after_publishes_at_once(relea
         assert (tmp_path / tool / "tiny-2.0+cpu.dist-info").is_dir(), said
 
 
-def test_google_storage_gets_the_pages_under_their_folders_names_too(releases, gcs):  # noqa: F811
+def test_google_storage_gets_the_pages_under_their_folders_names_too(releases, gcs):
     farm, runs = releases
     bucket = gcs.new_bucket()
     for version in ("1.8", "1.9"):

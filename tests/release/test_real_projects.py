@@ -10,7 +10,7 @@ SDISTS = {
     "Brotli": "brotli==1.1.0",
     "MarkupSafe": "markupsafe==3.0.3",
     "Cython": "cymem==2.0.11",
-    "Meson": "siphash24==1.7",
+    "Meson": "pycxxfilt==1.2.0",
     "CMake": "mapbox-earcut==1.0.3",
 }
 
@@ -24,7 +24,8 @@ def verdicts(farm, other):
 def test_an_sdist_is_reproducible_with_no_settings(farm, tmp_path, project):
     farm.write("release.toml", f'[source]\npypi = "{SDISTS[project]}"\n[matrix]\npython = ["3.12"]\n')
     assert "manylinux" in farm.submit().cell["wheels"][0]["name"]
-    assert verdicts(farm, stranger(farm, tmp_path / "other")) == {"cp312-cpu-linux_x86_64": "identical"}
+    other = stranger(farm, tmp_path / "other", "docker" if project == "MarkupSafe" else "bubblewrap")
+    assert verdicts(farm, other) == {"cp312-cpu-linux_x86_64": "identical"}
 
 
 def test_the_example_is_reproducible_and_holds_its_cuda_architectures(farm, tmp_path):

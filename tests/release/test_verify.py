@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import shutil
 import signal
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from tests.release.projects import CELL, TESTED, WHEEL, change_a_byte, stored, stranger, tiny
 from tests.rigs.cli import Farm
 from tests.rigs.programs import program, wait_until
+from tests.rigs.standin import TINY_BUILD, use_tiny_image
 
 CLOCK = '--text "$(date +%T.%N)"'
 HAS_CORES = len(os.sched_getaffinity(0)) > 1
@@ -169,21 +171,37 @@ def test_a_rebuild_that_fails_or_a_cell_that_did_gives_no_verdict(farm):
     assert f"farm logs {verified.json['verification']} cp312-cpu-picky" in verified.err
     assert {cell["verdict"] for cell in farm("status", "latest", "--json").json["cells"]} == {None}
     assert "is a verification" in farm("verify", verified.json["verification"], expect=2).err
+    gated = farm.submit("--verify", "--only", "*picky*", expect=1)
+    assert (gated.json["status"], gated.cell["verdict"]) == ("failed", None)
+    assert "its rebuild in " in gated.cell["reason"]
 
 
-@pytest.mark.parametrize("how", ["interrupt", "kill"])
-def test_a_stopped_verification_leaves_no_machine_and_no_release(farm, how):
-    stall = '[ "$(uname -n)" = wheelfarm ] || { echo "stalling" now; sleep 600; }'
-    process = tiny(farm, rest=f"{TESTED}[gates]\nreproducible = true", before=stall).start("submit")
+def stalled(farm):
+    """A gated submit whose rebuild has begun, and would not end without the secret GO."""
+    stall = '[ "$(uname -n)" = wheelfarm ] || [ -n "$GO" ] || { echo "stalling" now; sleep 600; }'
+    tiny(farm, rest=f'secrets = "GO"\n{TESTED}[gates]\nreproducible = true', before=stall)
+    process = farm.start("submit", "--json", env={"GO": ""})
     wait_until(lambda: "stalling now" in farm.running_log(), "the rebuild runs")
-    if how == "interrupt":
-        process.send_signal(signal.SIGINT)
-        farm.wait(process, 130)
-    else:
-        process.kill()
-        farm.wait(process, None)
-        assert list(farm.home.glob("work/*"))
-        assert farm("cancel", "latest", "--json").json["verifies"]
+    return process
+
+
+def test_ctrl_c_in_a_rebuild_leaves_no_machine_and_resume_finishes_the_gate(farm):
+    process = stalled(farm)
+    process.send_signal(signal.SIGINT)
+    stopped = farm.wait(process, 130)
+    assert (stopped.json["status"], stopped.cell["wheels"]) == ("cancelled", [])
+    assert not list(farm.home.glob("work/*"))
+    resumed = farm("resume", "latest", "--json", env={"GO": "right-ahead"}).cell
+    assert (resumed["verdict"], resumed["attempts"]) == ("identical", 1)
+    farm("publish", "latest", "--to", "../index")
+
+
+def test_a_killed_verification_is_cancelled_by_its_runs_name_and_allows_no_release(farm):
+    process = stalled(farm)
+    process.kill()
+    farm.wait(process, None)
+    assert list(farm.home.glob("work/*"))
+    assert farm("cancel", "latest", "--json").json["verifies"]
     assert not list(farm.home.glob("work/*"))
     assert "not yet shown to be reproducible" in farm("publish", "latest", "--to", "../index", expect=1).err
 
@@ -197,3 +215,40 @@ def test_resume_finishes_a_verification_that_lost_its_controller(farm):
     farm.wait(process, None)
     assert farm("resume", "latest", "--json").cell["verdict"] == "identical"
     assert farm("status", "latest", "--json").cell["verdict"] == "identical"
+
+
+def test_an_ssh_pool_rebuilds_on_another_host(farm, rack, tiny_disk):
+    rack.add(2, disk=tiny_disk)
+    use_tiny_image(farm).matrix(TINY_BUILD + 'run = ["python make_wheel.py"]').write(
+        "config.toml", rack.table()
+    )
+    first = farm.submit("--verify")
+    second = farm("status", first.cell["verified_in"], "--json")
+
+    def host(ended):
+        (span,) = ended.cell["spans"]
+        return next(m["description"] for m in ended.json["machines"] if m["name"] == span["machine"])
+
+    assert first.cell["verdict"] == "identical"
+    assert host(first) != host(second)
+    assert rack.is_clean()
+
+
+def test_who_submits_from_where_and_with_what_environment_changes_no_byte(farm, tmp_path):
+    looks = "env | sort; umask; pwd; date +%Z; ls -l --full-time *.py; python -c 'print(hash(str(1)))'"
+    first = tiny(farm, "--add seen.txt", before=f"{{ {looks}; }} | grep -v CCACHE > seen.txt").submit()
+    noise = {"TZ": "Asia/Tokyo", "LC_ALL": "C", "CFLAGS": "-O0", "SOURCE_DATE_EPOCH": "1", "USER": "eve"}
+    other = Farm(tmp_path / "some where else", **noise).sandbox("bubblewrap")
+    shutil.copytree(farm.project, other.project, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    second = other.submit(umask=0o077)
+    assert (second.cell["reused"], second.digests) == (False, first.digests)
+
+
+def test_a_damaged_source_is_reported_and_the_next_submit_mends_it(farm):
+    # A source that no earlier test can have left among the downloads.
+    farm.write("salt", secrets.token_hex())
+    tiny(farm).submit()
+    (source,) = farm.home.glob("store/sources/*.tar")
+    change_a_byte(source)
+    assert f"{source} has changed" in farm("verify", "latest", expect=1).err
+    assert farm.submit("--verify").cell["verdict"] == "identical"
