@@ -86,7 +86,8 @@ def requires(context: Context) -> tuple[str, ...]:
     release = _configured(context).release
     if release >= _FIRST_WITH_WHEEL_TARGET:
         return ()
-    packaging = ("setuptools", "wheel")
+    # The packaging program calls setup.py directly, which setuptools is giving up.
+    packaging = ("setuptools<70", "wheel<0.44")
     if release >= limits().first_with_hermetic_python:
         return packaging
     # NumPy 1.19 changed a signature that older sources rely on. These Keras helpers do without Keras.

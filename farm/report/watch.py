@@ -18,19 +18,22 @@ HEADER = ("cell", "status", "step", "progress", "cache hits", "time", "estimate"
 _SIGN_OF_LIFE = 60.0
 
 
+def _has_to_build(cell: CellRecord) -> bool:
+    return cell.status in UNFINISHED and not cell.held_wheels
+
+
 class Watch:
-    def __init__(self, progress: Progress, runs: Runs | None = None) -> None:
-        """Without `runs` there are no estimates."""
+    def __init__(self, progress: Progress, runs: Runs) -> None:
         self._progress, self._runs = progress, runs
-        self._history = History()
+        self._history: History | None = None
         self._said: dict[str, tuple[object, float]] = {}
 
     def __call__(self, run: RunRecord) -> None:
         now = time.time()
-        if self._runs and any(cell.status in UNFINISHED and not cell.held_wheels for cell in run.cells):
-            runs, self._runs = self._runs, None
+        if self._history is None and any(map(_has_to_build, run.cells)):
+            self._history = History()
             with suppress(FarmError, OSError):
-                self._history = runs.history(run.project)
+                self._history = self._runs.history(run.project)
         show_table = getattr(self._progress, "show_table", None)
         if not show_table:
             for cell in run.cells:
@@ -47,7 +50,7 @@ class Watch:
 
     def _estimate(self, cell: CellRecord, now: float) -> str:
         """Bazel's own total keeps growing, so only earlier runs can tell how much is left."""
-        if cell.status not in UNFINISHED or cell.held_wheels:
+        if not (self._history and _has_to_build(cell)):
             return ""
         if (usual := estimate(self._history, cell.id)) is None:
             return ""

@@ -87,7 +87,11 @@ def details(run: RunRecord, found: Review, history: History, links: Links, now: 
 
 
 def _remarks(cell: CellRecord) -> Content:
-    remarks = [f"tests: {cell.tests}"] if cell.tests not in (None, "passed") else []
+    remarks = (
+        ["no tests" if cell.tests == "none" else f"tests {cell.tests}"]
+        if cell.tests not in (None, "passed")
+        else []
+    )
     remarks += [f"{cell.attempts} attempts"] if cell.attempts > 1 else []
     remarks += [f"rebuild: {cell.verdict}"] if cell.verdict else []
     remarks += [f"wheels of {cell.shared_from}"] if cell.shared_from else []
@@ -119,5 +123,5 @@ def _files(cell: CellRecord, links: Links) -> list[Html]:
 def _short_name(file: StoredFile) -> str:
     """A wheel's tags say what its row does, and its papers repeat its whole name."""
     if file.name.endswith(".whl"):
-        return f"{'-'.join(file.name.split('-')[:2])}….whl ({size(file.size)})"
+        return f"{'-'.join(file.name.split('-')[:2])} wheel ({size(file.size)})"
     return file.name.rpartition(".whl.")[2]

@@ -94,7 +94,9 @@ def verdicts(found: Review) -> Html | None:
         for verdict, paces in sorted(groups.items(), key=lambda item: item[0] is None)
     ]
     return (
-        section("Verdicts", tag("div.cards", cards), note="on each group's longest build") if cards else None
+        section("Verdicts", tag("div.cards", cards), note="the advice is for the first cell listed")
+        if cards
+        else None
     )
 
 
