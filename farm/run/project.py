@@ -35,7 +35,9 @@ class Sources:
         # The farm's own files would change the source's digest with each run, or give a build secrets.
         own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
         own += [site.path.absolute()] if site.path else []
-        own += [site.resolve(path) for path in (site.config.cache.token_file, site.config.store.url) if path]
+        named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
+        named += [getattr(pool, "key_file", None) for pool in site.pools.values()]
+        own += [site.resolve(path) for path in named if path]
         self._own = own
         self._taken: dict[tuple[str, ...], ProjectFiles] = {}
 
