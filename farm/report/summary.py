@@ -21,12 +21,18 @@ def summary(run: RunRecord, runs: Runs, found: Review | None = None) -> str:
     """Without a review, given or stored, only the failures that are shown are looked into."""
     now = time.time()
     rows = [_row(cell, now) for cell in run.cells]
-    parts = [table(("cell", "status", "time", "cache hits", "tests", "wheels"), rows)]
+    header = ["cell", "status", "time", "cache hits", "tests", "wheels"]
+    if any(cell.verdict for cell in run.cells):
+        header.insert(-1, "rebuild")
+        rows = [(*row[:-1], cell.verdict or "", row[-1]) for row, cell in zip(rows, run.cells, strict=True)]
+    parts = [table(header, rows)]
     troubled = [cell for cell in run.cells if is_troubled(cell)]
     found = found or stored_review(run, runs) or review(run, runs, History(), troubled[:_MOST_EXPLAINED])
     for number, cell in enumerate(troubled):
         trouble = found.failures.get(cell.id) if number < _MOST_EXPLAINED else None
-        details = _details(run, cell, trouble) if trouble else ()
+        # Where a gate or a rebuild is the reason, the log is that of a build that went well.
+        in_the_log = not (cell.reason or "").startswith("gates.") and cell.verdict != "different"
+        details = _details(run, cell, trouble) if trouble and in_the_log else ()
         parts.append("\n".join([f"{cell.id}: {cell.status}: {cell.reason}", *details]))
     noted: dict[str, list[str]] = {}
     for cell in run.cells:

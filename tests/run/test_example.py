@@ -69,7 +69,7 @@ def test_wheels_of_one_name_stay_apart_and_only_the_cuda_one_has_the_kernel(exam
     def device_code(wheel):
         with zipfile.ZipFile(wheel) as archive:
             library = archive.extract(next(n for n in archive.namelist() if n.endswith(".so")), wheel.parent)
-        return subprocess.run([cuobjdump, "-lelf", "-ltext", library], capture_output=True, text=True).stdout
+        return subprocess.run([cuobjdump, "-res-usage", library], capture_output=True, text=True).stdout
 
     assert "sm_90" in device_code(cuda)
     assert "saxpy" in device_code(cuda)
