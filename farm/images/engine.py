@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from farm.errors import InfrastructureError, InputError, Refused
+from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.files import CHUNK, sha256_of_data
 from farm.images.archive import LAYERS_LABEL, LayerTar, image_archive
 from farm.images.assemble import exclusively, mounts
@@ -71,12 +71,9 @@ def ensure_image(
         with exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress):
             if find_image(client, image):
                 return name
-            if image.oci is None:
-                _load(client, image, progress, mirror)
-            elif image.oci.startswith("sha256:"):
-                _copy_from_local_engine(client, image, progress)
-            else:
-                pull(client, image.oci, image.platform, progress)
+            if image.oci:
+                return _pull_or_copy(client, image, progress)
+            _load(client, image, progress, mirror)
     return name
 
 
@@ -181,18 +178,31 @@ def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
     return best
 
 
-def _copy_from_local_engine(client: "DockerClient", image: LockedImage, progress: Progress) -> None:
+def _pull_or_copy(client: "DockerClient", image: LockedImage, progress: Progress) -> str:
+    reference = str(image.oci)
+    if reference.startswith("sha256:"):
+        failure: FarmError = InputError(
+            f"The image {image.name!r} is pinned as {reference}, "
+            "which is in no registry and not in this engine.",
+            "Push it from the machine that has it and name it by that reference, "
+            "or delete it from the lock file to pin a new one.",
+        )
+    else:
+        try:
+            pull(client, reference, image.platform, progress)
+            return reference
+        except InfrastructureError as error:
+            # A host may be unable to reach a registry that the controller can.
+            failure = error
     if local := local_engine():
         with closing(local):
-            if details := inspected(local, str(image.oci)):
-                with progress.transfer(f"Copying the image {image.name}", details.get("Size")) as advance:
-                    _upload(client, _patient(local).get_image(str(image.oci), CHUNK), advance)
-                return
-    raise InputError(
-        f"The image {image.name!r} is pinned as {image.oci}, which is in no registry and not in this engine.",
-        "Push it from the machine that has it and name it by that reference, "
-        "or delete it from the lock file to pin a new one.",
-    )
+            if details := inspected(local, reference):
+                # A copy does not keep its digest, so it goes by its id.
+                if not inspected(client, details["Id"]):
+                    with progress.transfer(f"Copying the image {image.name}", details.get("Size")) as advance:
+                        _upload(client, _patient(local).get_image(details["Id"], CHUNK), advance)
+                return str(details["Id"])
+    raise failure
 
 
 def _upload(client: "DockerClient", chunks: Iterable[bytes], advance: Callable[[int], None]) -> None:

@@ -58,3 +58,14 @@ def test_hosts_pull_what_was_pushed_whatever_the_tag_says(farm, rack, tiny_disk)
 
     farm.write("config.toml", rack.table(f'registry = "{repository}/absent"'))
     assert "The image is sent from here instead" in farm.submit("--rebuild").err
+
+
+def test_an_image_from_a_registry_that_the_host_cannot_reach_is_copied(farm, rack, tiny_disk):
+    (desk,) = rack.add(disk=tiny_disk)
+    reference = f"{desk.serve_registry()}/own:1"
+    desk.run(f"docker tag {desk.images()[0]} {reference} && docker push {reference}")
+    (machine,) = rack.add()
+    farm.write("config.toml", rack.table(machines=[machine]))
+    farm.env["DOCKER_HOST"] = desk.docker_host
+    farm.matrix(TINY_BUILD.replace('"tiny"', f'"{reference}"') + 'run = ["python make_wheel.py"]').submit()
+    assert machine.run("docker images -q").split() == desk.run("docker images -q").split()[:1]

@@ -50,7 +50,7 @@ class Connection:
 
     @property
     def is_open(self) -> bool:
-        return self.transport.is_active()
+        return self.transport.is_active() and self.transport.is_alive()
 
     def close(self) -> None:
         self._ended.set()
