@@ -30,7 +30,7 @@ def describe(name: str, digest: str, platform: str, definition: ImageDefinition)
         pythons=machine.pythons,
         cuda=definition.cuda,
         glibc=definition.glibc,
-        tools=machine.tools,
+        tools={str(tool): version for tool, version in machine.tools.items()},
         env={"PATH": (";" if windows else ":").join(folders)} | definition.env,
         root=kind(root).as_posix(),
     )

@@ -94,13 +94,12 @@ class LocalPool:
 
     def _without_engine(self, name: str, sandbox: str) -> Machine:
         if self._platform == self._own_platform and sandbox != "docker" and sys.platform != "darwin":
-            if sandbox != "host" and sys.platform == "linux":
+            if sandbox == "bubblewrap" or (sandbox == "auto" and sys.platform == "linux"):
                 return self._bubblewrap(name)
-            if sandbox != "bubblewrap":
-                from farm.sandboxes.host import HostSandbox
+            from farm.sandboxes.host import HostSandbox
 
-                host = HostSandbox(_host_access(), run=self._around.run, machine=name)
-                return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
+            host = HostSandbox(_host_access(), run=self._around.run, machine=name)
+            return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
         place = self._around.site.describe(f"pools.{self._around.name}.sandbox")
         if sandbox in ("auto", "docker"):
             raise Refused(
@@ -148,12 +147,13 @@ class LocalPool:
         return Machine(sandbox, cpus, memory, description)
 
     def _bubblewrap(self, name: str) -> Machine:
-        assert sys.platform != "win32"
-        from farm.sandboxes.bubblewrap import BubblewrapSandbox
+        if sys.platform != "win32":
+            from farm.sandboxes.bubblewrap import BubblewrapSandbox
 
-        downloads = farm_home() / "bazel-downloads"
-        sandbox = BubblewrapSandbox(
-            work_folder() / name, downloads, self._around.run, self._around.progress, self._mirror
-        )
-        sandbox.check()
-        return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")
+            downloads = farm_home() / "bazel-downloads"
+            sandbox = BubblewrapSandbox(
+                work_folder() / name, downloads, self._around.run, self._around.progress, self._mirror
+            )
+            sandbox.check()
+            return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")
+        raise Refused("Windows has no bubblewrap.", 'Set sandbox = "auto".')

@@ -14,6 +14,8 @@ def main(places: Places, arguments: List[str]) -> int:
         log.seek(int(arguments[0]))
         while True:
             ended = os.path.exists(places.result)
+            # Some C libraries remember that they have met the end of a file, until the next seek.
+            log.seek(log.tell())
             chunk = log.read(1 << 20)
             if chunk:
                 sys.stdout.buffer.write(chunk)

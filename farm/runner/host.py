@@ -163,10 +163,12 @@ def _is_alive(spool: Places) -> bool:
 def _follow(spool: Places, offset: int) -> None:
     spoke, pause = time.monotonic(), 0.0
     with open(spool.log, "rb", buffering=0) as log:
-        log.seek(offset)
         while True:
             ended = os.path.exists(spool.result) or _is_stopped(spool) or not _is_alive(spool)
+            # Some C libraries remember that they have met the end of a file, until the next seek.
+            log.seek(offset)
             chunk = log.read(1 << 18)
+            offset += len(chunk)
             if ended and not chunk:
                 break
             # Only by writing does this process learn that nobody listens any more.

@@ -12,9 +12,7 @@ import sysconfig
 import tarfile
 from typing import List
 
-from .places import WINDOWS, Failure, Places, write_script
-
-_RUN_PIP = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module('pip', None, '__main__')"
+from .places import WINDOWS, Failure, Places, write_script, write_text
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -30,6 +28,8 @@ def main(places: Places, arguments: List[str]) -> int:
     for wheel in wheels:
         lend = shutil.copyfile if WINDOWS else os.symlink
         lend(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
+    if WINDOWS:
+        _lend_pip_wheel(venv, python, wheels.pop(wheels.index(_pip_among(wheels))))
     wheels += [os.path.join(places.under_test, name) for name in sorted(job["wheels"])]
     if wheels and subprocess.call([*_installer(python, wheels), "--no-index", "--no-deps", *wheels]):
         raise Failure("the wheels could not be installed")
@@ -62,14 +62,26 @@ def _make_venv(folder: str) -> str:
 
 
 def _installer(python: str, wheels: List[str]) -> List[str]:
+    install = ["install", "--quiet", "--no-compile"]
+    if WINDOWS:
+        return [python, "-m", "pip", *install]
     uv = shutil.which("uv")
-    if uv and not WINDOWS:
+    if uv:
         return [uv, "pip", "install", "--quiet", "--no-config", "--no-cache", "--python", python]
-    # Elsewhere pip is among the requirements, and can run from its own wheel.
-    pip = next(wheel for wheel in wheels if os.path.basename(wheel).startswith("pip-"))
-    # On Windows it refuses to install itself if the running program is called pip.
-    program = ["-c", _RUN_PIP, pip] if WINDOWS else [pip + "/pip"]
-    return [python, *program, "install", "--quiet", "--no-compile"]
+    # An image without uv gets pip among its requirements, and pip can run from its own wheel.
+    return [python, _pip_among(wheels) + "/pip", *install]
+
+
+def _pip_among(wheels: List[str]) -> str:
+    return next(wheel for wheel in wheels if os.path.basename(wheel).startswith("pip-"))
+
+
+def _lend_pip_wheel(venv: str, python: str, wheel: str) -> None:
+    """Windows is slow to make files, and pip has hundreds."""
+    from .windows import write_program
+
+    write_text(venv + "/Lib/site-packages/pip.pth", wheel + "\n")
+    write_program(venv + "/Scripts/pip", python, "-m", "pip")
 
 
 def _lend_pip(venv: str, python: str) -> None:

@@ -18,6 +18,9 @@ _OF_THE_SYSTEM = (
 )
 
 
+_SEARCH_PATHS = {"PATH", "INCLUDE", "LIB", "LIBPATH"}
+
+
 class Toolset(NamedTuple):
     folder: str
     """Visual Studio's `VC`."""
@@ -95,7 +98,7 @@ def with_compiler(env: Dict[str, str]) -> Dict[str, str]:
         "DISTUTILS_USE_SDK": "1",
     }
     # `set` cannot show a value of several lines, so only these are taken where they were set before.
-    extended = {name: found[name] for name in ("PATH", "INCLUDE", "LIB", "LIBPATH") if name in found}
+    extended = {name: value for name, value in found.items() if name in _SEARCH_PATHS}
     return {**found, **pinned, **env, **extended}
 
 

@@ -101,6 +101,10 @@ def behind_sshd(machine, folder):
     (folder / "login").write_text(
         f"cd {shlex.quote(str(machine.home))}\n"
         '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server\n'
+        # Wine's PowerShell runs nothing. The farm asks it only for the machine's size.
+        'case "$SSH_ORIGINAL_COMMAND" in powershell*)\n'
+        "  exec printf 'NumberOfLogicalProcessors : 2\\r\\nTotalPhysicalMemory       : 8589934592\\r\\n'\n"
+        "esac\n"
         f'exec env -i {variables} {program("wine")} cmd /c "$SSH_ORIGINAL_COMMAND"\n',
         encoding="utf-8",
     )

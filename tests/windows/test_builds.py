@@ -87,7 +87,7 @@ def test_a_time_out_leaves_no_process(on_windows, windows):
         """,
     )
     # On a busy machine the limit may pass before the orphan has started.
-    for seconds in (12, 40, 120):
+    for seconds in (15, 60, 180):
         farm.matrix(SCRIPT.format(axes="") + f'run = ["python hang.py leader"]\ntimeout = "{seconds}s"')
         assert "timed out" in farm.submit(expect=1).cell["reason"]
         if "the orphan runs" in farm.log():
@@ -101,7 +101,7 @@ def test_missing_dlls_are_named_unless_declared(on_windows):
     farm.write("stub.c", "__declspec(dllexport) int NAME(void) { return 0; }")
     farm.write("user.c", "int one(void), two(void);\nint both(void) { return one() + two(); }")
     commands = [
-        "mkdir elsewhere",
+        "pip --version && mkdir elsewhere",
         r"gcc -shared -DNAME=one stub.c -o elsewhere\cudart64_12.dll",
         r"gcc -shared -DNAME=two stub.c -o elsewhere\vendor.dll",
         r"gcc -shared user.c elsewhere\cudart64_12.dll elsewhere\vendor.dll -o user.pyd",
