@@ -7,7 +7,7 @@ import pytest
 from tests.rigs.programs import wait_until
 from tests.rigs.standin import TINY_BUILD
 
-HOLD = "echo held-$FARM_N; until test -e /tmp/go; do sleep 0.2; done"
+HOLD = "echo held-$FARM_N; until test -e /farm/downloads/go; do sleep 0.2; done"
 
 
 def prepare(farm, config, cells=1, hold=False, rest=""):
@@ -38,9 +38,8 @@ def start_held(farm, *cells, arguments=()):
 
 
 def let_go(instance):
-    instance.guest.run(
-        "for each in $(docker ps -q); do docker exec $each /bin/touch /tmp/go; done", check=False
-    )
+    """The builds that wait there, and all that follow."""
+    instance.guest.run("touch /var/lib/docker/volumes/wheelfarm-downloads/_data/go")
 
 
 def has_passed(farm, n):

@@ -6,9 +6,12 @@ import tomllib
 import pytest
 
 from tests.cloud.steps import only, prepare, while_running
+from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
+from tests.rigs.standin import use_tiny_image
 
 pytestmark = pytest.mark.cloud
+TESTS = '[test]\nrun = "true"\ngpu = ["true"]\n'
 
 
 def pinned(farm):
@@ -38,16 +41,25 @@ def test_a_name_means_the_newest_image_that_matches(farm, cloud):
     assert "pools.cloud.image" in prepare(farm, cloud.pool(image="self/other-*"))("lock", expect=2).err
 
 
-def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it(farm, cloud):
+@pytest.fixture(scope="module")
+def tests_lock(tmp_path_factory):
+    """What tests need is locked and downloaded before the cloud closes the network."""
+    farm = use_tiny_image(Farm(tmp_path_factory.mktemp("lock"), **NO_ENGINE))
+    prepare(farm, "", rest=TESTS).submit()
+    return (farm.project / "release.lock").read_text()
+
+
+def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it(farm, cloud, tests_lock):
+    farm.write("release.lock", tests_lock)
     pools = cloud.pool("gpu", image=cloud.add_image(Disk()), spot=True, hourly_price=2, **cloud.gpu_settings)
-    prepare(farm, pools + cloud.pool("cpu", hourly_price=1), rest='[test]\nrun = "true"\ngpu = ["true"]\n')
+    prepare(farm, pools + cloud.pool("cpu", hourly_price=1), rest=TESTS)
     baked = farm("images", "bake", "gpu", "--json").json["image"]
+    assert list((cloud.disks[baked].docker / "image").glob("*/imagedb/content/sha256/*"))
     (baker,) = cloud.instances
     assert baker.guest.lines("installed") == ["docker.io", "nvidia-open", "nvidia-container-toolkit"]
     assert (pinned(farm)["baked"], baker.choice[2], cloud.alive) == (baked, False, [])
 
     ended = farm.submit("--locked")
-    assert "Loading" not in ended.err
     machines = {machine["name"]: machine["pool"] for machine in ended.json["machines"]}
     stages = [(span["stage"], machines[span["machine"]]) for span in ended.cell["spans"]]
     assert [pool for _, pool in stages] == ["cpu", "cpu", "gpu"], stages

@@ -51,9 +51,7 @@ def test_two_of_three_machines_are_preempted(farm, cloud):
     cloud.quota = 1
     for instance in taken:
         cloud.preempt(instance)
-    while process.poll() is None:
-        let_go(spared) if spared.state == "running" else None
-        time.sleep(0.3)
+    let_go(spared)
     ended = farm.wait(process)
     assert sorted(cell["attempts"] for cell in ended.cells.values()) == [1, 2, 2]
     assert all(f"{each.tags[labels.MACHINE]} is gone" in ended.err for each in taken)
