@@ -25,7 +25,6 @@ class KubernetesPool:
         kubeconfig = site.resolve(config.kubeconfig) if config.kubeconfig else None
         self._cluster = Cluster(self._place, kubeconfig, config.context, config.namespace)
         self._images = PodImages(self._place, site, config.registry, surroundings.progress)
-        self._placed: set[str] = set()
         self._unused: set[str] = set()
         self._sandboxes: dict[str, PodSandbox] = {}
 
@@ -84,5 +83,4 @@ class KubernetesPool:
             run=self._around.run,
             machine=name,
             progress=self._around.progress,
-            placed=self._placed,
         )

@@ -47,11 +47,9 @@ class PodSandbox:
         run: str,
         machine: str,
         progress: Progress,
-        placed: set[str],
     ) -> None:
-        """`placed` has the attempts of the whole pool that hold room in the cluster."""
         self._cluster, self._config, self._images = cluster, config, images
-        self._run, self._machine, self._progress, self._placed = run, machine, progress, placed
+        self._run, self._machine, self._progress = run, machine, progress
         self._port = 0
         self._tunnels: dict[str, Tunnel] = {}
         self._removed: set[str] = set()
@@ -72,7 +70,6 @@ class PodSandbox:
     def follow(self, name: str, offset: int) -> Iterator[bytes]:
         failures = 0
         while pod := self._running(name):
-            self._placed.add(name)
             self._open_tunnel(name, pod)
             before, began = offset, time.monotonic()
             try:
@@ -104,7 +101,6 @@ class PodSandbox:
 
     def remove(self, name: str) -> None:
         self._removed.add(name)
-        self._placed.discard(name)
         if tunnel := self._tunnels.pop(name, None):
             tunnel.close()
         self._cluster.delete_job(name)
@@ -145,7 +141,9 @@ class PodSandbox:
                 raise _lost(pod)
             obstacle, advice = self._obstacle(name, pod, image.advice)
             # Waiting for room is no fault while this run's own pods take it up.
-            if not obstacle or (advice == _NO_ROOM and self._placed):
+            if not obstacle or (
+                advice == _NO_ROOM and self._cluster.holds_a_node(f"{labels.RUN}={self._run}")
+            ):
                 since = None
             elif time.monotonic() - (since := since or time.monotonic()) > self._config.patience:
                 raise Refused(f"{self._cluster.place}: {obstacle}.", advice)
@@ -154,7 +152,6 @@ class PodSandbox:
                 told = True
             time.sleep(pause)
             pause = min(1.15 * pause, 3)
-        self._placed.add(name)
         return pod
 
     def _obstacle(self, name: str, pod: Json | None, about_image: str) -> tuple[str | None, str]:
@@ -164,8 +161,6 @@ class PodSandbox:
             return why and f"The Job gets no pod: {why}", advice
         if why := pod_status.lacks_a_node(pod):
             return f"The pod cannot be scheduled: {why}", _NO_ROOM
-        if pod["spec"].get("nodeName"):
-            self._placed.add(name)
         if why := pod_status.lacks_a_container(pod):
             if why.startswith("ImagePullBackOff"):
                 events = self._cluster.warnings(pod["metadata"]["name"])

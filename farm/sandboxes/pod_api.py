@@ -86,6 +86,11 @@ class Cluster:
     def pods(self, labels: str) -> list[Json]:
         return self._list(f"{self._core}/pods", labelSelector=labels)
 
+    def holds_a_node(self, labels: str) -> bool:
+        """Whether any such pod takes up room, which one that is being deleted still does."""
+        fields = "spec.nodeName!=,status.phase!=Failed,status.phase!=Succeeded"
+        return bool(self._list(f"{self._core}/pods", labelSelector=labels, fieldSelector=fields, limit="1"))
+
     def warnings(self, name: str) -> list[Json]:
         return self._list(f"{self._core}/events", fieldSelector=f"involvedObject.name={name},type=Warning")
 
@@ -103,7 +108,7 @@ class Cluster:
             headers = self._authorization() | {"sec-websocket-protocol": _STREAMS}
             url = "ws" + settings.host.removeprefix("http").rstrip("/") + path
             try:
-                return create_websocket(settings, url, headers)
+                return create_websocket(settings, url, headers)  # type: ignore[no-untyped-call]
             except WebSocketBadStatusException as refusal:
                 if refusal.status_code in (401, 403):
                     raise self._fault(refusal.status_code, refusal.resp_body) from None
@@ -193,9 +198,9 @@ class Cluster:
         found = any(Path(part).expanduser().is_file() for part in file.split(os.pathsep))
         try:
             if found:
-                config.load_kube_config(file, self._context, settings, persist_config=False)
+                config.load_kube_config(file, self._context, settings, persist_config=False)  # type: ignore[no-untyped-call]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not (self._kubeconfig or self._context):
-                config.load_incluster_config(settings)
+                config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
             else:
                 raise InputError(f"{self.place}.kubeconfig: There is no file {file}.", "Give its path.")
         except (config.ConfigException, OSError) as error:

@@ -26,7 +26,7 @@ def finding(farm, expect):
 
 
 def test_a_taint_stops_a_pod_unless_it_is_tolerated(farm, cluster):
-    cluster.kubectl("taint", "node/node", "example.com/builds=yes:NoSchedule")
+    cluster.kubectl("taint", "node", "node", "example.com/builds=yes:NoSchedule")
     cluster.kubectl("label", "node/node", "example.com/disk=fast")
     try:
         assert "untolerated taint" in refusal(farm, cluster)
@@ -36,7 +36,7 @@ def test_a_taint_stops_a_pod_unless_it_is_tolerated(farm, cluster):
         farm.write("config.toml", cluster.config(selecting % "fast"))
         assert farm.submit().cell["status"] == "passed"
     finally:
-        cluster.kubectl("taint", "node/node", "example.com/builds-")
+        cluster.kubectl("taint", "node", "node", "example.com/builds-")
 
 
 def test_only_a_gpu_test_asks_for_a_gpu(farm, cluster):
@@ -47,8 +47,8 @@ def test_only_a_gpu_test_asks_for_a_gpu(farm, cluster):
 
 
 def test_waiting_for_the_runs_own_pods_is_no_fault(farm, cluster):
-    farm.write("config.toml", cluster.config(cpus=5, patience="1s"))
-    farm.matrix(f'part = ["a", "b"]\n{TINY_BUILD}run = "sleep 3; {BUILD} --text $FARM_PART"')
+    farm.write("config.toml", cluster.config(cpus=5, patience="5s"))
+    farm.matrix(f'part = ["a", "b"]\n{TINY_BUILD}run = "sleep 6; {BUILD} --text $FARM_PART"')
     run = farm.submit()
     assert "Insufficient cpu" in run.err
     assert [cell["status"] for cell in run.cells.values()] == ["passed", "passed"]

@@ -20,12 +20,10 @@ CACHE = {
     "image": f"registry.invalid/cache@sha256:{hashlib.sha256(b'no image').hexdigest()}",
     "htpasswd": f"farm:{bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()}",
 }
-# moto has no account's own host name for S3 Control, and the provider must look for no metadata service.
 _FOR_MOTO = """
 provider "aws" {
-  s3_use_path_style          = true
-  skip_metadata_api_check    = true
-  skip_requesting_account_id = true
+  s3_use_path_style       = true
+  skip_metadata_api_check = true
 }
 """
 
@@ -40,9 +38,9 @@ class Module:
 
     def __call__(self, command, *arguments, expect=0):
         argv = [program("terraform"), command, "-no-color", *arguments]
-        env = os.environ | self.env | {"TF_INPUT": "0"}
+        env = os.environ | self.env | {"TF_INPUT": "0", "TF_CLI_CONFIG_FILE": os.devnull}
         done = subprocess.run(argv, cwd=self.folder, env=env, capture_output=True, text=True)
-        assert done.returncode == expect, done.stdout + done.stderr
+        assert done.returncode == expect, done.stdout[-2000:] + done.stderr
         return done.stderr if expect else done.stdout
 
     def set(self, **variables):
@@ -88,7 +86,8 @@ def account(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def applied(tmp_path_factory, account):
-    module = Module("aws", tmp_path_factory.mktemp("aws"), **account)
+    # S3 Control puts the account's id in front of the host's name. As a proxy, moto gets those calls too.
+    module = Module("aws", tmp_path_factory.mktemp("aws"), HTTP_PROXY=account["AWS_ENDPOINT_URL"], **account)
     (module.folder / "moto_override.tf").write_text(_FOR_MOTO)
     module.set(
         region=REGION, ssh_ranges=[SSH_RANGE], retention_days=90, cache=CACHE, github={"subject": SUBJECT}

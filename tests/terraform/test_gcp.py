@@ -1,4 +1,4 @@
-"""terraform/gcp. No stand-in has all of Google's APIs, so it is planned, which asks no server."""
+"""terraform/gcp. No stand-in has all of Google's APIs, so it is only planned, with Terraform's mock."""
 
 import json
 
@@ -20,18 +20,21 @@ POOLS = {
 
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
-    return Module("gcp", tmp_path_factory.mktemp("gcp"), GOOGLE_OAUTH_ACCESS_TOKEN="rig")
+    return Module("gcp", tmp_path_factory.mktemp("gcp"))
 
 
 @pytest.fixture(scope="module")
 def plan(module):
     module.set(project="my-project", zones=ZONES, ssh_ranges=[SSH_RANGE], pools=POOLS, cache=CACHE)
-    module("plan", "-out=plan")
-    return json.loads(module("show", "-json", "plan"))["planned_values"]
+    (module.folder / "plan.tftest.hcl").write_text('mock_provider "google" {}\nrun "it" { command = plan }\n')
+    messages = map(json.loads, module("test", "-verbose", "-json").splitlines())
+    return next(message["test_plan"] for message in messages if "test_plan" in message)
 
 
 def planned(plan, kind):
-    return {each["name"]: each["values"] for each in plan["root_module"]["resources"] if each["type"] == kind}
+    return {
+        each["name"]: each["change"]["after"] for each in plan["resource_changes"] if each["type"] == kind
+    }
 
 
 def test_it_is_valid_and_passes_tflint(module):
@@ -39,7 +42,7 @@ def test_it_is_valid_and_passes_tflint(module):
 
 
 def test_its_output_is_a_config_whose_machines_admit_only_ssh(plan, tmp_path):
-    (tmp_path / "config.toml").write_text(plan["outputs"]["config"]["value"])
+    (tmp_path / "config.toml").write_text(plan["output_changes"]["config"]["after"])
     config = load_site(tmp_path / "config.toml").config
     cpu, gpu = config.pools["cpu"], config.pools["gpu.l4"]
     assert (cpu.zones, cpu.tags, cpu.hourly_price) == (ZONES, {"team": "ml"}, 0.4)
