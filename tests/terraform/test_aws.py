@@ -67,7 +67,8 @@ def test_workers_admit_only_ssh_and_the_cache_only_workers(applied, aws):
     assert admitted(workers) == [(22, 22, SSH_RANGE)]
     named = [{"Name": "tag:Name", "Values": ["wheelfarm-cache"]}]
     (cache,) = ec2.describe_instances(Filters=named)["Reservations"][0]["Instances"]
-    assert [admitted(group["GroupId"]) for group in cache["SecurityGroups"]] == [[(8080, 8080, workers)]]
+    (network,) = cache["NetworkInterfaces"]
+    assert [admitted(group["GroupId"]) for group in network["Groups"]] == [[(8080, 8080, workers)]]
     assert config["cache"]["url"] == f"http://{cache['PrivateIpAddress']}:8080"
     assert "IamInstanceProfile" not in cache
     data = ec2.describe_instance_attribute(InstanceId=cache["InstanceId"], Attribute="userData")

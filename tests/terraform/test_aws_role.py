@@ -127,7 +127,8 @@ def test_it_allows_each_request_of_a_machines_life_and_of_a_bake(policy, config,
 
     def record(client, call, request):
         sent.append((call, request))
-        return send(client, call, request)
+        # moto cannot tag an image's snapshots.
+        return send(client, call, request | {"TagSpecifications": []} if call == "CreateImage" else request)
 
     monkeypatch.setattr(BaseClient, "_make_api_call", record)
     pool = Ec2PoolConfig.model_validate(config["pools"]["linux"])
