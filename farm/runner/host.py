@@ -54,11 +54,14 @@ def _check(spool: Places) -> None:
     host_root.claim(orders["root"])
     env = dict(job["env"], PATH=tools_path(Places(orders["root"]), job["env"]["PATH"]))
     # The root is another job's at present.
-    env.update((name, spool.root) for name in ("HOME", "USERPROFILE", "TEMP", "TMP"))
+    os.makedirs(spool.scratch, exist_ok=True)
+    env.update((name, spool.scratch) for name in ("HOME", "USERPROFILE", "TEMP", "TMP"))
     try:
         survey = Survey(env, [tool for tool in orders["wanted"] if tool not in ("python", "cuda", "glibc")])
     except OSError as error:
         raise Failure(str(error)) from None
+    finally:
+        host_root.remove(spool.scratch)
     differences = survey.differences(orders["wanted"])
     if differences:
         raise Failure("; ".join(differences))

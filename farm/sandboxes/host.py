@@ -156,7 +156,11 @@ class HostSandbox:
             marks = labels(self._run, self._machine, expiry(attempt.job))
             put(f"{self._machine}/{_LABELS}", json.dumps(marks).encode())
             for name in attempt.inputs.keys() - self._sent:
-                put(f"{self._machine}/{_INPUTS}/{name}", attempt.inputs[name])
+                path = f"{self._machine}/{_INPUTS}/{name}"
+                # A job of an earlier controller may be reading the file, so a whole one is left alone.
+                if self._persist(partial(self._access.read, f"{path}.whole")) is None:
+                    put(path, attempt.inputs[name])
+                    put(f"{path}.whole", b"")
                 self._sent.add(name)
         files, image = attempt.job_files(), attempt.image
         python = attempt.job.env["FARM_PYTHON"]

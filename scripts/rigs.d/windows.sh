@@ -15,4 +15,8 @@ rig_windows() {
   # These hold only pip, and Windows could not tell them from Lib.
   rm -rf .rigs/windows/py31[23]/lib
   windows_packages gcc m2w64-gcc
+  # What farm itself needs on Windows.
+  scripts/farm --help >/dev/null
+  .venv/bin/uv pip install -q --system-certs --only-binary :all: --target .rigs/windows/libraries \
+    --python-platform windows --python-version 3.12 -r requirements/run.txt
 }

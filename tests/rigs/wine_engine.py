@@ -49,6 +49,7 @@ class Engine(ThreadingHTTPServer):
         self.host_build, self.base_build = host_build, base_build
         self.images, self.containers, self.execs = set(), {}, []
         self.builds, self.created, self.refusals = [], [], []
+        self.drive = threading.Lock()
         self.url = f"tcp://127.0.0.1:{self.server_port}"
 
     def check_isolation(self, isolation):
@@ -146,7 +147,8 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(400, "network host, user 0:0 and Linux mounts are not found on Windows")
         if config["Image"] not in self.server.images:
             raise Refusal(404, "No such image")
-        assert not self.server.containers
+        if not self.server.drive.acquire(timeout=120):
+            raise Refusal(500, "the last container was never removed")
         self.server.wine.path("/farm").mkdir()
         self.server.containers[self.query["name"]] = Container(config)
         self.server.created.append(config)
@@ -225,8 +227,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def remove(self, name):
         self.container(name).stop()
-        del self.server.containers[name]
-        shutil.rmtree(self.server.wine.path("/farm"))
+        if self.server.containers.pop(name, None):
+            shutil.rmtree(self.server.wine.path("/farm"))
+            self.server.drive.release()
         self.reply(status=204)
 
 
