@@ -118,6 +118,8 @@ def flags(given: Configuration) -> list[str]:
     context, settings = given.context, given.settings
     version = series(context.image.tools.get("bazel", "0"))
     chosen = ["--config=opt", *(f"--config={name}" for name in settings.configs)]
+    if context.cell.cuda and given.downloads_cuda and "cuda_wheel" in options_by_config(context.project):
+        chosen.append("--config=cuda_wheel")
     if given.msvc_is_quick:
         chosen += _QUICK_MSVC
     if settings.clang and (context.is_windows or given.can_download_clang):
@@ -131,9 +133,7 @@ def flags(given: Configuration) -> list[str]:
         ]
     if given.release >= _FIRST_WITH_WHEEL_TARGET:
         chosen.append(f"--repo_env=WHEEL_NAME={settings.name}")
-        chosen += ["--repo_env=USE_PYWRAP_RULES=1"] if given.release >= _FIRST_WITH_PYWRAP else []
-        with_wheel_config = context.cell.cuda and "cuda_wheel" in options_by_config(context.project)
-        return chosen + (["--config=cuda_wheel"] if with_wheel_config else [])
+        return chosen + (["--repo_env=USE_PYWRAP_RULES=1"] if given.release >= _FIRST_WITH_PYWRAP else [])
     if context.is_windows:
         chosen.append("--define=no_tensorflow_py_deps=true")
     if version >= (1, 0):
