@@ -1,11 +1,14 @@
 """How images reach a host: from a registry by digest, or over the connection."""
 
+import shutil
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
+from tests.rigs.cli import Farm
 from tests.rigs.programs import wait_until
-from tests.rigs.standin import TINY_BUILD, use_tiny_image
+from tests.rigs.standin import TINY_BUILD, StandIn, use_tiny_image
 
 
 @pytest.fixture
@@ -31,41 +34,51 @@ def test_an_image_is_sent_once_even_if_the_connection_drops(farm, rack):
     assert received(machine) - before < 5 << 20
 
 
-def test_hosts_pull_what_was_pushed_whatever_the_tag_says(farm, rack, tiny_disk):
-    # One machine has the registry on its loopback, and its engine stands for the user's own as well.
-    (machine,) = rack.add(disk=tiny_disk)
-    repository = f"{machine.serve_registry()}/farm"
-    farm.write("config.toml", rack.table(f'registry = "{repository}"'))
-    push = ["images", "push", "tiny", "--json", "--to"]
-    local = {"DOCKER_HOST": machine.docker_host}
-    assert "Could not push" in farm(*push, "127.0.0.1:9/farm", env=local, expect=3).err
-    assert "is not a repository" in farm(*push, f"{repository}:tag", env=local, expect=2).err
-    pushed = farm(*push, repository, env=local).json
-    lock = farm.project / "registry.lock"
-    digest = tomllib.loads(lock.read_text())[pushed["identity"]]
-    assert pushed["pushed"] == f"{repository}@{digest}"
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory, tiny_disk):
+    """The user's own machine, after a push to the registry on its loopback."""
+    folder = tmp_path_factory.mktemp("pushed")
+    with StandIn(folder, disk=tiny_disk) as desk:
+        repository = f"{desk.serve_registry()}/farm"
+        farm = use_tiny_image(Farm(folder, DOCKER_HOST=desk.docker_host))
+        said = farm("images", "push", "tiny", "--json", "--to", repository).json
+        (tag,) = (name for name in desk.images() if name.startswith(repository))
+        lock = farm.project / "registry.lock"
+        digest = tomllib.loads(lock.read_text())[said["identity"]]
+        assert said["pushed"] == f"{repository}@{digest}"
+        yield SimpleNamespace(desk=desk, farm=farm, repository=repository, tag=tag, lock=lock, digest=digest)
 
-    (tag,) = (name for name in machine.images() if name.startswith(repository))
-    machine.run(f"docker rmi -f $(docker images -q | uniq); tar -c /run/docker.pid | docker import - {tag}")
-    other = machine.run(f"docker push {tag}").split()[-3]
-    before = received(machine)
-    assert f"Pulling {pushed['pushed']}" in farm.submit().err
-    assert received(machine) - before < 5 << 20
+
+def test_a_push_that_fails_says_why_and_keeps_the_lock(pushed):
+    before = pushed.lock.read_text()
+    push = ["images", "push", "tiny", "--to"]
+    assert "is not a repository" in pushed.farm(*push, pushed.tag, expect=2).err
+    assert "Could not push" in pushed.farm(*push, "127.0.0.1:9/farm", expect=3).err
+    assert pushed.lock.read_text() == before
+
+
+def test_hosts_pull_what_was_pushed_whatever_the_tag_says(farm, rack, pushed):
+    (machine,) = rack.add()
+    machine.serve_registry(mirror_of=pushed.desk)
+    machine.run(f"tar -c /run/docker.pid | docker import - {pushed.tag}")
+    impostor = machine.run(f"docker push {pushed.tag}").split()[-3]
+    farm.write("config.toml", rack.table(f'registry = "{pushed.repository}"'))
+    shutil.copy(pushed.lock, farm.project)
+    assert f"Pulling {pushed.repository}@{pushed.digest}" in farm.submit().err
+    assert received(machine) < 5 << 20
 
     machine.run("docker rmi $(docker images --format '{{.Repository}}:{{.Tag}}' 'wheelfarm/*')")
-    lock.write_text(lock.read_text().replace(digest, other))
+    farm.write("registry.lock", pushed.lock.read_text().replace(pushed.digest, impostor))
     assert "that is another image" in farm.submit("--rebuild", expect=None).cell["reason"]
 
-    farm.write("config.toml", rack.table(f'registry = "{repository}/absent"'))
+    farm.write("config.toml", rack.table(f'registry = "{pushed.repository}/absent"'))
     assert "The image is sent from here instead" in farm.submit("--rebuild").err
 
 
-def test_an_image_from_a_registry_that_the_host_cannot_reach_is_copied(farm, rack, tiny_disk):
-    (desk,) = rack.add(disk=tiny_disk)
-    reference = f"{desk.serve_registry()}/own:1"
-    desk.run(f"docker tag {desk.images()[0]} {reference} && docker push {reference}")
+def test_an_oci_image_that_the_host_cannot_pull_is_copied(farm, rack, pushed):
     (machine,) = rack.add()
-    farm.write("config.toml", rack.table(machines=[machine]))
-    farm.env["DOCKER_HOST"] = desk.docker_host
-    farm.matrix(TINY_BUILD.replace('"tiny"', f'"{reference}"') + 'run = ["python make_wheel.py"]').submit()
-    assert machine.run("docker images -q").split() == desk.run("docker images -q").split()[:1]
+    farm.write("config.toml", rack.table())
+    farm.env["DOCKER_HOST"] = pushed.desk.docker_host
+    farm.matrix(TINY_BUILD.replace('"tiny"', f'"{pushed.tag}"') + 'run = ["python make_wheel.py"]').submit()
+    assert f"@{pushed.digest}" in (farm.project / "release.lock").read_text()
+    assert machine.run("docker images -q") in pushed.desk.run("docker images -q")

@@ -24,8 +24,8 @@ class Rack:
         with ThreadPoolExecutor() as threads:
             return list(threads.map(StandIn.start, new))
 
-    def table(self, rest="", machines=None):
-        hosts = [f"{machine.user}@{machine.address}" for machine in machines or self.machines]
+    def table(self, rest=""):
+        hosts = [f"{machine.user}@{machine.address}" for machine in self.machines]
         return (
             f'[pools.rack]\nkind = "ssh"\nhosts = {json.dumps(hosts)}\nkey_file = "{self.folder}/key"\n'
             f'known_hosts = "{self.known_hosts}"\nssh_config = "{self.ssh_config}"\n{rest}\n'

@@ -160,8 +160,10 @@ class StandIn:
         holders = re.findall(r"pid=(\d+)", self.run("ss -Htnp state established sport = :22"))
         self.run(f"kill -9 {' '.join(holders)}", check=False)
 
-    def serve_registry(self):
+    def serve_registry(self, mirror_of=None):
         """Start an image registry on the machine's loopback, and return its address there."""
+        if mirror_of:
+            shutil.copytree(mirror_of.folder / "docker/registry", self.folder / "docker/registry")
         (self.folder / "registry.yml").write_text(
             "version: 0.1\nstorage: {filesystem: {rootdirectory: /var/lib/docker/registry}}\n"
             "http: {addr: '127.0.0.1:5000'}\n"

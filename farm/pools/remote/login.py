@@ -5,7 +5,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko import Agent, AuthenticationException, PKey, SSHException, Transport, UnknownKeyType
+from paramiko import Agent, AuthenticationException, PKey, SSHException, Transport
+from paramiko.pkey import UnknownKeyType
 
 from farm.errors import Refused
 from farm.pools.remote.address import Address
