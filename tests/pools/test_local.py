@@ -4,6 +4,8 @@ from tests.pools.contract import PoolContract
 from tests.rigs.registry import engine
 
 
+# A controller that the tests take for dead lives on in this process, and never waits for its jobs.
+@pytest.mark.filterwarnings("ignore:subprocess .* is still running:ResourceWarning")
 class TestBubblewrap(PoolContract):
     @pytest.fixture
     def pool_config(self):
