@@ -21,6 +21,28 @@ for variable in ("FARM_CONFIG", "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
     os.environ.pop(variable, None)
 
 
+# The tests of each of these share a rig that takes long to start. The slowest come first.
+SHARING = ("kubernetes", "remote-examples", "windows", "terraform", "images", "tensorflow", "release")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several workers, keep tests that share a fixture on one."""
+
+    def group(item):
+        folder, file = item.path.parent.name, item.path.stem
+        if folder in ("cloud", "pools") and file.endswith("example"):
+            return "remote-examples"
+        return folder if folder in SHARING else f"{folder}.{file}"
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    slow = (*SHARING, "cloud.", "pools.", "run.")
+    items.sort(
+        key=lambda item: next((n for n, start in enumerate(slow) if group(item).startswith(start)), len(slow))
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
