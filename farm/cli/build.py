@@ -55,9 +55,10 @@ def submit(
 
     site, runs = open_site(config)
     options = Options(rebuild, no_cache, locked, fail_fast, max_cost, verify=verify, nightly=nightly)
-    with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
-        record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress, runs))
-    conclude(record, site, runs, announce, as_json)
+    with announcing(site, runs, junit, markdown) as announce:
+        with output.progress() as progress:
+            record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress, runs))
+        conclude(record, site, runs, announce, as_json)
 
 
 @app.command()
@@ -139,11 +140,12 @@ def resume(
     from farm.run import submit as running
 
     site, runs = open_site(config)
-    with announcing(site, runs, junit, markdown) as announce, output.progress() as progress:
-        record = running.resume(
-            _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
-        )
-    conclude(record, site, runs, announce, as_json)
+    with announcing(site, runs, junit, markdown) as announce:
+        with output.progress() as progress:
+            record = running.resume(
+                _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
+            )
+        conclude(record, site, runs, announce, as_json)
 
 
 @app.command()

@@ -119,7 +119,7 @@ def conclude(
         with output.progress() as progress:
             if record.verifies:
                 verification = verifying.judge(record, runs, progress)
-            elif cells := verifying.awaiting_verdict(record, runs):
+            elif cells := verifying.awaiting_verdict(record):
                 budget = record.options.get("max_cost")
                 left = None if budget is None else max(budget - record.cost, 0)
                 verification = verifying.verify(

@@ -20,7 +20,6 @@ from farm.release.index import Index
 from farm.release.pages import Listed, ProjectPage, RootPage
 from farm.release.parcels import Parcel, fetch_parcel, with_local_version, write_metadata
 from farm.release.stored import damage, require_finished
-from farm.release.verify import must_be_verified
 from farm.spec.config import Site
 from farm.store import Store
 from farm.store.records import NO_GPU, CellRecord, RunRecord
@@ -91,7 +90,7 @@ def publish(
 def _releasable(
     record: RunRecord, runs: Runs, terms: Terms, progress: Progress
 ) -> tuple[list[CellRecord], dict[str, str]]:
-    ran, gated = {cell.id: cell for cell in record.cells}, must_be_verified(record, runs)
+    ran = {cell.id: cell for cell in record.cells}
     matrix = [ran.get(id) or CellRecord(id=id) for id in runs.plan(record.run).whole_matrix]
     cells, lacking, untested = [], {}, {}
     for cell in select(matrix, terms.only):
@@ -99,7 +98,7 @@ def _releasable(
             lacking[cell.id] = "missing from the run"
         elif cell.status != "passed":
             lacking[cell.id] = cell.status
-        elif cell.id in gated and cell.verdict != "identical":
+        elif cell.must_reproduce and cell.verdict != "identical":
             lacking[cell.id] = f"not yet shown to be reproducible (run `farm verify {record.run}`)"
         elif cell.tests != "passed" and not terms.allow_untested:
             why = "its GPU tests did not run" if cell.tests == NO_GPU else "it has no tests"

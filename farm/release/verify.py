@@ -50,20 +50,12 @@ class Verification:
     findings: list[Finding]
 
 
-def must_be_verified(record: RunRecord, runs: Runs) -> set[str]:
-    """The cells that pass only if a second build gives the same bytes."""
-    if record.options.get("verify"):
-        return {cell.id for cell in record.cells}
-    return {cell.id for cell in runs.plan(record.run).cells if cell.gates.reproducible}
-
-
-def awaiting_verdict(record: RunRecord, runs: Runs) -> list[CellRecord]:
-    """None of a run that was stopped, or whose end the store may not have."""
+def awaiting_verdict(record: RunRecord) -> list[CellRecord]:
+    """None of a run that was stopped, or whose machines or store have failed."""
     if record.reason or record.status not in ("passed", "failed"):
         return []
-    gated = must_be_verified(record, runs)
     return [
-        cell for cell in record.cells if cell.id in gated and cell.status == "passed" and not cell.verdict
+        cell for cell in record.cells if cell.must_reproduce and cell.status == "passed" and not cell.verdict
     ]
 
 
@@ -165,11 +157,11 @@ def _in_short(differences: list[Difference]) -> str:
 
 
 def _record(record: RunRecord, second: RunRecord, findings: list[Finding], runs: Runs) -> RunRecord:
-    by_cell, gated = {finding.id: finding for finding in findings}, must_be_verified(record, runs)
+    by_cell = {finding.id: finding for finding in findings}
 
     def change(current: RunRecord) -> RunRecord:
         cells = [
-            _judged(cell, by_cell[cell.id], second.run, cell.id in gated) if cell.id in by_cell else cell
+            _judged(cell, by_cell[cell.id], second.run) if cell.id in by_cell else cell
             for cell in current.cells
         ]
         stopped = any(cell.status == "cancelled" for cell in cells)
@@ -184,14 +176,14 @@ def _record(record: RunRecord, second: RunRecord, findings: list[Finding], runs:
     return record
 
 
-def _judged(cell: CellRecord, finding: Finding, second: str, is_gated: bool) -> CellRecord:
+def _judged(cell: CellRecord, finding: Finding, second: str) -> CellRecord:
     outcome, reason = finding.outcome, finding.reason
     has_verdict = outcome in ("identical", "different")
     # A later match may be luck, and a later fault says nothing about the bytes.
     if cell.verdict == "different" or (cell.verdict and not has_verdict):
         return cell
     update: dict[str, object] = {"verdict": outcome, "verified_in": second} if has_verdict else {}
-    if is_gated and outcome != "identical":
+    if cell.must_reproduce and outcome != "identical":
         update["status"] = "failed" if has_verdict else outcome
         update["reason"] = reason if has_verdict else f"its rebuild in {second} did not pass: {reason}"
         update |= {"wheels": [], "held_wheels": cell.wheels, "outputs": [], "attestations": []}

@@ -40,7 +40,13 @@ class Options:
 def first_record(shop: Workshop, options: Options) -> RunRecord:
     now, plan = time.time(), shop.plan
     cells = [
-        CellRecord(id=cell.id, values=cell.values, image=cell.build.job.image, key=cell.build.job.key)
+        CellRecord(
+            id=cell.id,
+            values=cell.values,
+            image=cell.build.job.image,
+            key=cell.build.job.key,
+            must_reproduce=options.verify or cell.gates.reproducible,
+        )
         for cell in plan.cells
     ]
     source = {**plan.source.origin, "digest": plan.source.digest}

@@ -77,6 +77,8 @@ class CellRecord(Document):
     """Built and stored, but not yet or not successfully tested."""
     tests: str | None = None
     """`passed`, `failed`, `none` or `not run: no GPU`."""
+    must_reproduce: bool = False
+    """Whether the cell passes only if a second build gives the same bytes."""
     verdict: Verdict | None = None
     """Whether every rebuild so far gave the same bytes. None if there has been none."""
     verified_in: str | None = None
