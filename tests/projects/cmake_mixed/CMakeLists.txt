@@ -1,10 +1,10 @@
 cmake_minimum_required(VERSION 3.24)
 project(hello LANGUAGES C CXX)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-python_add_library(hello MODULE hello.c first.c second.cc WITH_SOABI)
 if("$ENV{FARM_ACCELERATOR}" MATCHES "^cu")
   enable_language(CUDA)
-  target_sources(hello PRIVATE kernel.cu)
+  set(kernel kernel.cu)
 endif()
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+python_add_library(hello MODULE hello.c first.c second.cc ${kernel} WITH_SOABI)
 install(TARGETS hello DESTINATION .)
