@@ -1,6 +1,7 @@
 """Builds through the command line, on a real cluster, under the shipped Role."""
 
 import json
+import os
 import secrets
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 
 from farm.images.engine import tag_of
 from tests.kubernetes.conftest import wait_for_log
+from tests.pools.contract import read_until
 from tests.rigs.programs import wait_until
 from tests.rigs.registry import engine, registry
 from tests.rigs.standin import TINY_BUILD, tiny_image
@@ -86,8 +88,8 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
         size = len(farm.running_log())
         wait_until(lambda: len(farm.running_log()) > size + 30_000, "the log grows")
 
-    for _ in range(2):
-        cluster.api.cut()
+    for seconds in (0, 2):
+        cluster.api.cut(seconds)
         log_grows()
     process.kill()
     process.communicate()
@@ -119,18 +121,18 @@ def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
 
 
 @pytest.mark.parametrize(
-    "hog",
+    ("hog", "reason"),
     [
-        "python -c 'import time; held = b\"x\" * (600 << 20); time.sleep(60)'",
+        ("python -c 'import time; held = b\"x\" * (600 << 20); time.sleep(60)'", "out of memory"),
         # No process holds this memory, so the kernel ends them all, and the runner can tell nothing.
-        "for n in $(seq 99); do head -c 9M /dev/zero >/dev/shm/$n & done; wait",
+        ("for n in $(seq 9); do head -c 99M /dev/zero >/dev/shm/$n & done; wait", "OOMKilled"),
     ],
     ids=["a process", "the whole pod"],
 )
-def test_running_out_of_memory_fails_the_build(farm, hog):
+def test_running_out_of_memory_fails_the_build(farm, hog, reason):
     cell = script(farm, hog, rest='memory = "200M"').submit(expect=1).cell
     assert (cell["status"], cell["attempts"]) == ("failed", 1)
-    assert cell["reason"].startswith("out of memory")
+    assert reason in cell["reason"]
 
 
 def test_cancel_and_gc_remove_only_the_farms_jobs(farm, cluster):
@@ -171,3 +173,10 @@ def test_a_pushed_image_runs_by_digest_and_has_a_shell(farm, cluster, tmp_path):
     ended = farm.wait(shell, expect=5, input="ls *.py; echo $FARM_CELL >&2; exit 5\n")
     assert ended.out == "make_wheel.py\n"
     assert ended.err.endswith("cp312-cpu-linux_x86_64\n")
+
+    keyboard, terminal = os.openpty()
+    shell = farm.start("shell", "latest", "cp", stdin=terminal, stdout=terminal)
+    with os.fdopen(keyboard, "r+b", buffering=0) as screen, os.fdopen(terminal, "rb"):
+        read_until(iter(lambda: screen.read(1000), b""), b"/farm/src$ ")
+        screen.write(b"test -t 0 && exit 6\n")
+        farm.wait(shell, expect=6)

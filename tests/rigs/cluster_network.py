@@ -3,6 +3,7 @@
 import ctypes
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -30,11 +31,12 @@ class Relay:
         listener.listen(128)
         self.port = listener.getsockname()[1]
         self._listener, self._new_socket, self._target = listener, new_socket, target
-        self._open = set()
+        self._open, self._down_until = set(), 0
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def cut(self):
-        """End every connection. New ones may be made."""
+    def cut(self, seconds=0):
+        """End every connection, and for that long each new one too."""
+        self._down_until = time.monotonic() + seconds
         for end in list(self._open):
             _shut(end)
 
@@ -50,6 +52,8 @@ class Relay:
 
     def _carry(self, near):
         with near, suppress(OSError), self._new_socket() as far:
+            if time.monotonic() < self._down_until:
+                return
             far.connect(("127.0.0.1", self._target))
             self._open.add(near)
             back = threading.Thread(target=_pour, args=(far, near), daemon=True)
