@@ -161,7 +161,8 @@ class Ec2(FakeCloud):
                 self.end(instance)
                 return Answer(200, b"<TerminateInstancesResponse/>")
             case "CreateImage":
-                reply = self._forward(form)
+                # moto cannot tag snapshots.
+                reply = self._forward({k: v for k, v in form.items() if "TagSpecification.2." not in k})
                 id = re.search(r"<imageId>(.*?)<", reply.body.decode())[1]
                 self.disks[id] = instance.guest.snapshot(self.folder / id)
                 return reply
@@ -175,6 +176,7 @@ class Ec2(FakeCloud):
                 .test_client()
                 .post("/", data=urlencode({"Version": "2016-11-15"} | form), headers=headers)
             )
+        assert reply.status_code < 500, f"moto fails at {form}"
         return Answer(reply.status_code, reply.data)
 
     def _run(self, form):
