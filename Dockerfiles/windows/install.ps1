@@ -75,11 +75,14 @@ try {
     $env:PATH = $env:PATH + [IO.Path]::PathSeparator + $image.env.PATH
     foreach ($step in $image.steps) {
         $name = $step.name
+        # Installers refuse to run twice, as they would after a failure or for a second image.
+        if ($step.mark -and (Test-Path -LiteralPath $step.mark)) { continue }
         Write-Output "Installing $name"
         $folder = Join-Path ([IO.Path]::GetTempPath()) ([IO.Path]::GetRandomFileName())
         New-Item -ItemType Directory -Path $folder | Out-Null
         try { Install-Step $step $folder }
         finally { Remove-Item -Recurse -Force -ErrorAction SilentlyContinue -LiteralPath $folder }
+        if ($step.mark) { New-Item -ItemType File -Force -Path $step.mark | Out-Null }
     }
     # Jobs take their environment from the lock. This is for people who log in.
     $name = 'the environment'

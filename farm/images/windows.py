@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from farm.errors import InputError
-from farm.files import write_atomically
+from farm.files import sha256_of_data, write_atomically
 from farm.images.locks import SHIPPED
 from farm.spec.image import ImageDefinition, WindowsParts
 from farm.spec.locked_image import Download, LockedImage
@@ -166,7 +166,8 @@ def _steps(image: LockedImage) -> list[dict[str, object]]:
     for download in image.downloads:
         extension, action = _installing(image, download)
         source = {"url": download.url, "sha256": download.sha256, "file": download.name + extension}
-        steps.append({"name": download.name, "download": source, **action})
+        step = {"name": download.name, "download": source, **action}
+        steps.append(step | {"mark": rf"{_TOOLS}\installed\{sha256_of_data(step)}"})
     if image.python_packages:
         venv = rf"{_TOOLS}\delvewheel"
         python = _python_folder(DELVEWHEEL_PYTHON) + r"\python.exe"

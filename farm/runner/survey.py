@@ -46,7 +46,7 @@ class Survey:
             with open(program, "rb") as stream:
                 self._digest.update(hashlib.sha256(stream.read()).digest())
         pattern = "release " + _VERSION if tool == "nvcc" else _VERSION
-        found = re.search(pattern, self._output(program, "--version"))
+        found = re.search(pattern, self._output(program, "--help" if tool == "delvewheel" else "--version"))
         if not found and tool == "bazel":
             found = re.search("Build label: " + _VERSION, self._output(program, "--batch", "version"))
         return found.group(1) if found else "unknown"

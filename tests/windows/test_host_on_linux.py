@@ -134,3 +134,21 @@ def test_cancelling_ends_every_process(over_ssh, tmp_path):
     farm("cancel", "latest")
     assert farm.wait(controller, expect=None).cell["status"] == "cancelled"
     assert not sleepers(tmp_path)
+
+
+def test_two_cuda_toolkits_must_agree(tmp_path):
+    farm = build(host(tmp_path), WHEEL)
+    for folder, version in ((tmp_path, "10.1"), (tmp_path / "cuda", "10.0")):
+        (folder / "bin").mkdir(parents=True, exist_ok=True)
+        (folder / "bin/nvcc").write_text(f"#!/bin/sh\necho Cuda compilation tools, release {version}, V9.9.9")
+        (folder / "bin/nvcc").chmod(0o755)
+    (tmp_path / "cuda/include").mkdir()
+    parts = {"MAJOR": 7, "MINOR": 4, "PATCHLEVEL": 2}
+    (tmp_path / "cuda/include/cudnn.h").write_text(
+        "".join(f"#define CUDNN_{p} {n}\n" for p, n in parts.items())
+    )
+    machine = (farm.project / "images/linux.toml").read_text()
+    farm.write("images/linux.toml", f'cuda = "10.0"\nenv.CUDA_PATH = "{tmp_path}/cuda"\n{machine}')
+    assert "cuda is 10.1 on PATH but 10.0 in CUDA_PATH" in farm.submit(expect=3).cell["reason"]
+    (tmp_path / "bin/nvcc").unlink()
+    assert "cuda 10.0, cudnn 7.4.2" in farm.submit().cell["notes"][0]

@@ -197,6 +197,14 @@ def test_install_stops_at_a_fault(tmp_path, server, fault):
     assert "/second" not in server.asked
 
 
+def test_install_goes_on_where_it_stopped(tmp_path, server):
+    first = installer(server, "first", "true") | {"mark": f"{tmp_path}/installed/first"}
+    second = {"mark": f"{tmp_path}/installed/second"}
+    assert install(tmp_path, first, installer(server, "second", "false") | second).returncode == 1
+    assert install(tmp_path, first, installer(server, "second", "true") | second).returncode == 0
+    assert server.asked == ["/first", "/second", "/second"]
+
+
 def test_3010_is_success(tmp_path):
     """No Linux process can end with so large a code, so the script's own function is given it."""
     install(tmp_path)
