@@ -158,9 +158,9 @@ class Ec2:
             raise InputError(f"{self._table}.image: {self.place} has no image {id}.", advice)
         is_windows = image.get("Platform", "").lower() == "windows"
         if (image["Architecture"], is_windows) != (self._architecture, self._config.is_windows):
-            found = f"{'Windows' if is_windows else 'Linux'} on {image['Architecture']}"
+            system = f"{'Windows' if is_windows else 'Linux'} on {image['Architecture']}"
             advice = f"Choose one for {self._config.platform}, or set platform."
-            raise InputError(f"{self._table}.image: {id} is {found}.", advice)
+            raise InputError(f"{self._table}.image: {id} is {system}.", advice)
         return image
 
     def _request(self, order: Order) -> dict[str, Any]:

@@ -32,7 +32,8 @@ class Gce:
 
     def __init__(self, config: GcePoolConfig, table: str) -> None:
         self._config, self._table = config, table
-        self.place, self.zones = config.project, config.zones
+        self.place = config.project
+        self.zones: list[str] = config.zones
         self.image_moves = "/images/family/" in config.image
         self._clients: dict[str, Any] = {}
         self._connecting = threading.Lock()
@@ -72,7 +73,7 @@ class Gce:
         return ""
 
     def find(self, name: str) -> list[Vm]:
-        found = [self.look(Handle(name, zone)) for zone in dict.fromkeys(self.zones)]
+        found = [self.look(Handle(name, zone)) for zone in self.zones]
         return [vm for vm in found if vm and vm.tags.get(labels.MACHINE) == name]
 
     def tagged(self) -> list[Vm]:

@@ -29,9 +29,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 
 def choices(config: CloudPoolTable, cloud: Cloud) -> Iterator[Choice]:
     markets = [True, False] if config.spot and config.on_demand_fallback else [config.spot]
+    machine_types: list[str] = config.machine_types
     for spot in markets:
-        for machine_type in dict.fromkeys(config.machine_types):
-            for zone in dict.fromkeys(cloud.zones):
+        for machine_type in machine_types:
+            for zone in cloud.zones:
                 yield Choice(machine_type, zone, spot)
 
 
@@ -45,7 +46,7 @@ class Launch:
 
     def first_to_be_had(self, order: Order) -> Entry:
         refusals = []
-        for choice in choices(self._config, self._cloud):
+        for choice in dict.fromkeys(choices(self._config, self._cloud)):
             try:
                 return self._try(replace(order, choice=choice))
             except NoCapacity as refusal:
