@@ -8,15 +8,14 @@ from dataclasses import replace
 from farm.cache.session import CacheSession
 from farm.downloads import PackageIndex
 from farm.errors import FarmError, InputError
-from farm.files import remove_tree
 from farm.plan.run_plan import BUILD, CellPlan, RunPlan, Stage
 from farm.pools import open_pools
 from farm.pools.base import Offer
 from farm.progress import Progress
-from farm.run.local_state import Notes, controlling, run_folder
+from farm.run.local_state import Notes, run_folder
 from farm.run.pinning import Pinning
-from farm.run.session import Options, carry_out, first_record
-from farm.run.submit import Show
+from farm.run.session import Options
+from farm.run.submit import Show, start
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
 from farm.spec.lock import Lock
@@ -50,15 +49,7 @@ def rebuild(
     progress.note(f"Verification {run}: building {count} cell{'s' * (count != 1)} again, with no cache")
     since = time.time() - max(result.ended for result in results.values())
     time.sleep(min(max(_LEAST_PAUSE - since, 0), _LEAST_PAUSE))
-    with controlling(run):
-        try:
-            record = first_record(shop, options)
-            return carry_out(
-                shop, pools, record, notes, options=options, attempts=site.config.attempts, show=show
-            )
-        finally:
-            if not (shop.folder / "run.json").exists():
-                remove_tree(shop.folder)
+    return start(shop, pools, notes, options, site.config.attempts, show)
 
 
 def _cells(

@@ -1,7 +1,7 @@
 """The ways into a run: a new one from a matrix file, and one that the store has."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from farm.downloads import PackageIndex
 from farm.errors import InputError
 from farm.files import remove_tree
 from farm.pools import open_pools
+from farm.pools.base import Pool
 from farm.progress import Progress
 from farm.run.controller import ASKED
 from farm.run.local_state import Notes, controlling, has_controller, load_journal, run_folder
@@ -54,12 +55,17 @@ def submit(
     shop.signer = signer
     count = len(planned.plan.cells)
     progress.note(f"Run {run}: {count} cell{'s' * (count != 1)}")
-    with controlling(run):
+    return start(shop, pools, notes, options, site.config.attempts, show)
+
+
+def start(
+    shop: Workshop, pools: Mapping[str, Pool], notes: Notes, options: Options, attempts: int, show: Show
+) -> RunRecord:
+    """Carry out a new run. One that never began leaves nothing behind."""
+    with controlling(shop.run):
         try:
             record = first_record(shop, options)
-            return carry_out(
-                shop, pools, record, notes, options=options, attempts=site.config.attempts, show=show
-            )
+            return carry_out(shop, pools, record, notes, options=options, attempts=attempts, show=show)
         finally:
             if not (shop.folder / "run.json").exists():
                 remove_tree(shop.folder)
