@@ -35,6 +35,17 @@ class Refused(InfrastructureError):
     """Infrastructure said no for good: credentials, a quota, a changed host key. Never retried."""
 
 
+def describe(error: Exception) -> str:
+    """Any exception in one line. One that nobody foresaw says where it came from."""
+    if isinstance(error, FarmError | OSError):
+        return str(error)
+    import traceback
+
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    what = f"{type(error).__name__}: {str(error)[:300]}"
+    return f"This is a bug in wheelfarm ({what}, in {place.name}, line {place.lineno}). Please report it."
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The next step after an unknown name: the nearest known one, or else all of them."""
     known = sorted(choices)

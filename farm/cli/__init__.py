@@ -7,7 +7,7 @@ import gc
 import os
 import sys
 
-from farm.errors import FarmError, InfrastructureError
+from farm.errors import FarmError, InfrastructureError, describe
 
 INTERRUPTED = 130
 
@@ -32,6 +32,10 @@ def main() -> None:
         where = f": {error.filename}" if error.filename else ""
         advice = "Check the path, its permissions and the free space there, then run the command again."
         _fail(InfrastructureError(f"{error.strerror or error}{where}.", advice))
+    except Exception as error:
+        if os.environ.get("FARM_DEBUG"):
+            raise
+        _fail(InfrastructureError(describe(error), "FARM_DEBUG=1 shows the traceback."))
 
 
 def _fail(error: FarmError) -> None:

@@ -52,12 +52,13 @@ class Job:
     def key_parts(self) -> dict[str, str]:
         """A digest for each thing that can change the outcome. `changed_parts` explains them."""
         steps = [self.cwd, *([step.argv, step.shell, step.cwd] for step in self.steps)]
+        env = dict(self.env)
         return {
-            "source": self.source or "",
+            "source": f"{self.source} {env.pop('SOURCE_DATE_EPOCH', None)}",
             "image": self.image,
             "requirements": sha256_of_data([self.requirements, dict(self.wheels)]),
             "steps": sha256_of_data(steps),
-            "environment": sha256_of_data([dict(self.env), self.secrets]),
+            "environment": sha256_of_data([env, self.secrets]),
             "runner": self.runner,
         }
 
@@ -66,7 +67,4 @@ class Job:
         return sha256_of_data(self.key_parts)
 
     def changed_parts(self, earlier: Mapping[str, str]) -> list[str]:
-        changed = [name for name, digest in self.key_parts.items() if earlier.get(name) != digest]
-        # The environment holds the source's date and paths named after the image and the requirements.
-        causes = [name for name in changed if name in ("source", "image", "requirements")]
-        return causes if causes and set(changed) - set(causes) <= {"environment"} else changed
+        return [name for name, digest in self.key_parts.items() if earlier.get(name) != digest]

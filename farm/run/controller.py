@@ -3,7 +3,6 @@
 import queue
 import threading
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
 
-from farm.errors import FarmError
+from farm.errors import describe
 from farm.plan.run_plan import BUILD
 from farm.pools.base import Pool
 from farm.run import events as e
@@ -171,7 +170,7 @@ class Controller:
         try:
             self._inbox.put(work())
         except Exception as error:
-            self._inbox.put(on_fault(_describe(error)))
+            self._inbox.put(on_fault(describe(error)))
 
     def _run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         cell = self.cells[order.cell]
@@ -192,12 +191,5 @@ class Controller:
         try:
             cell.finish(order.status, order.reason)
         except Exception as error:
-            self._inbox.put(cell.record.model_copy(update={"status": "error", "reason": _describe(error)}))
+            self._inbox.put(cell.record.model_copy(update={"status": "error", "reason": describe(error)}))
         self._inbox.put(e.CellStored(order.cell))
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, FarmError | OSError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"a bug in wheelfarm: {error!r} in {place.name}, line {place.lineno}. Please report it."
