@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,7 +33,7 @@ class Gce:
     def __init__(self, config: GcePoolConfig, table: str) -> None:
         self._config, self._table = config, table
         self.place = config.project
-        self.zones: list[str] = config.zones
+        self.zones: Sequence[str] = config.zones
         self.image_moves = "/images/family/" in config.image
         self._clients: dict[str, Any] = {}
         self._connecting = threading.Lock()
