@@ -8,6 +8,7 @@ from tests.rigs.example import example_disk, local_digests
 from tests.rigs.minio import running_minio
 
 pytestmark = pytest.mark.cloud
+CELL = "cp313-cpu-linux_x86_64"
 
 
 @pytest.fixture(scope="module")
@@ -24,15 +25,14 @@ def test_two_machines_share_the_cache_and_give_the_local_wheels(local, cloud, tm
         farm.write("config.toml", minio.store_table() + pool)
         ended = farm.submit()
         farm("fetch", "latest", "-o", tmp_path / "fetched")
+        again = farm.submit("--rebuild", "--only", CELL)
     assert (len(digests), len(list(tmp_path.glob("fetched/*/*.whl")))) == (4, 4)
     assert ended.digests == digests
     assert not cloud.alive
 
     first, second, *_ = ended.json["machines"]
     assert max(first["ready"], second["ready"]) < min(first["released"], second["released"])
-    # A machine's first build has nothing of its own to hit.
-    firsts = {}
-    for cell in sorted(ended.cells.values(), key=lambda cell: cell["spans"][0]["started"]):
-        firsts.setdefault(cell["spans"][0]["machine"], cell["cache"]["bazel"]["hits"])
-    assert len(firsts) >= 2
-    assert any(firsts.values()), firsts
+    # Above, a cell may have followed its like on one machine. This one had a machine of its own.
+    assert again.cell["spans"][0]["machine"] not in (first["name"], second["name"])
+    assert (again.cell["cache"]["hits"] > 0, again.cell["cache"]["misses"]) == (True, 0)
+    assert again.digests == {CELL: digests[CELL]}
