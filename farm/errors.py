@@ -1,5 +1,6 @@
 """Every error that a user can meet. Each has an exit code and a next step."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -37,8 +38,15 @@ class Refused(InfrastructureError):
 
 def describe(error: Exception) -> str:
     """Any exception in one line. One that nobody foresaw says where it came from."""
-    if isinstance(error, FarmError | OSError):
+    if isinstance(error, FarmError):
         return str(error)
+    if isinstance(error, OSError):
+        # A file is written under a temporary name first, which would mean nothing to the user.
+        path = error.filename2 or error.filename
+        what = f"{error.strerror or error}{f': {path}' if path else ''}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return f"{what}. Free some space on the controller, where FARM_HOME and FARM_IMAGES are."
+        return f"{what}. Check the path and its permissions, then run the command again."
     import traceback
 
     place = traceback.extract_tb(error.__traceback__)[-1]

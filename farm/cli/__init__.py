@@ -7,7 +7,7 @@ import gc
 import os
 import sys
 
-from farm.errors import FarmError, InfrastructureError, describe
+from farm.errors import FarmError, InfrastructureError, InputError, describe
 
 INTERRUPTED = 130
 
@@ -29,9 +29,8 @@ def main() -> None:
     except FarmError as error:
         _fail(error)
     except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        advice = "Check the path, its permissions and the free space there, then run the command again."
-        _fail(InfrastructureError(f"{error.strerror or error}{where}.", advice))
+        is_wrong_path = isinstance(error, IsADirectoryError | NotADirectoryError | FileExistsError)
+        _fail((InputError if is_wrong_path else InfrastructureError)(describe(error)))
     except Exception as error:
         if os.environ.get("FARM_DEBUG"):
             raise
@@ -39,5 +38,9 @@ def main() -> None:
 
 
 def _fail(error: FarmError) -> None:
+    from farm.cli import output
+
     print(f"error: {error}", file=sys.stderr)  # noqa: T201
+    if "--json" in sys.argv and not output.has_printed_json():
+        output.print_json({"error": {"message": error.message, "next_step": error.next_step}})
     sys.exit(error.exit_code)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.errors import FarmError
+from farm.errors import FarmError, InputError, describe
 
 if TYPE_CHECKING:
     from farm.spec.config import Site
@@ -28,6 +28,11 @@ def announcing(
     """Call the yielded function with the ended run. An error that comes before any run is announced too."""
     from farm.report import notify
 
+    for flag, path in (("--junit", junit), ("--markdown", markdown)):
+        if path and path.is_dir():
+            raise InputError(f"{flag}: {path} is a folder.", "Name a file.")
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
     variable = site.config.notify.webhook_env
     if variable and not os.environ.get(variable):
         _warn(
@@ -64,7 +69,7 @@ def _warning() -> Iterator[None]:
     try:
         yield
     except (FarmError, OSError) as error:
-        _warn(str(error))
+        _warn(describe(error))
 
 
 def _warn(text: str) -> None:

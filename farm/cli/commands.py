@@ -1,12 +1,11 @@
-"""The list of commands. Each module named here has an `app` of its own."""
+"""The list of commands."""
 
-from importlib import import_module
-from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
-COMMANDS = ("build", "runs", "shell", "release", "explain", "compat", "report", "gc", "setup")
-GROUPS = ("images", "cache")
+from farm import __version__
+from farm.cli import build, cache, compat, explain, images, release, report, runs, setup, shell, sweep
 
 app = typer.Typer(
     help="Build every variant of a project's wheels, reproducibly.",
@@ -16,11 +15,22 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name in (*COMMANDS, *GROUPS):
-    if find_spec(f"farm.cli.{name}"):
-        app.add_typer(import_module(f"farm.cli.{name}").app, name=name if name in GROUPS else None)
+for module in (build, runs, shell, release, explain, compat, report, sweep, setup):
+    app.add_typer(module.app)
+app.add_typer(images.app, name="images")
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"wheelfarm {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _group() -> None:
-    pass
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Options that come before any command."""

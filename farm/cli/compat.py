@@ -57,7 +57,7 @@ def compat(
         tensorflow=tensorflow,
         bazel=bazel,
         bazelversion=_read(bazelversion) if bazelversion else None,
-        cuda=cuda,
+        cuda=cuda and re.sub(r"^cu(\d+)(\d)$", r"\1.\2", cuda),
         cudnn=cudnn,
         gcc=gcc,
         msvc=msvc,

@@ -63,7 +63,7 @@ def _print_failure(failure: "Failure") -> None:
         say(f"Cause: {failure.cause} [{failure.kind}]")
         say(f"Next step: {failure.next_step}")
     else:
-        say("This is not a failure that the farm knows.")
+        say("This is not a failure that the farm knows. Start from the first error above.")
 
 
 def _print_slowness(slowness: "Slowness") -> None:

@@ -13,9 +13,15 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 say: Callable[[str], None] = typer.echo
+_documents: list[object] = []
+
+
+def has_printed_json() -> bool:
+    return bool(_documents)
 
 
 def print_json(document: dict[str, object]) -> None:
+    _documents.append(document)
     # Indenting is for people, and takes a second for the largest runs.
     say(json.dumps({"schema": 1, **document}, indent=2 if sys.stdout.isatty() else None))
 

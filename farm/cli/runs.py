@@ -34,7 +34,7 @@ def status(
         if not record.ended and not has_controller(record):
             typer.echo(f"Its controller is gone. Run `farm resume {record.run}`, or `farm cancel`.", err=True)
         return
-    records = runs.latest(limit)
+    records = runs.latest(limit, unreadable=lambda error: typer.echo(f"warning: {error}", err=True))
     if as_json:
         fields = {"run", "status", "project", "started", "ended", "cost"}
         print_json({"runs": [r.model_dump(include=fields) | {"cells": len(r.cells)} for r in records]})

@@ -7,7 +7,7 @@ from functools import lru_cache
 from farm.plan.cells import Cell
 from farm.plan.job import Step
 from farm.recipes.context import Complain, Context, Project
-from farm.requirements.declared import BuildSystem, build_system
+from farm.requirements.declared import BuildSystem, build_system, dependencies
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
 _SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")
@@ -24,6 +24,11 @@ def has_little_to_share(project: Project) -> bool:
 @lru_cache(maxsize=8)
 def declared(project: Project) -> BuildSystem:
     return build_system(project.read)
+
+
+@lru_cache(maxsize=8)
+def needed_at_run_time(project: Project) -> tuple[str, ...]:
+    return tuple(dependencies(project.read))
 
 
 def is_python_project(project: Project) -> bool:

@@ -90,6 +90,8 @@ def open_index(url: str, endpoint: str | None, site: Site) -> Index:
         )
     if not url.strip():
         raise InputError("--to is empty.", "Give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.")
+    if not rest and Path(url).expanduser().is_file():
+        raise InputError(f"--to: {url} is a file.", "Give a folder.")
     config = like.model_copy(update={"url": url, "endpoint": endpoint or like.endpoint})
     try:
         store = open_store(config, Path.cwd())

@@ -113,10 +113,13 @@ def _releasable(
             else []
         )
         advice += ["Test them, or publish them as they are with --allow-untested."] if untested else []
+        advice = advice or ["No cell has passed, so there is nothing to publish. Mend them first."]
         listing = "".join(f"\n  {id}: {why}" for id, why in (refused or lacking).items())
         raise CheckFailed(f"The run {record.run} is not fit to be published:{listing}\n{' '.join(advice)}")
     for id, why in lacking.items():
         progress.warn(f"{id} is left out: {why}")
+    if record.source.get("dirty"):
+        progress.warn(f"The source of {record.run} had uncommitted changes, and they are in these wheels")
     for cell in cells:
         if cell.verdict == "different":
             progress.warn(f"{cell.id} is published, though a rebuild gave other bytes")

@@ -2,13 +2,18 @@
 
 import ast
 import configparser
+import re
 import tomllib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 LEGACY_REQUIRES = ("setuptools>=40.8.0", "wheel")
 LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -121,3 +126,25 @@ def _literals(node: ast.expr, constants: dict[str, ast.expr]) -> tuple[str, ...]
         case ast.Name(id=name) if name in constants:
             return _literals(constants[name], {k: v for k, v in constants.items() if k != name})
     return ()
+
+
+def run_time(texts: Iterable[str]) -> list["Requirement"]:
+    """Without those of extras, and spelt one way, since backends respell what a project declares."""
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    requirements = [Requirement(text) for text in texts]
+    for requirement in requirements:
+        requirement.name = canonicalize_name(requirement.name)
+    return [each for each in requirements if not re.search(r"\bextra\s*==", str(each.marker))]
+
+
+def dependencies(read: Read) -> list[str]:
+    """What the wheel will need at run time, as far as pyproject.toml or an sdist's PKG-INFO tells."""
+    with suppress(ValueError, TypeError, KeyError):
+        project = tomllib.loads((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"]
+        return list(map(str, run_time(project["dependencies"])))
+    headers = (read("PKG-INFO") or b"").decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0]
+    with suppress(ValueError):
+        return list(map(str, run_time(re.findall(r"^Requires-Dist: *(.*)", headers, re.M))))
+    return []

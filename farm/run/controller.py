@@ -138,9 +138,7 @@ class Controller:
                 case e.Acquire():
                     self._machines.intend(action)
                     failed = partial(e.MachineFailed, action.machine, final=True)
-                    self._waiting.append(
-                        partial(self._spawn, partial(self._machines.acquire, action), failed)
-                    )
+                    self._waiting.append(partial(self._spawn, partial(self._acquire, action), failed))
                 case e.Release():
                     pool = self._machines.records[action.machine].pool
                     release = partial(self._machines.release, action.machine, pool)
@@ -171,6 +169,13 @@ class Controller:
             self._inbox.put(work())
         except Exception as error:
             self._inbox.put(on_fault(describe(error)))
+
+    def _acquire(self, order: e.Acquire) -> e.Event:
+        event = self._machines.acquire(order)
+        if order.adopt and (machine := self._machines.ready.get(order.machine)):
+            for name in self.cells.keys() - order.keep:
+                self.cells[name].remove_from(order.machine, machine.sandbox)
+        return event
 
     def _run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         cell = self.cells[order.cell]

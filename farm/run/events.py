@@ -87,6 +87,8 @@ class Acquire:
     machine: str
     pool: str
     adopt: bool = False
+    keep: frozenset[str] = frozenset()
+    """The cells whose jobs go on in an adopted machine. Any other's is stopped."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused
+from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
 from farm.files import CHUNK, remove_tree, sha256_of_data
 from farm.plan.run_plan import BUILD, CellPlan, Stage
 from farm.run import events as e
@@ -75,8 +75,17 @@ class Pipeline:
             self._change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
         self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
+        self._recall_verdict(found)
         if not (found.run == shop.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
+
+    def _recall_verdict(self, result: Result) -> None:
+        """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""
+        with suppress(Damaged):
+            earlier = self._shop.runs.cell(result.run, result.cell)
+            if earlier and earlier.verdict == "different" and not self.record.must_reproduce:
+                notes = [*self.record.notes, f"the rebuild in {earlier.verified_in} gave other bytes"]
+                self._change(verdict="different", verified_in=earlier.verified_in, notes=notes)
 
     def stages_left(self) -> list[Stage]:
         stages = [stage for stage in self.plan.stages if stage.pool]
@@ -111,7 +120,7 @@ class Pipeline:
             ended = e.JobEnded(self.plan.id, "passed")
         except (FarmError, OSError, Stopped) as error:
             ended = e.JobEnded(
-                self.plan.id, self._outcome_of(error), None if self.stop.is_set() else str(error)
+                self.plan.id, self._outcome_of(error), None if self.stop.is_set() else describe(error)
             )
         self._running = None
         if ended.outcome == "passed":
@@ -121,6 +130,11 @@ class Pipeline:
             _remove(sandbox, span.name)
         self._end_span(ended.outcome, ended.reason)
         return ended
+
+    def remove_from(self, machine: str, sandbox: Sandbox) -> None:
+        """An earlier controller may have given the cell's job up, and died before it had stopped it."""
+        if self.record.spans and self.record.spans[-1].machine == machine:
+            _remove(sandbox, self.record.spans[-1].name)
 
     def abort(self) -> None:
         """Returns at once."""

@@ -19,7 +19,7 @@ from farm.recipes.context import Context
 from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
 from farm.recipes.known import RECIPES
 from farm.recipes.nightly import as_nightly
-from farm.recipes.pep517 import has_little_to_share
+from farm.recipes.pep517 import has_little_to_share, needed_at_run_time
 from farm.run.checks import axis_key, check_cell, suits
 from farm.run.pinning import Pinning
 from farm.run.placement import NoPool, choose_pool
@@ -233,7 +233,9 @@ class Planner:
         for context in contexts:
             cell = context.cell
             if cell.test.run or _gpu_commands(cell):
-                tests = wanted(cell.test.requires, cell.python, context.image, installs=True)
+                # So that --locked refuses now, and not when the wheel is built and tells the same.
+                declared = needed_at_run_time(context.project) if cell.build.recipe == "pep517" else ()
+                tests = wanted([*cell.test.requires, *declared], cell.python, context.image, installs=True)
                 origins[tests] = cell.origin("test", "requires")
         for requirements, error in self._pinning.pin_all(origins).items():
             self._file.complain(origins[requirements], str(error))

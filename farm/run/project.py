@@ -38,7 +38,7 @@ class Sources:
         named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
         named += [getattr(pool, "key_file", None) for pool in site.pools.values()]
         own += [site.resolve(path) for path in named if path]
-        self._own = own
+        self._own = own + (_fetched(self._base / source.path) if source.path else [])
         self._taken: dict[tuple[str, ...], ProjectFiles] = {}
 
     def without(self, test_files: Sequence[str] = ()) -> ProjectFiles:
@@ -60,3 +60,9 @@ class Sources:
 
     def snapshots(self) -> dict[str, Snapshot]:
         return {files.digest: files.snapshot for files in self._taken.values()}
+
+
+def _fetched(project: Path) -> list[Path]:
+    """The folders that `farm fetch` has made in the project, which are known by their shape."""
+    cells = {log.parent for log in project.glob("*/cp3*-c*-*/build.log")}
+    return [*cells, *(top for top in {cell.parent for cell in cells} if cells.issuperset(top.iterdir()))]

@@ -62,7 +62,8 @@ class Scheduler:
         for machine, pool in self._pools.items():
             self._fleets[pool].booting[machine] = None
             if machine in self._returning:
-                self._actions.append(e.Acquire(machine, pool, adopt=True))
+                keep = frozenset(task.cell for task in self._returning[machine])
+                self._actions.append(e.Acquire(machine, pool, adopt=True, keep=keep))
             else:
                 self._release(machine)
         return self.handle(e.Tick(), now)

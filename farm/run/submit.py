@@ -95,6 +95,9 @@ def resume(
 ) -> RunRecord:
     """Adopt the jobs that still run, and do what is left. With `cancel`, only clean up."""
     run = stored.run
+    is_whole = all(cell.status in ("passed", "failed") for cell in stored.cells)
+    if stored.ended and is_whole and all(machine.released for machine in stored.machines):
+        return stored
     if not run_folder(run).exists() and has_controller(stored):
         advice = f"Stop it with `farm cancel {run}`, or try again in two minutes."
         raise InputError(f"The run {run} seems to have a controller on another machine.", advice)

@@ -1,22 +1,16 @@
 """Every kind of pool that a config may have."""
 
-from functools import reduce
-from importlib import import_module
-from importlib.util import find_spec
-from operator import or_
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
+from farm.spec.ec2_pool import Ec2PoolConfig
+from farm.spec.gce_pool import GcePoolConfig
+from farm.spec.kubernetes_pool import KubernetesPoolConfig
 from farm.spec.pools import LocalPoolConfig
+from farm.spec.ssh_pool import SshPoolConfig
 
-if TYPE_CHECKING:
-    PoolConfig = LocalPoolConfig
-else:
-    _names = {"ssh": "Ssh", "ec2": "Ec2", "gce": "Gce", "kubernetes": "Kubernetes"}
-    _kinds = [
-        getattr(import_module(f"farm.spec.{kind}_pool"), f"{name}PoolConfig")
-        for kind, name in _names.items()
-        if find_spec(f"farm.spec.{kind}_pool")
-    ]
-    PoolConfig = Annotated[reduce(or_, _kinds, LocalPoolConfig), Field(discriminator="kind")]
+PoolConfig = Annotated[
+    LocalPoolConfig | SshPoolConfig | Ec2PoolConfig | GcePoolConfig | KubernetesPoolConfig,
+    Field(discriminator="kind"),
+]

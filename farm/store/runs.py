@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from farm.errors import CheckFailed, InfrastructureError, InputError, did_you_mean
+from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import replacing
 from farm.plan.run_plan import RunPlan
 from farm.store.base import Store
@@ -79,7 +79,12 @@ class Runs:
             "`farm status` lists the runs. For another store, give its --config.",
         )
 
-    def latest(self, count: int, verifications: bool = False) -> list[RunRecord]:
+    def latest(
+        self,
+        count: int,
+        verifications: bool = False,
+        unreadable: Callable[[FarmError], None] = lambda _: None,
+    ) -> list[RunRecord]:
         """The newest first. One that cannot be read hides no other.
 
         Verifications that are over are left out, unless they are asked for.
@@ -88,7 +93,8 @@ class Runs:
         def listed(run: str) -> RunRecord | None:
             try:
                 record = self.run(run)
-            except (Damaged, InputError):
+            except (Damaged, InputError) as error:
+                unreadable(error)
                 return None
             is_over = record and record.ended and all(machine.released for machine in record.machines)
             return None if record and record.verifies and is_over and not verifications else record

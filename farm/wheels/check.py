@@ -5,14 +5,15 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import compatible_tags, cpython_tags
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
 from farm.plan.expand import python_tag
+from farm.requirements.declared import run_time
 from farm.runner.places import Failure
 from farm.runner.wheel_check import check_wheel, header_values, read_metadata
 
@@ -54,14 +55,13 @@ def dependencies(wheels: list[Path]) -> list[str]:
     own = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
     needed = []
     for wheel in wheels:
-        for text in metadata(wheel, "Requires-Dist"):
-            try:
-                requirement = Requirement(text)
-            except InvalidRequirement:
-                raise CheckFailed(f"{wheel.name} is refused: {text!r} is not a requirement") from None
-            for_extra = re.search(r"\bextra\s*==", str(requirement.marker))
-            if not for_extra and canonicalize_name(requirement.name) not in own:
-                needed.append(str(requirement))
+        try:
+            needed += [
+                str(each) for each in run_time(metadata(wheel, "Requires-Dist")) if each.name not in own
+            ]
+        except InvalidRequirement as error:
+            fault = str(error).splitlines()[0]
+            raise CheckFailed(f"{wheel.name} is refused: a Requires-Dist is wrong ({fault})") from None
     return needed
 
 

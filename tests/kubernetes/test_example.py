@@ -13,8 +13,7 @@ pytestmark = pytest.mark.kubernetes
 def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_path):
     local = Farm(tmp_path / "local").use_example().sandbox("bubblewrap")
     building = local.start("submit", "--json")
-    for name in ("linux", "linux-cu129"):
-        cluster.load(Catalog(ROOT).locked(name, "linux_x86_64"))
+    cluster.load(*(Catalog(ROOT).locked(name, "linux_x86_64") for name in ("linux", "linux-cu129")))
     farm = Farm(tmp_path / "cluster").use_example()
     farm.write("config.toml", cluster.config(cpus=2, memory="3G", max_jobs=3))
 

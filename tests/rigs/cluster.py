@@ -1,10 +1,12 @@
 """A real Kubernetes cluster of one node, in namespaces of its own and with no route out. It needs root."""
 
+import hashlib
 import json
 import os
 import secrets
 import socket
 import subprocess
+import tarfile
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,12 +14,13 @@ from pathlib import Path
 import pytest
 
 from farm.files import remove_tree
-from farm.images.archive import LayerTar, image_archive
+from farm.images.archive import LayerTar
 from farm.images.assemble import mounts
 from farm.images.engine import tag_of
+from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.progress import Progress
+from farm.sandboxes.tar_streams import pack
 from farm.spec.axes import native_platform
-from farm.spec.locked_image import LockedImage
 from tests.rigs.cluster_network import Relay, socket_in
 from tests.rigs.programs import ROOT, program, wait_until
 
@@ -64,7 +67,6 @@ class Cluster:
 
     def __init__(self, folder):
         self.folder, self.kubeconfig = folder, folder / "controller.json"
-        self._loaded = set()
 
     @contextmanager
     def running(self):
@@ -122,21 +124,21 @@ class Cluster:
         (self.folder / name).write_text(json.dumps(content))
         return self.folder / name
 
-    def load(self, image):
-        """Put a locked image on the node, as a node's own disk image might have it."""
-        if image.identity not in self._loaded:
-            system, *prefixes = mounts(image, Progress(), None)
-            self._import(image, tag_of(image), [*prefixes, system])
-            self._loaded.add(image.identity)
+    def load(self, *images):
+        """Put locked images on the node, as a node's own disk image might have them."""
+        stacks = [mounts(image, Progress(), None) for image in images]
+        self._import(
+            {tag_of(image): stack[1:] + stack[:1] for image, stack in zip(images, stacks, strict=True)}
+        )
 
     def reaching(self, port):
         """While this is open, the node finds that port of this machine's loopback on its own."""
         return closing(Relay(socket_in(self._init.pid), port, socket.socket, port))
 
-    def _import(self, image, tag, stack):
+    def _import(self, stacks):
         argv = [program("ctr"), "--address", self._containerd, "--namespace=k8s.io", "images", "import", "-"]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
-            ctr.stdin.writelines(image_archive(image, tag, "", [], [LayerTar(*layer) for layer in stack]))
+            ctr.stdin.writelines(_archive(stacks))
         assert ctr.returncode == 0
 
     @property
@@ -150,8 +152,7 @@ class Cluster:
         argv = [program("gcc"), "-static", "-xc", "-", "-o", root / "bin/bash"]
         subprocess.run(argv, input=_PAUSE.encode(), check=True)
         wait_until(self._containerd.exists, "containerd listens")
-        image = LockedImage(name="pause", platform=native_platform(), definition="", pythons={})
-        self._import(image, "rig.invalid/pause:1", [(root, "/")])
+        self._import({"rig.invalid/pause:1": [(root, "/")]})
 
     def _admit_the_controller(self):
         def node_is_ready():
@@ -185,6 +186,30 @@ class Cluster:
                 group.rmdir()
         for name in ("containerd", "kubelet"):
             remove_tree(self.folder / name)
+
+
+def _archive(stacks):
+    """All the images in one stream, since containerd would read a shared layer again for each."""
+    digests = {}
+    for folder, prefix in dict.fromkeys(layer for stack in stacks.values() for layer in stack):
+        layer, member, digest = LayerTar(folder, prefix), tarfile.TarInfo(folder.name), hashlib.sha256()
+        member.size = layer.size
+        yield member.tobuf()
+        for chunk in layer.chunks():
+            digest.update(chunk)
+            yield chunk
+        digests[folder.name] = f"sha256:{digest.hexdigest()}"
+    documents = {"manifest.json": []}
+    for number, (tag, stack) in enumerate(stacks.items()):
+        names = [folder.name for folder, _ in stack]
+        documents["manifest.json"].append({"Config": f"{number}.json", "RepoTags": [tag], "Layers": names})
+        documents[f"{number}.json"] = {
+            "os": "linux",
+            "architecture": DOCKER_ARCHITECTURES[native_platform()],
+            "config": {"Cmd": ["/bin/bash"], "Env": ["PATH=/usr/bin:/bin"]},
+            "rootfs": {"type": "layers", "diff_ids": [digests[name] for name in names]},
+        }
+    yield from pack({name: json.dumps(document).encode() for name, document in documents.items()})
 
 
 def _pod_cgroups():

@@ -166,3 +166,12 @@ def test_the_repositorys_own_lock_is_complete(farm):
     shutil.copy(ROOT / "release.lock", farm.use_example().project)
     farm("lock")
     assert (farm.project / "release.lock").read_bytes() == (ROOT / "release.lock").read_bytes()
+
+
+def test_farm_lock_pins_what_the_project_needs_at_run_time(farm):
+    farm.use("hello").matrix("[test]\nrun = 'python -c \"import six\"'")("lock")
+    with (farm.project / "pyproject.toml").open("a") as project:
+        project.write('dependencies = ["Six >= 1, < 2"]\noptional-dependencies = { more = ["absent"] }\n')
+    assert "does not pin six" in farm.submit("--locked", expect=2).err
+    farm("lock")
+    assert farm.submit("--locked").cell["tests"] == "passed"

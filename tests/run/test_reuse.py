@@ -125,3 +125,17 @@ def test_records_with_unknown_fields_open_and_a_newer_format_is_named(farm):
     assert farm("status", run[:20], "--json").json["status"] == "passed"
     path.write_text(json.dumps(record | {"schema": 2}))
     assert "Upgrade wheelfarm" in farm("status", run, expect=2).err
+
+
+def test_fetching_into_the_project_changes_no_key_and_resume_leaves_a_whole_run_alone(farm):
+    run = script(farm).submit().json
+    farm("fetch", "latest")
+    assert farm("plan", "--json").cell["action"] == "reuse"
+    assert farm("resume", "latest", "--json").json["ended"] == run["ended"]
+    farm.write("wheelhouse/notes.txt", "the user's own")
+    assert farm("plan", "--json").cell["action"] == "build"
+
+
+def test_a_rebuild_that_differed_is_remembered_when_the_wheel_is_reused(farm):
+    script(farm, f"{MAKE} --text $RANDOM$RANDOM").submit("--verify", expect=1)
+    assert [farm.submit().cell["verdict"] for _ in range(2)] == ["different"] * 2

@@ -166,6 +166,9 @@ class World:
             if refused or name not in self.existing:
                 return e.MachineFailed(name, "no capacity", final=self.chance.random() < 0.2)
             self._usable.add(name)
+            self.existing[name] = {
+                cell: job for cell, job in self.existing[name].items() if cell in order.keep
+            }
             return e.MachineReady(name, offer.cpus, offer.memory)
 
         self._acquired[name] = self.now + self.chance.uniform(1, 90)
