@@ -5,16 +5,15 @@ import pytest
 from farm.images.catalog import Catalog
 from tests.kubernetes.conftest import wait_for_log
 from tests.rigs.cli import Farm
+from tests.rigs.example import local_digests
 from tests.rigs.programs import ROOT
 
 pytestmark = pytest.mark.kubernetes
 
 
-def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_path):
-    local = Farm(tmp_path / "local").use_example().sandbox("bubblewrap")
-    building = local.start("submit", "--json")
+def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_path, tmp_path_factory):
     cluster.load(*(Catalog(ROOT).locked(name, "linux_x86_64") for name in ("linux", "linux-cu129")))
-    farm = Farm(tmp_path / "cluster").use_example()
+    farm = Farm(tmp_path).use_example()
     farm.write("config.toml", cluster.config(cpus=2, memory="3G", max_jobs=3))
 
     process = farm.start("submit", "--json")
@@ -23,6 +22,6 @@ def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_pa
     run = farm.wait(process)
 
     assert len(run.digests) == 4
-    assert run.digests == local.wait(building).digests
+    assert run.digests == local_digests(tmp_path_factory)
     assert max(cell["attempts"] for cell in run.cells.values()) == 2
     assert run.cells["cp313-cu129-linux_x86_64"]["cache"]["bazel"]["hits"] > 0
