@@ -4,10 +4,15 @@ import json
 
 import pytest
 
+from farm.downloads import PackageIndex
+from farm.home import farm_images
+from farm.progress import Progress
+from farm.requirements.wheelhouse import fetch
+from farm.spec.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.programs import ROOT
 from tests.rigs.wine import PACKAGES, PYTHONS
-from tests.windows.conftest import describe_machine
+from tests.windows.conftest import TINY_WHEEL, describe_machine
 
 pytestmark = pytest.mark.windows
 
@@ -20,13 +25,15 @@ __declspec(dllexport) int __stdcall ProcessPrng(void *bytes, unsigned long long 
 """
 
 
-def test_plan(windows, tmp_path):
+def test_plan_and_submit(windows, tmp_path):
     windows.path(r"C:\prng.c").write_text(PROCESS_PRNG)
     library = r"C:\windows\system32\bcryptprimitives.dll"
-    windows.run(r"C:\mingw\bin\gcc.exe", "-shared", r"C:\prng.c", "-o", library, "-ladvapi32")
+    windows.run(
+        "gcc", "-shared", r"C:\prng.c", "-o", library, "-ladvapi32", env={"WINEPATH": r"C:\mingw\bin"}
+    )
     project = Farm(tmp_path).use("hello").matrix('platform = ["win_amd64"]\naccelerator = ["cpu", "cu129"]')
     describe_machine(project)
-    env = {"PYTHONPATH": f"Z:{ROOT};Z:{PACKAGES}/libraries", "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {"PYTHONPATH": f"Z:{ROOT};Z:{PACKAGES}/libraries"}
 
     def farm(*arguments):
         return windows.run(PYTHONS["3.12"], "-m", "farm", *arguments, cwd=project.project, env=env)
@@ -36,3 +43,14 @@ def test_plan(windows, tmp_path):
         ("cp312-cpu-win_amd64", "local"),
         ("cp312-cu129-win_amd64", "local"),
     ]
+
+    # Wine trusts no certificates, so the requirements are locked and fetched from outside.
+    project.use("tiny").matrix(
+        f'platform = ["win_amd64"]\n[build]\nrecipe = "script"\nrepair = false\nrun = ["{TINY_WHEEL}"]'
+    )
+    project("lock")
+    (pins,) = Lock(project.project / "release.toml").load().requirements.values()
+    fetch(pins, index=PackageIndex(), progress=Progress())
+    env["FARM_IMAGES"] = f"Z:{farm_images()}"
+    (cell,) = json.loads(farm("submit", "--json", "--no-cache"))["cells"]
+    assert [wheel["name"] for wheel in cell["wheels"]] == ["tiny-1.0-cp312-cp312-win_amd64.whl"]
