@@ -95,5 +95,6 @@ class Registry:
                     f"registry.lock gives {digest} for the image {image.name!r}, but that is another image.",
                     "Push it again.",
                 )
-            client.api.tag(reference, *tag_of(image).split(":"))
+            repository, tag = tag_of(image).split(":")
+            client.api.tag(reference, repository, tag)
         return reference

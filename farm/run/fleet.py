@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from farm.pools.base import Offer
 from farm.run.tasks import Need, State, Task
 
+# One count for all pools, since a task moves between their queues.
+_TICKETS = itertools.count()
+
 
 @dataclass
 class Host:
@@ -57,14 +60,13 @@ class Fleet:
         """The hosts that have a free slot."""
         self.queued = 0
         self._queue: list[tuple[tuple[float, ...], int, Task]] = []
-        self._order = itertools.count()
 
     @property
     def live(self) -> int:
         return len(self.booting) + len(self.hosts)
 
     def enqueue(self, task: Task, priority: tuple[float, ...]) -> None:
-        task.ticket = next(self._order)
+        task.ticket = next(_TICKETS)
         heapq.heappush(self._queue, (priority, task.ticket, task))
 
     def first(self) -> Task | None:

@@ -14,11 +14,13 @@ from farm.run.tasks import Hold, Need, Task
 from tests.simulation.world import Cell, World, calm_run, random_run
 
 SEEDS = int(os.environ.get("FARM_SIMULATION_SEEDS", "400"))
+# A job left on an adopted machine; a shared wheel's cell that moves between two pools' queues.
+RARE_SEEDS = (4875, 6940)
 
 
 def test_no_seed_breaks_an_invariant():
     faults = Counter()
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), *RARE_SEEDS]:
         try:
             faults += random_run(seed).run().faults
         except Exception as error:
