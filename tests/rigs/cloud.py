@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -145,8 +145,10 @@ class FakeCloud:
                 if reply and reply.status:
                     self.send_response(reply.status)
                     self.send_header("Content-Length", str(len(reply.body)))
-                    self.end_headers()
-                    self.wfile.write(reply.body)
+                    # Some tests kill the caller.
+                    with suppress(ConnectionError):
+                        self.end_headers()
+                        self.wfile.write(reply.body)
 
             do_GET = do_POST = do_DELETE = respond
 
