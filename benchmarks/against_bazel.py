@@ -26,7 +26,7 @@ int unit_{n}(const std::vector<std::string>& words) {{
 }}
 """
 # Only Bazel is on the clock: neither the container's start nor the copy of the source.
-BARE = 'cp -r /source /work/src && cd /work/src && TIMEFORMAT="took %R" && { time "$@"; } 2>&1'
+BARE = 'cp -r /source /build/src && cd /build/src && TIMEFORMAT="took %R" && { time "$@"; } 2>&1'
 
 
 def measure(scratch: Path) -> Iterator[Row]:
@@ -90,14 +90,14 @@ def _bare(project: Path, python: str, flags: list[str]) -> tuple[float, int]:
         "-v",
         f"{project}:/source:ro",
         "-v",
-        "/work",
+        "/build",
         "-v",
         "/tmp",
     ]
-    container += ["-e", f"PATH={path}", "-e", f"FARM_PYTHON={python}", "-e", "HOME=/work", "-e", "USER=root"]
+    container += ["-e", f"PATH={path}", "-e", f"FARM_PYTHON={python}", "-e", "HOME=/build", "-e", "USER=root"]
     bazel = [
         "bazel",
-        "--output_user_root=/work/bazel",
+        "--output_user_root=/build/bazel",
         "build",
         "//:wheel",
         f"--define=python={python}",
