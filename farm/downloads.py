@@ -26,6 +26,7 @@ def without_credentials(url: str) -> str:
 def download(url: str, target: Path, sha256: str, progress: Progress) -> None:
     """Put the file at `target` only if it has that digest. A cut connection is tried again."""
     import requests
+    from urllib3.exceptions import HTTPError
 
     shown = without_credentials(url)
     for attempt in range(1, TRIES + 1):
@@ -49,19 +50,13 @@ def download(url: str, target: Path, sha256: str, progress: Progress) -> None:
                             "Find out why the file changed before you accept the new digest.",
                         )
             return
-        except (requests.RequestException, _transport_error()) as error:
+        except (requests.RequestException, HTTPError) as error:
             if attempt == TRIES:
                 raise InfrastructureError(
                     f"Could not download {shown} ({type(error).__name__}).",
                     "Check the network, the proxy and REQUESTS_CA_BUNDLE, then run the command again.",
                 ) from error
             time.sleep(0.25 * 2**attempt)
-
-
-def _transport_error() -> type[Exception]:
-    from urllib3.exceptions import HTTPError
-
-    return HTTPError
 
 
 @dataclass(frozen=True)

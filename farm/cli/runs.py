@@ -24,7 +24,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or show one."""
-    from farm.report.summary import tally
+    from farm.report.figures import tally
     from farm.run.local_state import has_controller
 
     _, runs = open_site(config)

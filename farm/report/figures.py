@@ -1,6 +1,8 @@
-"""Figures of a cell that several views show."""
+"""Figures of a cell or a run that several views show."""
 
-from farm.store.records import CellRecord
+from collections import Counter
+
+from farm.store.records import CellRecord, RunRecord
 
 
 def cache_hits(cell: CellRecord) -> str:
@@ -11,3 +13,7 @@ def cache_hits(cell: CellRecord) -> str:
 def seconds_so_far(cell: CellRecord, now: float) -> float:
     running = cell.status == "running" and cell.spans and not cell.spans[-1].ended
     return cell.seconds + (now - cell.spans[-1].started if running else 0)
+
+
+def tally(run: RunRecord) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())

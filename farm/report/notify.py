@@ -1,9 +1,9 @@
 """A run for other programs' eyes: a Markdown job summary, and a webhook's message."""
 
 import re
-from collections import Counter
 
 from farm.errors import InfrastructureError
+from farm.report.figures import tally
 from farm.report.text import duration, printable
 from farm.store.records import RunRecord
 
@@ -12,8 +12,7 @@ _MOST_NAMED = 10
 
 
 def headline(run: RunRecord) -> str:
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())
-    return f"{run.project}: run {run.run} {run.status} ({counts})"
+    return f"{run.project}: run {run.run} {run.status} ({tally(run)})"
 
 
 def markdown(run: RunRecord, location: str) -> str:

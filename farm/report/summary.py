@@ -1,20 +1,15 @@
 """A run in a screenful: its cells, why some did not pass, and where the wheels are."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 
-from farm.report.figures import cache_hits, seconds_so_far
+from farm.report.figures import cache_hits, seconds_so_far, tally
 from farm.report.review import Review, Trouble, is_troubled, review, stored_review
 from farm.report.text import duration, printable, table
 from farm.store.records import CellRecord, History, RunRecord
 from farm.store.runs import Runs
 
 _MOST_EXPLAINED = 5
-
-
-def tally(run: RunRecord) -> str:
-    return ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())
 
 
 def summary(run: RunRecord, runs: Runs, found: Review | None = None) -> str:

@@ -21,7 +21,7 @@ from farm.run.scheduler import Rules
 from farm.run.sharing import serves
 from farm.run.tasks import Need, Task
 from farm.run.workshop import Workshop
-from farm.store.records import CellRecord, History, RunRecord, Status
+from farm.store.records import UNFINISHED, CellRecord, History, RunRecord, Status
 
 _LOOKUP_THREADS = 16
 
@@ -75,7 +75,7 @@ def carry_out(
 ) -> RunRecord:
     """Bring every unfinished cell to its end, and release every machine. The caller is `controlling`."""
     controller = Controller(shop, pools, record, show)
-    cells = [cell for cell in controller.cells.values() if cell.record.status in ("pending", "running")]
+    cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
     with _cancelling_on_signals(controller, shop), closing(shop.cache):
         if not cancelled:
             _reuse(cells, options.rebuild or options.no_cache)

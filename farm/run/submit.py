@@ -22,7 +22,7 @@ from farm.run.workshop import Workshop
 from farm.spec.config import Site
 from farm.spec.lock import Lock
 from farm.store.nightlies import nightly_date
-from farm.store.records import CellRecord, RunRecord
+from farm.store.records import UNFINISHED, CellRecord, RunRecord
 from farm.store.runs import Damaged, Runs, new_run_id
 from farm.wheels.signing import load_signer
 
@@ -128,7 +128,7 @@ def resume(
 def _reopened(cell: CellRecord, run: str, runs: Runs, cancel: bool) -> CellRecord:
     """A cell that passed or failed stays so. Any other gets another go, unless the run is being cancelled."""
     with suppress(Damaged):
-        if cell.status in ("pending", "running") and (ended := runs.cell(run, cell.id)):
+        if cell.status in UNFINISHED and (ended := runs.cell(run, cell.id)):
             # An end from before an earlier `farm resume` has fewer attempts.
             cell = ended if len(ended.spans) >= len(cell.spans) else cell
     if cell.status in ("error", "cancelled") and not cancel:

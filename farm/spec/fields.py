@@ -60,11 +60,11 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-_STRINGS = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
+STRINGS = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 
 AnyText = Annotated[str, AfterValidator(_plain)]
 Text = Annotated[AnyText, AfterValidator(_filled)]
-Texts = Annotated[list[Text], BeforeValidator(as_list), _STRINGS]
+Texts = Annotated[list[Text], BeforeValidator(as_list), STRINGS]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, matching(r"[A-Za-z0-9][\w.-]{0,62}", "Use letters, digits, '.', '_' and '-'.")]
@@ -76,4 +76,4 @@ Sha256 = Annotated[
 
 def one_or_many(item: Any) -> Any:
     """The type of a list whose brackets may be left out around a single string."""
-    return Annotated[list[item], BeforeValidator(as_list), _STRINGS]
+    return Annotated[list[item], BeforeValidator(as_list), STRINGS]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from farm.spec.axes import Axes
-from farm.spec.fields import AnyText, Duration, Name, Size, Table, Text, Texts, Variable, as_list
+from farm.spec.fields import STRINGS, AnyText, Duration, Name, Size, Table, Text, Texts, Variable, as_list
 from farm.spec.gates import Gates
 from farm.spec.source import Source
 from farm.spec.tensorflow import TensorFlow
@@ -46,9 +46,8 @@ def _bool_or_list(value: object) -> object:
 
 
 _Listed = BeforeValidator(as_list)
-_STRINGS = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
-Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], _Listed, _STRINGS]
-SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], _Listed, _STRINGS]
+Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], _Listed, STRINGS]
+SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], _Listed, STRINGS]
 OwnVariable = Annotated[Variable, AfterValidator(_not_ours)]
 
 
@@ -61,7 +60,7 @@ class Stage(Table):
     """Python packages to install first. The lock pins them."""
     env: dict[OwnVariable, AnyText] = {}
     """Environment variables."""
-    secrets: Annotated[list[OwnVariable], _Listed, _STRINGS] = []
+    secrets: Annotated[list[OwnVariable], _Listed, STRINGS] = []
     """Variables to pass on from the controller's environment. Their values are masked in the log."""
     timeout: Duration = 6 * HOUR
     """The longest that one attempt may take."""

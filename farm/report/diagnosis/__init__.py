@@ -2,18 +2,12 @@
 
 from farm.report.diagnosis.failure import Failure, explain_failure
 from farm.report.diagnosis.slowness import (
-    LONG_CHAIN,
-    MEMORY_SHORT,
-    MORE_CORES,
     Slowness,
     explain_slowness,
 )
 from farm.report.diagnosis.streams import read_chunks
 
 __all__ = [
-    "LONG_CHAIN",
-    "MEMORY_SHORT",
-    "MORE_CORES",
     "Failure",
     "Slowness",
     "explain_failure",
