@@ -20,11 +20,15 @@ def shell(
     config: ConfigPath = None,
 ) -> None:
     """Open a shell, or run a command, in a cell's image, source and environment."""
+    import signal
+
     from farm.run.shell import open_shell
     from farm.store.runs import find_cell
 
     site, runs = open_site(config)
     record = runs.find(run)
+    # So that the machine is released on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     raise typer.Exit(
         open_shell(record.run, find_cell(record, cell).id, command or (), site, runs, output.progress)
     )

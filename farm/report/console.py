@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from farm.progress import Progress
@@ -19,7 +19,8 @@ class PlainProgress(Progress):
         self._lock = threading.Lock()
 
     def note(self, text: str) -> None:
-        with self._lock:
+        # A reader that has gone must not end a run, which would leave its machines running.
+        with self._lock, suppress(BrokenPipeError):
             self._stream.write(printable(text) + "\n")
             self._stream.flush()
 
