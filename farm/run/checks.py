@@ -26,7 +26,7 @@ _SETTING_AT_FAULT = {
 def axis_key(file: TomlFile, axis: str, value: str) -> Key:
     """Where in `[matrix]` a value comes from."""
     table = file.data.get("matrix", {})
-    if value in (listed := table.get(axis, [])) and isinstance(listed, list):
+    if isinstance(listed := table.get(axis), list) and value in listed:
         return "matrix", axis, listed.index(value)
     includes = table.get("include")
     for number, include in enumerate(includes if isinstance(includes, list) else []):
