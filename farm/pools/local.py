@@ -24,7 +24,7 @@ def open_pool(config: LocalPoolConfig, surroundings: Surroundings) -> "LocalPool
 
 
 def work_folder() -> Path:
-    """Where jobs without a container have their files, in one folder for each machine's name."""
+    """Where bubblewrap's jobs have their files, in one folder for each machine's name."""
     return farm_home() / "work"
 
 

@@ -33,7 +33,6 @@ def open_machine(
     platform: str,
     sandbox: str,
     around: Surroundings,
-    registry: str | None,
     patience: float,
     is_gone: Callable[[], bool],
     description: str,

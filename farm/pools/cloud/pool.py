@@ -147,12 +147,14 @@ class CloudPool:
                 raise Stopped
 
     def release(self, name: str) -> None:
-        self._opened.pop(name, ExitStack()).close()
-        entry = self.ledger.read(name)
-        # Where every launch call was turned down there is nothing to find, and perhaps no right to look.
-        if not entry or entry.handle or entry.asked:
-            self._delete(name, entry)
-            self.ledger.forget(name)
+        try:
+            self._opened.pop(name, ExitStack()).close()
+        finally:
+            entry = self.ledger.read(name)
+            # Where every launch was turned down there is nothing to find, and perhaps no right to look.
+            if not entry or entry.handle or entry.asked:
+                self._delete(name, entry)
+                self.ledger.forget(name)
 
     def _delete(self, name: str, entry: Entry | None) -> None:
         """With no entry, either nothing was launched, or it was by a controller that has long been silent."""

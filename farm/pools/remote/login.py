@@ -13,7 +13,7 @@ from farm.pools.remote.address import Address
 
 
 class LoginRefused(Refused):
-    """The host took none of the keys. One that is still booting may do so later."""
+    """The host took none of the keys."""
 
 
 class Login:

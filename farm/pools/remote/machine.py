@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from importlib import import_module
-from types import ModuleType
 
 from farm.errors import Refused
 from farm.images.engine import engine_errors
 from farm.images.push import Registry
+from farm.pools import remote_windows
 from farm.pools.base import Machine, Surroundings
 from farm.pools.remote.engine import engine_of
 from farm.pools.remote.link import Link
 from farm.sandboxes.docker import DockerSandbox
 from farm.sandboxes.leftovers import Leftover, in_engine
-
-__all__ = ["engine_of", "leftovers_on", "open_machine"]
 
 
 def open_machine(
@@ -33,19 +30,17 @@ def open_machine(
 
     Later, a machine that does not answer is waited for until `patience` ends or `is_gone` says so.
     """
-    if windows := _windows(platform, sandbox):
-        machine: Machine = windows.open_machine(
+    if not _has_linux_containers(platform, sandbox):
+        return remote_windows.open_machine(
             link,
             name=name,
             platform=platform,
             sandbox=sandbox,
             around=around,
-            registry=registry,
             patience=patience,
             is_gone=is_gone,
             description=description,
         )
-        return machine
     pushed = Registry.beside(around.site, registry) if registry else None
     client = engine_of(link)
     try:
@@ -77,13 +72,11 @@ def open_machine(
 
 def leftovers_on(link: Link, *, platform: str, sandbox: str) -> list[Leftover]:
     """They can be removed for as long as the link is open."""
-    if windows := _windows(platform, sandbox):
-        return list(windows.leftovers_on(link, platform=platform, sandbox=sandbox))
+    if not _has_linux_containers(platform, sandbox):
+        return remote_windows.leftovers_on(link, platform=platform, sandbox=sandbox)
     with closing(engine_of(link)) as client:
         return in_engine(client)
 
 
-def _windows(platform: str, sandbox: str) -> ModuleType | None:
-    return (
-        import_module("farm.pools.remote_windows") if sandbox == "host" or platform == "win_amd64" else None
-    )
+def _has_linux_containers(platform: str, sandbox: str) -> bool:
+    return sandbox != "host" and platform != "win_amd64"
