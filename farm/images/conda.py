@@ -33,7 +33,7 @@ def solve(
     }
     outcome, answer = _ask("solve", request, lambda index, count: None)
     if outcome == "unsolvable":
-        reason = "\n".join(answer.strip().splitlines()[:15])
+        reason = "\n".join(_without_passwords(answer).strip().splitlines()[:15])
         raise InputError(
             f"{CHANNEL} has no fitting packages for {subdir}. {reason}\n"
             "Change the names or versions in the image's definition."
@@ -107,5 +107,8 @@ def _channel(name: str, mirror: str | None) -> str:
 
 
 def _tidy(reason: str) -> str:
-    """One line, with no URL's password."""
-    return re.sub(r"://[^/\s]*@", "://", " ".join(reason.split()))
+    return _without_passwords(" ".join(reason.split()))
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
