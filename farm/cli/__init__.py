@@ -23,9 +23,6 @@ def main() -> None:
         app(prog_name="farm")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except BrokenPipeError:
-        # The reader has seen enough, as with `farm logs ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except FarmError as error:
         _fail(error)
     except OSError as error:

@@ -28,7 +28,7 @@ def serve(
     folder: Folder = None,
     address: Annotated[str, typer.Option(help="Where to listen; 0.0.0.0 for everywhere.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
-    max_size: Annotated[str, typer.Option(help="Past this, the least recently used entries go.")] = "20G",
+    max_size: Annotated[str, typer.Option(help="Past this, the least recently used entries go.")] = "50G",
     token_file: Annotated[
         Path | None, typer.Option(help=f"Tokens that may read and write, one a line. Or set {WRITE_TOKEN}.")
     ] = None,

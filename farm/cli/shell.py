@@ -28,7 +28,8 @@ def shell(
     site, runs = open_site(config)
     record = runs.find(run)
     # So that the machine is released on the way out.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+        signal.signal(getattr(signal, name), signal.default_int_handler)
     raise typer.Exit(
         open_shell(record.run, find_cell(record, cell).id, command or (), site, runs, output.progress)
     )

@@ -65,7 +65,7 @@ def _is_farm_lock(file: Path) -> bool:
     if file.suffix != ".lock" or not file.is_file():
         return False
     with file.open("rb") as stream:
-        return b"farm" in stream.readline(200)
+        return stream.readline(200).startswith((b"# Written by wheelfarm", b"# Written by `farm "))
 
 
 def digest(path: Path) -> str:

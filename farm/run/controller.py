@@ -72,11 +72,13 @@ class Controller:
         recorder = Recorder(self._shop.runs, self._record, partial(self.cancel, ASKED))
         try:
             self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
-            next_tick = 0.0
+            next_tick = next_journal = 0.0
             while not scheduler.done:
                 now = time.time()
-                if self._waiting and (self._inbox.empty() or now >= next_tick):
+                if self._waiting and now >= next_journal:
                     self._write_journal()
+                    # The journal holds every cell, so a large run writes it less often, for more at once.
+                    next_journal = now + 10 * (time.time() - now)
                 if now >= next_tick:
                     self._perform(scheduler.handle(e.Tick(), now))
                     if max_cost is not None and self._machines.cost(now) > max_cost:
@@ -86,8 +88,16 @@ class Controller:
                     self._show(recorder.latest)
                     next_tick = time.time() + max(_TICK, 10 * (time.time() - now))
                     continue
+                due = min(next_tick, next_journal) if self._waiting else next_tick
                 with suppress(queue.Empty):
-                    self._receive(self._inbox.get(timeout=next_tick - now), scheduler)
+                    self._receive(self._inbox.get(timeout=max(0, due - now)), scheduler)
+        except Exception:
+            # The loop is lost, but its machines must not be. A release waits for its launch to be tried.
+            self._write_journal()
+            with ThreadPoolExecutor(_STORING_THREADS) as workers:
+                for name, pool in self._machines.unreleased().items():
+                    workers.submit(self._machines.release, name, pool)
+            raise
         finally:
             recorder.close()
             self._storing.shutdown(wait=False)

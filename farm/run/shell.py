@@ -10,7 +10,7 @@ from farm.plan.run_plan import BUILD
 from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.events import Start
-from farm.run.local_state import run_folder
+from farm.run.local_state import controlling, run_folder
 from farm.run.session import Options
 from farm.run.submit import stored_workshop
 from farm.spec.config import Site
@@ -34,12 +34,13 @@ def open_shell(
             cleanup.enter_context(closing(shop.cache))
             stage = next(plan.build for plan in shop.plan.cells if plan.id == cell)
             image = shop.plan.images[stage.job.image]
-            pools = open_pools(site, own_id, run_folder(own_id) / "pools", progress)
-            # The first pool that fits costs least, since the local one is usually listed first.
-            pool = next((pool for pool in pools.values() if pool.offer().platform == image.platform), None)
+            pools = open_pools(site, own_id, run_folder(own_id) / "pools", progress, shop.pinning.lock)
+            fitting = {name: pool for name, pool in pools.items() if pool.offer().platform == image.platform}
+            pool = fitting.get(stage.pool or "") or next(iter(fitting.values()), None)
             if not pool:
                 raise InputError(f"No pool has {image.platform} machines.", "Give a --config that has one.")
             cleanup.callback(remove_tree, run_folder(own_id))
+            cleanup.enter_context(controlling(own_id))
             cleanup.callback(pool.release, machine_name)
             machine = pool.acquire(machine_name, threading.Event())
             machine.sandbox.provide(image)

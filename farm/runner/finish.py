@@ -33,7 +33,12 @@ def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:
     replaced = {}
     if WINDOWS:
         wheel = repair_windows.repair(wheel, places.scratch, settings)
-    elif repair_linux.binaries(wheel) and not wheel.endswith("-any.whl") and settings["repair"]:
+    elif settings["repair"] and repair_linux.binaries(wheel):
+        if wheel.endswith("-any.whl"):
+            raise Failure(
+                f"{os.path.basename(wheel)} is tagged for any platform, but holds the Linux binary "
+                f"{repair_linux.binaries(wheel)[0]}; give it a platform's tag, or set build.repair = false"
+            )
         wheel = repair_linux.repair(wheel, places.scratch, settings)
         replaced = repair_linux.without_build_paths(wheel, places.scratch)
     target = os.path.join(places.wheels, os.path.basename(wheel))

@@ -20,7 +20,7 @@ def main(places: Places, arguments: List[str]) -> int:
     venv, *test_files = arguments
     if job["source"]:
         _unpack(places.source_archive(job["source"]), places.source)
-    for path in test_files:
+    for path in sorted(test_files):
         _copy(os.path.join(places.source, path), os.path.join(places.tests, path))
     python = _make_venv(venv)
     os.makedirs(places.requirements, exist_ok=True)
@@ -47,6 +47,8 @@ def _unpack(archive: str, folder: str) -> None:
 
 
 def _copy(source: str, target: str) -> None:
+    if os.path.lexists(target):
+        return
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if os.path.isdir(source):
         shutil.copytree(source, target, symlinks=True)

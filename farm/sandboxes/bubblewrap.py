@@ -128,8 +128,8 @@ class BubblewrapSandbox:
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
         argv = [self._program, "--die-with-parent", *self._prepare(attempt), "shell", *command]
-        # Ctrl-C is meant for the command inside.
-        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Ctrl-C is meant for the command inside, which would inherit SIG_IGN.
+        before = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             return subprocess.call(argv, env={"TERM": os.environ.get("TERM", "dumb")}, cwd="/")
         finally:

@@ -101,7 +101,7 @@ def _disagreement(wheel: Path, python: str, platform: str) -> str | None:
             return f"{min(built_for.values())} is a module for another Python than {python}"
         if len(built_for) == 1 and any(tag.abi == "abi3" or tag.platform == "any" for tag in tags):
             return f"{min(built_for.values())} works with one Python only, though the tags promise more"
-        for name in built_for.values():
+        for name in [*built_for.values(), *(n for n in archive.namelist() if n.endswith(".abi3.so"))]:
             with archive.open(name) as module:
                 header = module.read(20)
             if header[:4] == b"\x7fELF" and int.from_bytes(header[18:], "little") != _ELF_MACHINES.get(

@@ -1,4 +1,4 @@
-"""What every pool promises. Subclass `PoolContract` as `TestKIND`, and give it a `pool_config` fixture."""
+"""What every pool promises. Subclass `PoolContract` as `TestKIND`, with a config's text as `pool_config`."""
 
 import json
 import secrets
@@ -82,11 +82,6 @@ def read_until(chunks, text):
 
 class PoolContract:
     """There are few tests, since each costs a machine."""
-
-    @pytest.fixture
-    def pool_config(self):
-        """The text of a config.toml with one pool."""
-        raise NotImplementedError
 
     @pytest.fixture
     def image(self):

@@ -17,6 +17,7 @@ def test_a_wrong_wheel_fails_its_own_cell_only(farm):
         "python": (run_(f"{MAKE} --tag cp311-cp311-linux_x86_64"), "not for this cell"),
         "platform": (run_(f"{MAKE} --tag cp312-cp312-win_amd64"), "not for this cell"),
         "module": (run_(f"touch {foreign}; {MAKE} --add {foreign}"), "a module for another Python"),
+        "any": (run_(f"cp /bin/true x; {MAKE} --add x --tag py3-none-any"), "tagged for any platform"),
         "escape": (run_(f"touch ../out/x; {MAKE} --add ../out/x"), "outside the installation"),
         "cut": (run_(MAKE, "truncate -s -30 $FARM_OUT/*"), "not a sound zip file"),
         "bomb": (run_(bomb), "zip bomb"),
