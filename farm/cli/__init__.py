@@ -32,6 +32,9 @@ def main() -> None:
         if os.environ.get("FARM_DEBUG"):
             raise
         _fail(InfrastructureError(describe(error), "FARM_DEBUG=1 shows the traceback."))
+    finally:
+        # Spares the interpreter its last, long look for garbage.
+        gc.freeze()
 
 
 def _fail(error: FarmError) -> None:

@@ -20,6 +20,7 @@ from farm.store.base import Entry, checked_key, folder_prefix, opened
 # The store's own files lie at its top, under names that no key may have.
 _OWN = ".farm-"
 _PARTIAL = f"{_OWN}partial-"
+_SWEEP_SECONDS = 3600
 _ABANDONED_SECONDS = 86400
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -27,6 +28,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = Path(os.path.realpath(root))
+        self._next_sweep = 0.0
         self._threads = threading.Lock()
 
     def location(self, key: str = "") -> str:
@@ -145,6 +147,10 @@ class FolderStore:
             partial.unlink(missing_ok=True)
 
     def _remove_abandoned(self) -> None:
+        # Each write in progress is such a file, so looking every time would cost more the busier we are.
+        if time.time() < self._next_sweep:
+            return
+        self._next_sweep = time.time() + _SWEEP_SECONDS
         for partial in self._root.glob(f"{_PARTIAL}*"):
             with suppress(OSError):
                 if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
