@@ -13,7 +13,7 @@ NAMES = ("against_cibuildwheel", "against_bazel", "cache_server", "start_up", "l
 def line(row: Row) -> str:
     target = f"at most {row.at_most:g}" if row.at_most else f"at least {row.at_least:g}"
     ours, peer = (
-        f"{value:,.{2 if value < 10 else 1 if value < 1000 else 0}f} {row.unit}"
+        f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f} {row.unit}"
         for value in (row.ours, row.peer)
     )
     verdict = "" if row.holds else ", MISSED"
