@@ -100,7 +100,7 @@ def test_a_mistake_is_named(farm, text, message):
     farm.use("hello").write("release.toml", text)
     ended = farm.submit(expect=2)
     assert message in ended.err
-    assert message.split(". ")[0] in ended.json["error"]["message"]
+    assert message in " ".join(ended.json["error"].values())
 
 
 def test_an_empty_selection_and_a_missing_file_are_refused(farm):
