@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 
+from farm import spec
 from farm.errors import FarmError, InfrastructureError, InputError, describe
 
 INTERRUPTED = 130
@@ -17,6 +18,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Otherwise pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # Reading them takes a sixth of `farm plan`, and only schemas show them.
+    spec.describe_fields = "schema" in sys.argv
     from farm.cli.commands import app
 
     try:
