@@ -57,6 +57,17 @@ def _filled(text: str) -> str:
     return text
 
 
+def no_number(advice: str) -> BeforeValidator:
+    """For versions, which lose a last 0 without their quotes."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, int | float):
+            raise ValueError(f"TOML read this as the number {value}. {advice}")
+        return value
+
+    return BeforeValidator(check)
+
+
 def matching(pattern: str, advice: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):

@@ -2,27 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from farm.spec.fields import AnyText, Name, Table, Text, Variable, as_list, matching
+from farm.spec.fields import AnyText, Name, Table, Text, Variable, as_list, matching, no_number
 from farm.spec.toml_file import TomlFile
 
 OCI_REFERENCE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
 
 
-def _quoted(value: Any) -> Any:
-    if isinstance(value, int | float):
-        raise ValueError(f'TOML read this as the number {value}. Put the version in quotes, as in "3.10".')
-    return value
+_QUOTED = no_number('Put the version in quotes, as in "3.10".')
 
 
 def package_name(spec: str) -> str:
     return re.split(r"[^\w.-]", spec, maxsplit=1)[0].lower()
 
 
-_Version = Annotated[str, matching(r"\d{1,2}\.\d{1,2}", "Write MAJOR.MINOR."), BeforeValidator(_quoted)]
+_Version = Annotated[str, matching(r"\d{1,2}\.\d{1,2}", "Write MAJOR.MINOR."), _QUOTED]
 _Package = Annotated[
     str,
     matching(r"\w[\w.-]*([ =<>!~][\w .*+,|=<>!~-]*)?", 'Write a conda-forge package such as "bazel=8".'),
@@ -30,9 +27,7 @@ _Package = Annotated[
 _Packages = Annotated[list[_Package], BeforeValidator(as_list)]
 
 
-_Release = Annotated[
-    str, matching(r"\d{1,9}(\.\d{1,9}){0,3}", 'Write a version such as "7.7.1".'), BeforeValidator(_quoted)
-]
+_Release = Annotated[str, matching(r"\d{1,9}(\.\d{1,9}){0,3}", 'Write a version such as "7.7.1".'), _QUOTED]
 _Oci = Annotated[str, matching(OCI_REFERENCE, "Write REPOSITORY:TAG or REPOSITORY@DIGEST.")]
 _Url = Annotated[str, matching(r"https?://[^/@\s]+/\S+", "Write an http(s) address that needs no password.")]
 _Tool = Literal["auditwheel", "bazel", "ccache", "cudnn", "delvewheel", "gcc", "msvc", "patchelf", "uv"]

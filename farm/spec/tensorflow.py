@@ -1,22 +1,18 @@
 """The `[build.tensorflow]` table."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from farm.spec.fields import STRINGS, Name, Size, Table, as_list, matching
+from farm.spec.fields import STRINGS, Name, Size, Table, as_list, matching, no_number
 
-
-def _quoted(value: Any) -> Any:
-    if isinstance(value, int | float):
-        raise ValueError(f'TOML read this as the number {value}. Put it in quotes, as in "8.6".')
-    return value
+_QUOTED = no_number('Put it in quotes, as in "8.6".')
 
 
 _Capability = Annotated[
     str,
     matching(r"[1-9]\d?\.\d|(sm|compute)_[1-9]\d\d?a?", 'Write one such as "8.6", "sm_86" or "compute_86".'),
-    BeforeValidator(_quoted),
+    _QUOTED,
 ]
 _Config = Annotated[str, matching(r"\w[\w.+-]*", 'Give only the name that follows --config=, as in "mkl".')]
 _Listed = BeforeValidator(as_list)

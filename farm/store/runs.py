@@ -114,13 +114,7 @@ class Runs:
 
     def update_run(self, run: str, change: Callable[[RunRecord], RunRecord]) -> RunRecord:
         """For a run that has ended, and that others may be changing too."""
-        key = f"runs/{run}/run.json"
-        for _ in range(20):
-            stored = self.store.read_versioned(key)
-            changed = change(self.find(run))
-            if self.store.put_if(key, changed.model_dump_json(indent=1).encode(), stored and stored[1], JSON):
-                return changed
-        raise InfrastructureError(f"{self.store.location(key)} keeps changing.")
+        return self._update(f"runs/{run}/run.json", lambda: change(self.find(run)), indent=1)
 
     def cell(self, run: str, cell: str) -> CellRecord | None:
         """Written as the cell ends, so it may be newer than what the run's record says."""
@@ -161,12 +155,16 @@ class Runs:
             return History()
 
     def update_history(self, project: str, change: Callable[[History], History]) -> None:
-        key = f"history/{project}.json"
+        self._update(f"history/{project}.json", lambda: change(self.history(project)), indent=None)
+
+    def _update(self, key: str, changed: Callable[[], AnyDocument], indent: int | None) -> AnyDocument:
+        """`changed` reads the document and changes it. It is called again if somebody else wrote first."""
         for _ in range(20):
             stored = self.store.read_versioned(key)
-            changed = change(self.history(project)).model_dump_json().encode()
-            if self.store.put_if(key, changed, stored[1] if stored else None, JSON):
-                return
+            document = changed()
+            content = document.model_dump_json(indent=indent).encode()
+            if self.store.put_if(key, content, stored[1] if stored else None, JSON):
+                return document
         raise InfrastructureError(f"{self.store.location(key)} keeps changing.")
 
     def ask_to_cancel(self, run: str) -> None:
