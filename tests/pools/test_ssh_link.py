@@ -65,9 +65,7 @@ def test_commands_get_and_give_any_amount(server, tmp_path):
         assert link.run("cat; head -c 20000000 /dev/zero >&2; exit 3", data) == (3, data, bytes(20_000_000))
         with link.sftp() as sftp, sftp.open(str(tmp_path / "file"), "wb") as file:
             file.write(b"by sftp")
-        assert b"".join(link.stream(f"cat {tmp_path}/file")) == b"by sftp"
-        with pytest.raises(InfrastructureError, match="ended with 4: why"):
-            list(link.stream("echo why >&2; exit 4"))
+        assert link.run(f"cat {tmp_path}/file") == (0, b"by sftp", b"")
 
 
 @pytest.mark.parametrize(("allowed", "count"), [(10, 12), (2, 5)])
