@@ -3,14 +3,13 @@
 import re
 import secrets
 import shutil
-import statistics
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import PYTHONS, ROOT, Row, built_image, farm, timed, write_project
-from benchmarks.cache_server import free_port, serving
+from benchmarks.bench import PYTHONS, Row, built_image, farm, medians, timed, write_project
 from farm.images.catalog import Catalog
+from tests.rigs.programs import ROOT
+from tests.rigs.servers import cache_server
 
 FILES = 290
 CACHED_ROUNDS = 3
@@ -30,13 +29,12 @@ BARE = 'cp -r /source /build/src && cd /build/src && TIMEFORMAT="took %R" && { t
 
 
 def measure(scratch: Path) -> Iterator[Row]:
-    project, home, token, port = _project(scratch), scratch / "home", secrets.token_hex(16), free_port()
+    project, home, token = _project(scratch), scratch / "home", secrets.token_hex(16)
     matrix = '[build]\nrecipe = "bazel"\ntargets = ["//:wheel"]\nflags = ["--define=python={python}"]\n'
-    write_project(project, matrix, f'[cache]\nurl = "http://127.0.0.1:{port}"\ntoken_env = "TOKEN"\n')
     (scratch / "token").write_text(token)
-    server = [sys.executable, "-m", "farm", "cache", "serve", f"--port={port}", f"--dir={scratch}/cache"]
     built_image()
-    with serving([*server, f"--token-file={scratch}/token"], port):
+    with cache_server(scratch, f"--dir={scratch}/cache", f"--token-file={scratch}/token") as (port, _):
+        write_project(project, matrix, f'[cache]\nurl = "http://127.0.0.1:{port}"\ntoken_env = "TOKEN"\n')
         cold = farm(project, home, "submit", TOKEN=token)[0]
         bare = [_bare(project, python, [])[0] for python in PYTHONS]
         work = f"Bazel, four Pythons, empty caches; one bare build takes {min(bare):.0f} s"
@@ -50,7 +48,7 @@ def measure(scratch: Path) -> Iterator[Row]:
             # The bare build finds its Python elsewhere, so it may miss the few actions that name it.
             assert cache["misses"] == 0 and min(hits, cache["hits"]) >= FILES, (cache, hits)  # noqa: PT018
             rounds.append((seconds, theirs))
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ours, theirs = medians(rounds)
         yield Row(
             f"Bazel, one cell, all {cache['hits']} actions cached", ours, theirs, "bare Bazel", at_most=1.0
         )

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from benchmarks.bench import PYTHONS, ROOT, Row, built_image, farm, timed, write_project
+from benchmarks.bench import PYTHONS, Row, built_image, farm, medians, timed, write_project
 from farm.downloads import PackageIndex, download
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.requirements.wheelhouse import fetch
+from tests.rigs.programs import ROOT
 
 PEER = "cibuildwheel==4.4.0"
 PEER_IMAGE = "wheelfarm-benchmark/cibuildwheel"
@@ -34,7 +35,7 @@ def measure(scratch: Path) -> Iterator[Row]:
         for number in range(SHORT_ROUNDS):
             (markupsafe / "release.lock").unlink(missing_ok=True)
             rounds.append((farm(markupsafe, scratch / f"empty{number}", "submit")[0], peer(markupsafe)))
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ours, theirs = medians(rounds)
         yield Row("MarkupSafe, four Pythons, empty caches", ours, theirs, "cibuildwheel", at_most=0.7)
 
         brotli, home = _sdist(scratch, "brotli", "1.1.0"), scratch / "home"

@@ -2,14 +2,17 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from tests.rigs.programs import FARM, ROOT
+
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 
 
@@ -36,6 +39,12 @@ def limit(work: str, ours: float, most: float, unit: str = "s") -> Row:
     return Row(work, ours, most, "a fixed limit", unit, at_most=1.0)
 
 
+def medians(rounds: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """Ours and the peer's, from one such pair for each round."""
+    ours, peer = map(statistics.median, zip(*rounds, strict=True))
+    return ours, peer
+
+
 def timed(argv: list[str | Path], cwd: Path, **env: str) -> tuple[float, str]:
     """The wall time and the standard output of a command that must succeed."""
     began = time.perf_counter()
@@ -48,15 +57,15 @@ def timed(argv: list[str | Path], cwd: Path, **env: str) -> tuple[float, str]:
 
 
 def farm(project: Path, home: Path, *arguments: str, **env: str) -> tuple[float, dict]:
-    argv = [sys.executable, "-P", "-m", "farm", *arguments, "--json"]
+    argv = [*FARM, *arguments, "--json"]
     seconds, out = timed(argv, project, FARM_HOME=str(home), **env)
     return seconds, json.loads(out)
 
 
-def write_project(project: Path, matrix: str = "", config: str = "", sandbox: str = "docker") -> None:
+def write_project(project: Path, matrix: str = "", config: str = "") -> None:
     head = f'[source]\npath = "."\n[matrix]\npython = {json.dumps(PYTHONS)}\n'
     (project / "release.toml").write_text(head + matrix)
-    (project / "config.toml").write_text(f'[pools.local]\nkind = "local"\nsandbox = "{sandbox}"\n{config}')
+    (project / "config.toml").write_text(f'[pools.local]\nkind = "local"\nsandbox = "docker"\n{config}')
 
 
 @cache

@@ -7,16 +7,15 @@ import json
 import os
 import secrets
 import shutil
-import socket
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
-from benchmarks.bench import Row, limit
+from benchmarks.bench import Row, limit, medians
+from tests.rigs.servers import cache_server, free_port, serving
 
 ROUNDS = 3
 SECONDS = 3
@@ -54,19 +53,20 @@ end
 
 
 def measure(folder: Path) -> list[Row]:
-    ours, theirs = free_port(), free_port()
+    theirs, env = free_port(), os.environ | {"FARM_CACHE_TOKEN": TOKEN}
     (folder / "summary.lua").write_text(SUMMARY)
     (folder / "nginx.conf").write_text(NGINX.format(user=getpass.getuser(), port=theirs))
-    farm = [sys.executable, "-m", "farm", "cache", "serve", f"--dir={folder}/cache", f"--port={ours}"]
     nginx = [_program("nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "error.log"]
-    with serving(farm, ours) as server, serving(nginx, theirs):
+    with (
+        serving(nginx, theirs, folder / "nginx.log"),
+        cache_server(folder, f"--dir={folder}/cache", env=env) as (ours, server),
+    ):
 
         def compare(size: int, connections: int, column: int) -> tuple[float, float]:
             digest = _upload(ours, [os.urandom(size)])
             urls = [f"{ours}/cas/{digest}", f"{theirs}/cas/{digest[:2]}/{digest}"]
             rounds = [[_wrk(folder, url, connections)[column] for url in urls] for _ in range(ROUNDS)]
-            mine, peer = map(statistics.median, zip(*rounds, strict=True))
-            return mine, peer
+            return medians(rounds)
 
         small, large = compare(16 << 10, 32, 0), compare(20 * MEGABYTE, 8, 1)
         _check_download(ours, _upload(ours, [os.urandom(1 << 20)] * 2048))
@@ -121,25 +121,3 @@ def _peak_mb(process: subprocess.Popen[bytes]) -> float:
 
 def _program(name: str) -> str:
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or sys.exit(f"Install {name} first.")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-@contextmanager
-def serving(argv: list[str], port: int) -> Iterator[subprocess.Popen[bytes]]:
-    environment = {**os.environ, "FARM_CACHE_TOKEN": TOKEN}
-    with subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
-            else:
-                raise RuntimeError(server.communicate()[1].decode())
-            yield server
-        finally:
-            server.terminate()

@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import Row, built_image, limit, write_project
+from tests.rigs.programs import FARM
 
 MAKE_WHEEL = """
 import base64, hashlib, os, zipfile
@@ -51,7 +51,7 @@ def measure(scratch: Path) -> Iterator[Row]:
 
 
 def _peak_megabytes(arguments: list[str], project: Path, home: Path) -> float:
-    argv, env = [sys.executable, "-P", "-m", "farm", *arguments], os.environ | {"FARM_HOME": str(home)}
+    argv, env = [*FARM, *arguments], os.environ | {"FARM_HOME": str(home)}
     with subprocess.Popen(
         argv, cwd=project, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     ) as farm:

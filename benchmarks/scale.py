@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import ROOT, Row, farm, limit, timed
+from benchmarks.bench import Row, farm, limit, timed
 from tests.rigs.cli import Farm
+from tests.rigs.programs import ROOT
 
 ROUNDS = 3
 SCRIPT = '[build]\nrecipe = "script"\nrun = "python make_wheel.py --text $FARM_CELL"\n'

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -12,9 +11,9 @@ import pytest
 from farm.cache.disk import Disk, Usage
 from tests.cache.client import Client, served, sha256
 from tests.rigs.disks import on_a_small_disk
-from tests.rigs.programs import free_port, program, serving, wait_until
-
-FARM_CACHE = [sys.executable, "-m", "farm", "cache"]
+from tests.rigs.programs import FARM
+from tests.rigs.servers import cache_server, self_signed
+from tests.rigs.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -25,13 +24,13 @@ def _environment(tmp_path, monkeypatch):
 
 
 def farm_cache(*arguments):
-    return subprocess.run([*FARM_CACHE, *arguments], capture_output=True, text=True, timeout=60)
+    return subprocess.run([*FARM, "cache", *arguments], capture_output=True, text=True, timeout=60)
 
 
 @contextmanager
 def serve(tmp_path, *options, wrap=list):
-    port, log = free_port(), tmp_path / "log"
-    with serving(wrap([*FARM_CACHE, "serve", f"--port={port}", *options]), port, log) as server:
+    log = tmp_path / "log"
+    with cache_server(tmp_path, *options, wrap=wrap) as (port, server):
         wait_until(lambda: f":{port}" in log.read_text(), "the server announces itself")
         yield Client(port)
     assert server.returncode == 0
@@ -55,10 +54,7 @@ def test_serve_and_stats(tmp_path):
 
 
 def test_tls(tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=cache -addext subjectAltName=IP:127.0.0.1"
-    argv = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
-    subprocess.run(argv, check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path)
     with serve(tmp_path, "--tls-cert", certificate, "--tls-key", key) as cache:
         url = f"https://127.0.0.1:{cache.port}"
         assert "--ca" in farm_cache("stats", "--url", url).stderr

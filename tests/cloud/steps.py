@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.rigs.programs import wait_until
 from tests.rigs.standin import TINY_BUILD
 
 HOLD = "echo held-$FARM_N; until test -e /farm/downloads/go; do sleep 0.2; done"
@@ -19,21 +18,9 @@ def prepare(farm, config, cells=1, hold=False, rest=""):
     return farm.matrix(f"n = {list(range(1, cells + 1))}\n{TINY_BUILD}run = {json.dumps(run)}\n{rest}")
 
 
-def while_running(process, condition, what):
-    def check():
-        assert process.poll() is None, process.communicate()[1]
-        return condition()
-
-    return wait_until(check, what, 300)
-
-
-def start_held(farm, *cells, arguments=()):
-    process = farm.start("submit", "--json", *arguments)
-    try:
-        while_running(process, lambda: all(f"held-{n}\n" in farm.running_log() for n in cells), "builds wait")
-    except BaseException:
-        process.kill()
-        raise
+def start_held(farm, *cells):
+    process = farm.start("submit", "--json")
+    farm.wait_for_log(process, *(f"held-{n}\n" for n in cells))
     return process
 
 

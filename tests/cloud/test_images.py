@@ -5,10 +5,11 @@ import tomllib
 
 import pytest
 
-from tests.cloud.steps import only, prepare, while_running
+from tests.cloud.steps import only, prepare
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.standin import use_tiny_image
+from tests.rigs.waiting import while_running
 
 pytestmark = pytest.mark.cloud
 TESTS = '[test]\nrun = "true"\ngpu = ["true"]\n'

@@ -1,7 +1,6 @@
 """Which machines are asked for, what they cost, and what is said when there are none."""
 
 import subprocess
-import time
 
 import pytest
 
@@ -11,6 +10,7 @@ from tests.cloud.steps import fetched, only, prepare, start_held
 from tests.pools.contract import NEVER
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.programs import program
+from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.cloud
 
@@ -88,8 +88,7 @@ def test_a_machine_that_never_comes_up_is_reported_with_its_console(cloud, open_
 
     def launch_and_wait(order):
         handle = launch(order)
-        while cloud.instances[0].state == "starting":
-            time.sleep(0.05)
+        wait_until(lambda: cloud.instances[0].state != "starting", "the machine has started")
         return handle
 
     pool.cloud.launch = launch_and_wait

@@ -7,7 +7,9 @@ import pytest
 
 from farm.files import remove_tree
 from farm.sandboxes import labels
-from tests.cloud.steps import fetched, has_passed, let_go, only, prepare, start_held, while_running
+from tests.cloud.steps import fetched, has_passed, let_go, only, prepare, start_held
+from tests.rigs.cli import kill
+from tests.rigs.waiting import while_running
 
 pytestmark = pytest.mark.cloud
 
@@ -30,8 +32,7 @@ def test_cancel_finds_the_machine_of_a_controller_that_died_during_the_launch(fa
     cloud.unseen = 3
     process = prepare(farm, cloud.pool()).start("submit")
     while_running(process, lambda: cloud.alive, "the launch has taken effect")
-    process.kill()
-    process.communicate()
+    kill(process)
     farm("cancel", "latest")
     assert (len(cloud.instances), cloud.alive) == (1, [])
 
@@ -75,8 +76,7 @@ def kill_with_one_cell_done(farm, cloud):
     prepare(farm, cloud.pool(max_machines=1, slots=2), cells=2, hold=[2])
     process = start_held(farm, 2)
     while_running(process, lambda: has_passed(farm, 1), "the first cell has passed")
-    process.kill()
-    process.communicate()
+    kill(process)
     (instance,) = cloud.alive
     return instance
 
@@ -105,8 +105,7 @@ def test_gc_needs_no_state_and_touches_nothing_else(farm, cloud):
 
 def test_a_forgotten_machine_deletes_itself(farm, cloud):
     process = start_held(prepare(farm, cloud.pool(lifetime="10h"), hold=True), 1)
-    process.kill()
-    process.communicate()
+    kill(process)
     (instance,) = cloud.alive
     assert int(instance.tags[labels.EXPIRES]) == pytest.approx(instance.born + 36000, abs=300)
     cloud.pass_time(instance.born + 35000)

@@ -5,10 +5,8 @@ import io
 import json
 import os
 import tarfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -19,6 +17,7 @@ from farm.images.assemble import made_once
 from farm.images.layout import Package
 from farm.images.settle import settle
 from farm.progress import Progress
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
 def conda_package(content):
@@ -45,27 +44,19 @@ TINY = Package(
 )
 
 
-class Channel(BaseHTTPRequestHandler):
+class Channel(HttpHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        body = self.server.body
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if len(self.server.asked) <= self.server.cuts else body)
-
-    def log_message(self, *_):
-        pass
+        body, is_cut = self.server.body, len(self.server.asked) <= self.server.cuts
+        self.send(200, body[: len(body) // 2] if is_cut else body, {"Content-Length": len(body)})
 
 
 @pytest.fixture
 def channel(tmp_path, monkeypatch):
     monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "images"))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Channel) as server:
+    with in_a_thread(HttpServer(Channel)) as server:
         server.asked, server.body, server.cuts = [], ARCHIVE, 0
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 class Counting(Progress):
@@ -78,8 +69,7 @@ class Counting(Progress):
 
 
 def assemble(channel, progress=None, name="layer"):
-    mirror = f"http://127.0.0.1:{channel.server_port}"
-    progress = progress or Progress()
+    mirror, progress = channel.endpoint, progress or Progress()
     return made_once(name, lambda folder: conda.install([TINY], folder, "/opt/a", progress, mirror), progress)
 
 

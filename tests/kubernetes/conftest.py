@@ -2,7 +2,6 @@ import pytest
 
 from tests.rigs.cli import Farm
 from tests.rigs.cluster import Cluster
-from tests.rigs.programs import wait_until
 from tests.rigs.standin import tiny_image, use_tiny_image
 
 
@@ -28,8 +27,3 @@ def farm(tmp_path, cluster):
     farm = use_tiny_image(Farm(tmp_path))
     farm.write("config.toml", cluster.config())
     return farm
-
-
-def wait_for_log(farm, process, text):
-    wait_until(lambda: text in farm.running_log() or process.poll() is not None, f"a log has {text!r}", 600)
-    assert process.poll() is None, process.communicate()

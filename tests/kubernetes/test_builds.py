@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 from farm.images.engine import tag_of
-from tests.kubernetes.conftest import wait_for_log
 from tests.pools.contract import read_until
-from tests.rigs.programs import wait_until
+from tests.rigs.cli import kill
 from tests.rigs.registry import engine, registry
 from tests.rigs.standin import TINY_BUILD, tiny_image
+from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
 
@@ -43,10 +43,8 @@ def script(farm, *commands, rest=""):
     return farm.matrix(f"{TINY_BUILD}run = {json.dumps(commands)}\n{rest}")
 
 
-def start_waiting(farm, *arguments, **options):
-    process = farm.start("submit", "--json", *arguments, **options)
-    wait_for_log(farm, process, "waiting 42")
-    return process
+def start_waiting(farm, **options):
+    return farm.start_until("waiting 42", **options)
 
 
 def let_go(cluster):
@@ -91,8 +89,7 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
     for seconds in (0, 2):
         cluster.api.cut(seconds)
         log_grows()
-    process.kill()
-    process.communicate()
+    kill(process)
     resumed = farm.start("resume", "latest", "--json")
     log_grows()
     let_go(cluster)
@@ -143,8 +140,7 @@ def test_cancel_and_gc_remove_only_the_farms_jobs(farm, cluster):
 
     process = farm.start("submit")
     wait_until(lambda: cluster.objects("jobs"), "there is a Job")
-    process.kill()
-    process.communicate()
+    kill(process)
     cluster.kubectl("create", "job", "other", "--image=rig.invalid/pause:1")
     elsewhere = {"FARM_HOME": str(farm.home.with_name("other-home"))}
     assert farm("gc", "--json", env=elsewhere).json["removed"] == []

@@ -3,7 +3,6 @@
 import pytest
 
 from farm.images.catalog import Catalog
-from tests.kubernetes.conftest import wait_for_log
 from tests.rigs.cli import Farm
 from tests.rigs.example import local_digests
 from tests.rigs.programs import ROOT
@@ -16,8 +15,7 @@ def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_pa
     farm = Farm(tmp_path).use_example()
     farm.write("config.toml", cluster.config(cpus=2, memory="3G", max_jobs=3))
 
-    process = farm.start("submit", "--json")
-    wait_for_log(farm, process, "==> build")
+    process = farm.start_until("==> build")
     cluster.kubectl("delete", "pods", "--all", "--wait=false")
     run = farm.wait(process)
 

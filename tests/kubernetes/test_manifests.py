@@ -14,7 +14,7 @@ from farm.sandboxes.pod_manifest import job_manifest
 from farm.spec.kubernetes_pool import KubernetesPoolConfig
 from tests.pools.contract import Rig
 from tests.rigs.cluster import MANIFESTS
-from tests.rigs.programs import free_port, serving
+from tests.rigs.servers import free_port, serving
 from tests.rigs.standin import tiny_image
 
 pytestmark = pytest.mark.kubernetes

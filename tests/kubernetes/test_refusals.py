@@ -7,8 +7,9 @@ import pytest
 from farm.images.push import note_digest
 from farm.sandboxes.pod_api import PERMISSIONS
 from tests.kubernetes.test_builds import BUILD, script
-from tests.rigs.programs import free_port, wait_until
+from tests.rigs.servers import free_port
 from tests.rigs.standin import TINY_BUILD, tiny_image
+from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.rigs.cli import Farm
-from tests.rigs.programs import wait_until
 from tests.rigs.standin import TINY_BUILD, StandIn, use_tiny_image
+from tests.rigs.waiting import wait_until
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import secrets
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -17,8 +16,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.pools.remote.link import Address, HostKeyRefused, Link, LoginRefused
 from farm.pools.remote.ssh_config import Resolver
-from tests.rigs.programs import free_port, is_listening, program, wait_until
+from tests.rigs.programs import program
+from tests.rigs.servers import free_port, in_a_thread, is_listening
 from tests.rigs.sshd import KeyPair, sshd
+from tests.rigs.waiting import wait_until
 
 KEY = KeyPair.new()
 OTHER_KINDS = [
@@ -85,12 +86,7 @@ def test_a_reverse_port_is_the_same_after_a_cut_and_for_the_next_controller(serv
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), 10) as far:
             return far.recv(4) == b"home"
 
-    with (
-        TCPServer(("127.0.0.1", 0), lambda near, *_: near.sendall(b"home")) as listener,
-        ExitStack() as cleanup,
-    ):
-        threading.Thread(target=listener.serve_forever).start()
-        cleanup.callback(listener.shutdown)
+    with in_a_thread(TCPServer(("127.0.0.1", 0), lambda near, *_: near.sendall(b"home"))) as listener:
         own = listener.server_address[1]
         with closing(Link(address_of(server))) as link:
             port = link.reverse(own)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rigs.programs import wait_until
 from tests.rigs.standin import TINY_BUILD, use_tiny_image
+from tests.rigs.waiting import wait_until
 
 # It counts until the test lets it go, and then asks the embedded cache whether it is there.
 BUILD = """
@@ -40,10 +40,8 @@ def farm(farm):
 
 @contextmanager
 def building(farm, *arguments):
-    with farm.start(*arguments or ["submit"], "--json") as controller:
+    with farm.start_until("count 3 ", *arguments) as controller:
         try:
-            wait_until(lambda: controller.poll() is not None or "count 3 " in farm.running_log(), "it builds")
-            assert controller.poll() is None, controller.communicate()
             yield controller
         finally:
             controller.kill()
@@ -137,7 +135,7 @@ def test_resume_adopts_the_build_of_a_killed_controller(farm, rack, tiny_disk):
     with building(farm) as controller:
         controller.send_signal(signal.SIGKILL)
     job, before = job_on(machine), len(farm.running_log())
-    with building(farm, "resume", "latest") as controller:
+    with building(farm, "resume", "latest", "--json") as controller:
         wait_until(lambda: len(farm.running_log()) > before, "the log grows again")
         assert job_on(machine) == job
         let_go(machine)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.release.projects import CELL, TESTED, WHEEL, change_a_byte, stored, stranger, tiny
 from tests.rigs.cli import Farm
-from tests.rigs.programs import program, wait_until
+from tests.rigs.programs import program
 from tests.rigs.standin import TINY_BUILD, use_tiny_image
 
 CLOCK = '--text "$(date +%T.%N)"'
@@ -180,9 +180,7 @@ def stalled(farm):
     """A gated submit whose rebuild has begun, and would not end without the secret GO."""
     stall = '[ "$(uname -n)" = wheelfarm ] || [ -n "$GO" ] || { echo "stalling" now; sleep 600; }'
     tiny(farm, rest=f'secrets = "GO"\n{TESTED}[gates]\nreproducible = true', before=stall)
-    process = farm.start("submit", "--json", env={"GO": ""})
-    wait_until(lambda: "stalling now" in farm.running_log(), "the rebuild runs")
-    return process
+    return farm.start_until("stalling now", env={"GO": ""})
 
 
 def test_ctrl_c_in_a_rebuild_leaves_no_machine_and_resume_finishes_the_gate(farm):
@@ -209,8 +207,7 @@ def test_a_killed_verification_is_cancelled_by_its_runs_name_and_allows_no_relea
 def test_resume_finishes_a_verification_that_lost_its_controller(farm):
     pause = '[ "$(uname -n)" = wheelfarm ] || { echo "pausing" now; sleep 3; }'
     tiny(farm, before=pause).submit()
-    process = farm.start("verify", "latest")
-    wait_until(lambda: "pausing now" in farm.running_log(), "the rebuild runs")
+    process = farm.start_until("pausing now", "verify", "latest")
     process.kill()
     farm.wait(process, None)
     assert farm("resume", "latest", "--json").cell["verdict"] == "identical"

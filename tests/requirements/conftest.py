@@ -3,13 +3,14 @@ import zipfile
 
 import pytest
 
-from tests.sources.index import serving_index, sha256
+from tests.rigs.servers import in_a_thread
+from tests.sources.index import IndexServer, sha256
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "images"))
-    with serving_index() as server:
+    with in_a_thread(IndexServer()) as server:
         yield server
 
 

@@ -5,7 +5,7 @@ import pytest
 from farm.downloads import PackageIndex
 from farm.errors import InfrastructureError, InputError
 from farm.requirements.resolve import resolve
-from tests.rigs.programs import free_port
+from tests.rigs.servers import free_port
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rigs.programs import free_port, program, serving
+from tests.rigs.programs import program
+from tests.rigs.servers import free_port, serving
 
 CONFIG = """
 server:

@@ -4,11 +4,11 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import textwrap
 from dataclasses import dataclass
 
-from tests.rigs.programs import ROOT
+from tests.rigs.programs import FARM, ROOT
+from tests.rigs.waiting import while_running
 
 PROJECTS = ROOT / "tests" / "projects"
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -76,7 +76,7 @@ class Farm:
         return self
 
     def start(self, *arguments, env=None, **options):
-        argv = [sys.executable, "-P", "-m", "farm", *map(str, arguments)]
+        argv = [*FARM, *map(str, arguments)]
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults |= {"cwd": self.project, "text": True, "errors": "replace"}
         return subprocess.Popen(argv, env=os.environ | self.env | (env or {}), **defaults | options)
@@ -110,3 +110,19 @@ class Farm:
             except FileNotFoundError:
                 continue
         return "".join(texts)
+
+    def wait_for_log(self, process, *texts):
+        while_running(
+            process, lambda: all(text in self.running_log() for text in texts), f"logs have {texts}"
+        )
+
+    def start_until(self, text, *arguments, **options):
+        """Start `submit --json`, or another command, and return its process once a log has the text."""
+        process = self.start(*arguments or ["submit", "--json"], **options)
+        self.wait_for_log(process, text)
+        return process
+
+
+def kill(process):
+    process.kill()
+    process.communicate()

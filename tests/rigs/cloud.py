@@ -1,7 +1,6 @@
 """What the stand-ins for EC2 and GCE share: machines, faults to order, and a network with no way out."""
 
 import ctypes
-import json
 import os
 import subprocess
 import threading
@@ -9,13 +8,15 @@ import time
 import traceback
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
 
 import pytest
+import tomli_w
 
 from tests.rigs import standin
 from tests.rigs.cloud_guest import Guest
 from tests.rigs.programs import program
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 _NEW_NETWORK = 0x40000000
 
@@ -64,6 +65,20 @@ class Answer(Exception):
         self.status, self.body = status, body
 
 
+class _Handler(HttpHandler):
+    def respond(self):
+        try:
+            reply = self.server.answer(self.command, self.path, self.headers, self.read_body())
+        except Answer as answer:
+            reply = answer
+        if reply and reply.status:
+            # Some tests kill the caller.
+            with suppress(ConnectionError):
+                self.send(reply.status, reply.body)
+
+    do_GET = do_POST = do_DELETE = respond
+
+
 class FakeCloud:
     """Set the attributes to order faults. A subclass speaks the protocol, in `answer`."""
 
@@ -96,8 +111,7 @@ class FakeCloud:
     def pool(self, name="cloud", **settings):
         """A `[pools.NAME]` table."""
         settings = self.settings | {"endpoint": self.endpoint} | settings
-        lines = (f"{key} = {_toml(value)}\n" for key, value in settings.items() if value is not None)
-        return f"[pools.{name}]\n{''.join(lines)}"
+        return tomli_w.dumps({"pools": {name: settings}})
 
     def boot(self, instance, gpu, power_on):
         def work():
@@ -131,33 +145,8 @@ class FakeCloud:
 
     @contextmanager
     def serving(self):
-        cloud = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def respond(self):
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                try:
-                    reply = cloud._noting_bugs(
-                        lambda: cloud.answer(self.command, self.path, self.headers, body)
-                    )
-                except Answer as answer:
-                    reply = answer
-                if reply and reply.status:
-                    self.send_response(reply.status)
-                    self.send_header("Content-Length", str(len(reply.body)))
-                    # Some tests kill the caller.
-                    with suppress(ConnectionError):
-                        self.end_headers()
-                        self.wfile.write(reply.body)
-
-            do_GET = do_POST = do_DELETE = respond
-
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            self.endpoint = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        with in_a_thread(HttpServer(_Handler)) as server:
+            server.answer, self.endpoint = partial(self._noting_bugs, self.answer), server.endpoint
             try:
                 yield self
             finally:
@@ -169,17 +158,11 @@ class FakeCloud:
                     thread.join()
         assert not self._bugs, self._bugs[0]
 
-    def _noting_bugs(self, work):
+    def _noting_bugs(self, work, *arguments):
         try:
-            return work()
+            return work(*arguments)
         except Answer:
             raise
         except Exception:
             self._bugs.append(traceback.format_exc())
             return Answer(400)
-
-
-def _toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(each)}" for key, each in value.items()) + "}"
-    return json.dumps(value)

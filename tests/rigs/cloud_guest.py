@@ -8,8 +8,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.rigs.programs import program, wait_until
+from tests.rigs.programs import program
 from tests.rigs.standin import StandIn
+from tests.rigs.waiting import wait_until
 
 WINDOWS_CMDLETS = Path(__file__).with_name("cloud_guest.psm1")
 

@@ -22,7 +22,9 @@ from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack
 from farm.spec.axes import native_platform
 from tests.rigs.cluster_network import Relay, socket_in
-from tests.rigs.programs import ROOT, program, wait_until
+from tests.rigs.programs import ROOT, program
+from tests.rigs.servers import self_signed
+from tests.rigs.waiting import wait_until
 
 MANIFESTS = ROOT / "deploy" / "kubernetes"
 
@@ -166,9 +168,7 @@ class Cluster:
         wait_until(lambda: self.kubectl("get", "serviceaccount/default", check=False), "pods can be made")
 
     def _write_settings(self, token):
-        argv = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=cluster"]
-        argv += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "server.key", "-out", "server.crt"]
-        subprocess.run(argv, cwd=self.folder, capture_output=True, check=True)
+        self_signed(self.folder)
         (self.folder / "cni").mkdir()
         files = {
             "tokens.csv": f"{token},admin,admin,system:masters\n",

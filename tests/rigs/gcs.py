@@ -6,14 +6,14 @@ import json
 import re
 import secrets
 import threading
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
 import pytest
+
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 # Far below the real limits, so that a client which does not ask again is found out.
 PAGE = 100
@@ -31,12 +31,11 @@ class Upload:
     content: bytearray = field(default_factory=bytearray)
 
 
-class Gcs(ThreadingHTTPServer):
+class Gcs(HttpServer):
     request_queue_size = 64
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.buckets = {}
         self.uploads = {}
         self.generations = itertools.count(1_700_000_000_000_000)
@@ -80,11 +79,11 @@ class Gcs(ThreadingHTTPServer):
         return resource
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(HttpHandler):
     def respond(self):
         url = urlsplit(self.path)
         self.query = dict(parse_qsl(url.query))
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.read_body()
         routes = {
             "GET /storage/v1/b/*/o": self.listing,
             "GET /storage/v1/b/*/o/*": self.describe,
@@ -107,16 +106,9 @@ class Handler(BaseHTTPRequestHandler):
             headers, body = {}, {"error": {"code": status, "message": message}}
         if isinstance(body, dict):
             headers, body = {"Content-Type": "application/json"}, json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
+        self.send(status, body, headers)
 
     do_GET = do_PUT = do_POST = do_DELETE = respond
-
-    def log_message(self, *_):
-        """Stay quiet."""
 
     def listing(self, bucket):
         prefix, objects, found = self.query.get("prefix", ""), self.server.objects(bucket), {}
@@ -193,16 +185,6 @@ class Handler(BaseHTTPRequestHandler):
             return 308, {"Range": f"bytes=0-{len(upload.content) - 1}"}, b""
         del self.server.uploads[self.query["upload_id"]]
         return 200, {}, self.server.create(bucket, upload.resource, upload.query, bytes(upload.content))
-
-
-@contextmanager
-def in_a_thread(server):
-    with server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 @pytest.fixture

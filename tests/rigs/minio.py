@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.rigs.programs import free_port, program, serving, wait_until
+from tests.rigs.programs import program
+from tests.rigs.servers import free_port, serving
+from tests.rigs.waiting import wait_until
 
 
 @dataclass(frozen=True)

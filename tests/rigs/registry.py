@@ -5,7 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from farm.images.engine import local_engine
-from tests.rigs.programs import free_port, program, serving
+from tests.rigs.programs import program
+from tests.rigs.servers import free_port, serving
 
 
 @contextmanager

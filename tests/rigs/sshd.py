@@ -9,7 +9,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from tests.rigs.programs import free_port, program, serving
+from tests.rigs.programs import program
+from tests.rigs.servers import free_port, serving
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import re
 import secrets
 import shlex
 import shutil
-import socket
 import subprocess
 import threading
 from contextlib import closing, suppress
@@ -25,8 +24,10 @@ from farm.files import remove_tree
 from farm.images.catalog import Catalog
 from farm.images.engine import ensure_image
 from farm.progress import Progress
-from tests.rigs.programs import ROOT, program, wait_until
+from tests.rigs.programs import ROOT, program
+from tests.rigs.servers import is_listening
 from tests.rigs.sshd import KeyPair, configure
+from tests.rigs.waiting import wait_until
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAC = "02:00:00:00:00:02"
@@ -74,7 +75,7 @@ class StandIn:
         if os.geteuid():
             pytest.skip("stand-in machines need root")
         self.name = f"standin{secrets.token_hex(4)}"
-        self.folder, self.user, self.port = Path(folder) / self.name, user, 22
+        self.folder, self.user = Path(folder) / self.name, user
         self.host_key = KeyPair.parse(host_key) if isinstance(host_key, str) else host_key or KeyPair.new()
         self.home = self.folder / "home"
         self._authorized, self._disk, self._engine, self._settings = authorized_keys, disk, engine, settings
@@ -240,16 +241,11 @@ class StandIn:
         self.run("ip link set eth0 up")
 
     def _start_sshd(self):
-        def listens():
-            with socket.socket() as probe:
-                probe.settimeout(1)
-                return probe.connect_ex((self.address, self.port)) == 0
-
         argv = configure(
             self.folder, "0.0.0.0", self.host_key, self._authorized, self._settings, "/run/machine"
         )
         self.spawn(argv, "sshd.log")
-        wait_until(listens, f"the sshd in {self.folder} listens")
+        wait_until(lambda: is_listening(22, self.address), f"the sshd in {self.folder} listens")
 
 
 def _copy_images(source, target):

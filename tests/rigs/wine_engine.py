@@ -15,8 +15,9 @@ import tarfile
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 _NOT_ON_WINDOWS = ("PidsLimit", "Ulimits", "MemorySwap", "CpusetCpus", "CpuPeriod", "ReadonlyRootfs")
 _NOT_ON_WINDOWS += ("CapDrop", "DeviceRequests", "ShmSize", "SecurityOpt")
@@ -42,15 +43,15 @@ class Container:
             process.wait()
 
 
-class Engine(ThreadingHTTPServer):
+class Engine(HttpServer):
     def __init__(self, wine, host_build, base_build, has_hyperv=True, system="windows"):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.wine, self.system, self.has_hyperv = wine, system, has_hyperv
         self.host_build, self.base_build = host_build, base_build
         self.images, self.containers, self.execs = set(), {}, []
         self.builds, self.created, self.refusals = [], [], []
         self.drive = threading.Lock()
-        self.url = f"tcp://127.0.0.1:{self.server_port}"
+        self.url = f"tcp://{self.host}"
 
     def check_isolation(self, isolation):
         newer = self.base_build == 20348 and self.host_build >= 22000
@@ -60,11 +61,8 @@ class Engine(ThreadingHTTPServer):
             raise Refusal(500, "The container operating system does not match the host operating system")
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(HttpHandler):
     protocol_version = "HTTP/1.1"
-
-    def log_message(self, *arguments):
-        pass
 
     def serve(self):
         url = urlsplit(self.path)
@@ -82,22 +80,8 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = serve
 
-    def read_body(self):
-        if self.headers.get("Transfer-Encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body
-
     def reply(self, content=b"", status=200, **headers):
-        body = content if isinstance(content, bytes) else json.dumps(content).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+        self.send(status, content if isinstance(content, bytes) else json.dumps(content).encode(), headers)
 
     def events(self, *events):
         lines = [json.dumps(event).encode() for event in events]
@@ -257,11 +241,9 @@ ROUTES = {
 @contextmanager
 def windows_engine(wine, **facts):
     shutil.rmtree(wine.path("/farm"), ignore_errors=True)
-    with Engine(wine, **facts) as engine:
-        threading.Thread(target=engine.serve_forever, daemon=True).start()
+    with in_a_thread(Engine(wine, **facts)) as engine:
         try:
             yield engine
         finally:
-            engine.shutdown()
             for container in engine.containers.values():
                 container.stop()

@@ -7,7 +7,6 @@ from pathlib import Path
 import psutil
 
 from farm.images.engine import local_engine
-from tests.rigs.programs import wait_until
 
 MAKE = "python make_wheel.py"
 
@@ -27,15 +26,6 @@ def cases(farm, settings, rest="", **options):
 
 def run_(*commands):
     return f"build.run = {json.dumps(commands)}"
-
-
-def wait_for_log(farm, process, text, count=1):
-    wait_until(
-        lambda: farm.running_log().count(text) >= count or process.poll() is not None,
-        f"{text!r} is logged",
-        600,
-    )
-    assert process.poll() is None, process.communicate()
 
 
 def left_behind(farm, run):

@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from contextlib import contextmanager
 from farm.spec.lock import Lock
 from tests.rigs.buildgrid import buildgrid  # noqa: F401
 from tests.rigs.cli import Farm
-from tests.rigs.programs import free_port, program, serving
 from tests.rigs.proxy import Proxy
 from tests.rigs.registry import engine, forget
-from tests.run.cases import MAKE, script, wait_for_log
+from tests.rigs.servers import cache_server, free_port, self_signed, serving
+from tests.run.cases import MAKE, script
 
 BOTH = [
     "bazel build //:twice && cat bazel-bin/twice.txt",
@@ -33,22 +32,10 @@ def hits(cell):
 
 @contextmanager
 def team_cache(folder, *options):
-    port = free_port()
     (folder / "write").write_text("write-token")
     (folder / "read").write_text("read-token")
-    argv = [
-        sys.executable,
-        "-m",
-        "farm",
-        "cache",
-        "serve",
-        f"--port={port}",
-        f"--dir={folder}/cache",
-        *options,
-    ]
-    with serving(
-        [*argv, f"--token-file={folder}/write", f"--read-token-file={folder}/read"], port, folder / "log"
-    ):
+    tokens = f"--token-file={folder}/write", f"--read-token-file={folder}/read"
+    with cache_server(folder, f"--dir={folder}/cache", *tokens, *options) as (port, _):
         yield port
 
 
@@ -79,10 +66,7 @@ def test_two_images_with_different_compilers_at_one_path_share_no_entry(tmp_path
 
 
 def test_a_team_cache_over_tls_with_a_read_only_token_that_cannot_write(farm, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
-    make += ["-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate]
-    subprocess.run(make, check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path, "DNS:localhost")
     with team_cache(tmp_path, f"--tls-cert={certificate}", f"--tls-key={key}") as port:
         table = f"url = 'https://localhost:{port}'\nca_file = '{certificate}'\ntoken_env = 'TOKEN'\n"
         assert "cache.token_env" in project(farm, table).submit(expect=2).err
@@ -131,8 +115,7 @@ def test_blobs_that_are_lost_in_the_middle_of_a_build_cost_only_time(farm, tmp_p
         again = "sed -i 's/cat $< $</cat $</' BUILD && bazel build //:twice"
         again += " --experimental_remote_cache_eviction_retries=0"
         project(farm, table, ["bazel build //:twice", "echo now$((1+1)); sleep 5", again, MAKE])
-        process = farm.start("submit", "--json")
-        wait_for_log(farm, process, "now2")
+        process = farm.start_until("now2")
         for folder in tmp_path.glob("cache/cas/*"):
             shutil.rmtree(folder)
         assert "exit code 39" in farm.wait(process).cell["notes"][0]

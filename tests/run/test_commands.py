@@ -4,20 +4,18 @@ import json
 import os
 import pty
 import signal
-import socketserver
 import subprocess
 import sys
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 from xml.etree import ElementTree
 
 import pytest
 
 from farm.report.text import printable
 from tests.rigs.cli import NO_ENGINE
-from tests.rigs.programs import wait_until
-from tests.run.cases import MAKE, cases, left_behind, run_, script, wait_for_log
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
+from tests.rigs.waiting import wait_until
+from tests.run.cases import MAKE, cases, left_behind, run_, script
 
 
 def on_a_terminal(farm, *arguments, typed=b"", once=b""):
@@ -50,8 +48,7 @@ def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm):
 def test_ctrl_c_stops_the_builds_keeps_what_is_finished_and_leaves_nothing(any_sandbox):
     farm = any_sandbox
     by_case = cases(farm, {"quick": "", "slow": run_("echo waiting$((1+1)); sleep 600")})
-    process = farm.start("submit", "--json")
-    wait_for_log(farm, process, "waiting2")
+    process = farm.start_until("waiting2")
     wait_until(lambda: list(farm.home.glob("store/runs/*/*quick*/cell.json")), "the quick cell is stored")
     process.send_signal(signal.SIGINT)
     run = farm.wait(process, expect=130)
@@ -61,8 +58,7 @@ def test_ctrl_c_stops_the_builds_keeps_what_is_finished_and_leaves_nothing(any_s
 
 
 def test_status_follow_and_cancel_work_from_another_terminal(farm):
-    process = script(farm, "echo waiting$((1+1)); sleep 600").start("submit", "--json")
-    wait_for_log(farm, process, "waiting2")
+    process = script(farm, "echo waiting$((1+1)); sleep 600").start_until("waiting2")
     wait_until(
         lambda: farm("status", "latest", "--json").cell["status"] == "running", "status shows the build"
     )
@@ -128,16 +124,13 @@ def test_a_system_that_forbids_user_namespaces_is_named_as_the_cause(farm):
 def webhook():
     heard = []
 
-    class Listener(BaseHTTPRequestHandler):
+    class Listener(HttpHandler):
         def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
+            heard.append(json.loads(self.read_body()))
+            self.send(200)
 
-    with socketserver.TCPServer(("127.0.0.1", 0), Listener) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}/secret-path", heard
-        server.shutdown()
+    with in_a_thread(HttpServer(Listener)) as server:
+        yield f"{server.endpoint}/secret-path", heard
 
 
 def test_ci_gets_junit_and_a_summary_and_a_failure_calls_the_webhook(farm, webhook):

@@ -13,26 +13,21 @@ import psutil
 import pytest
 
 from farm.sandboxes.labels import labels
-from tests.rigs.cli import Farm
+from tests.rigs.cli import Farm, kill
 from tests.rigs.minio import running_minio
-from tests.rigs.programs import program, wait_until
+from tests.rigs.programs import program
 from tests.rigs.proxy import Proxy
 from tests.rigs.registry import engine
-from tests.run.cases import MAKE, cases, left_behind, run_, script, wait_for_log
+from tests.rigs.waiting import wait_until
+from tests.run.cases import MAKE, cases, left_behind, run_, script
 
 COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
 IMPORT = "[test]\nrun = 'python -c \"import tiny\"'"
 
 
-def kill(process):
-    process.kill()
-    process.communicate()
-
-
 def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbox):
     farm = script(any_sandbox, [COUNTING, MAKE], IMPORT)
-    process = farm.start("submit")
-    wait_for_log(farm, process, "line 3\n")
+    process = farm.start_until("line 3\n", "submit")
     kill(process)
     assert "controller is gone" in farm("status", "latest").err
     run = farm("resume", "latest", "--json")
@@ -65,8 +60,7 @@ def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
 
 def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
     farm = script(any_sandbox, [COUNTING, MAKE])
-    process = farm.start("submit", "--json")
-    wait_for_log(farm, process, "line 3\n")
+    process = farm.start_until("line 3\n")
     span = json.loads(next(farm.home.glob("runs/*/run.json")).read_text())["cells"][0]["spans"][0]
     if jobs := list(farm.home.glob("work/*/*/process.json")):
         os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
@@ -161,8 +155,7 @@ def test_a_build_that_prints_1_gb_passes_in_little_memory(farm):
 def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(tmp_path):
     with engine() as client:
         farm = script(Farm(tmp_path).sandbox("docker"), "echo waiting$((1+1)); sleep 600")
-        process = farm.start("submit")
-        wait_for_log(farm, process, "waiting2")
+        process = farm.start_until("waiting2", "submit")
         kill(process)
         run = farm("status", "latest", "--json").json["run"]
         shutil.rmtree(farm.home)
@@ -185,8 +178,7 @@ def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(t
 
 @pytest.mark.parametrize("cleaning", [("gc", "--abandoned"), ("cancel", "latest")])
 def test_an_abandoned_run_can_be_cleaned_up(farm, cleaning):
-    process = script(farm, "echo waiting$((1+1)); sleep 600").start("submit")
-    wait_for_log(farm, process, "waiting2")
+    process = script(farm, "echo waiting$((1+1)); sleep 600").start_until("waiting2", "submit")
     farm("gc", "--abandoned")
     assert process.poll() is None
     kill(process)

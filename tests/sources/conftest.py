@@ -7,7 +7,8 @@ from farm.progress import Progress
 from farm.sources import snapshot
 from farm.spec.source import Source
 from tests.rigs.programs import program
-from tests.sources.index import serving_index
+from tests.rigs.servers import in_a_thread
+from tests.sources.index import IndexServer
 from tests.sources.projects import repository
 
 
@@ -46,5 +47,5 @@ def repo(tmp_path):
 
 @pytest.fixture
 def server():
-    with serving_index() as server:
+    with in_a_thread(IndexServer()) as server:
         yield server

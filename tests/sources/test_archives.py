@@ -120,11 +120,15 @@ def test_a_local_archive_is_checked_even_when_it_is_cached(take, take_bytes, tmp
 
 def test_a_download_happens_once_and_records_no_secret(take, server):
     server.pages["/demo.tgz"] = SDIST
-    url = server.url.replace("//", "//user:hunter2@") + "/demo.tgz?token=hunter2"
+    url = server.endpoint.replace("//", "//user:hunter2@") + "/demo.tgz?token=hunter2"
     taken = [take(url=url, sha256=sha256(SDIST)) for _ in range(2)]
     assert len(server.requests) == 1
     assert taken[1].read("setup.py") == b"one"
-    assert taken[1].origin == {"kind": "archive", "url": f"{server.url}/demo.tgz", "sha256": sha256(SDIST)}
+    assert taken[1].origin == {
+        "kind": "archive",
+        "url": f"{server.endpoint}/demo.tgz",
+        "sha256": sha256(SDIST),
+    }
     with pytest.raises(InputError, match="has the sha256"):
         take(url=url, sha256=sha256(b"other"))
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import InfrastructureError, InputError
-from tests.rigs.programs import free_port
+from tests.rigs.servers import free_port
 from tests.sources.projects import commit, git, repository, unpack, write
 
 
@@ -13,7 +13,7 @@ def publish(server, repo):
     for file in (repo / ".git").rglob("*"):
         if file.is_file():
             server.pages[f"/team/{repo.name}.git/{file.relative_to(repo / '.git')}"] = file.read_bytes()
-    return f"{server.url}/team/{repo.name}.git"
+    return f"{server.endpoint}/team/{repo.name}.git"
 
 
 def test_branches_tags_commits_and_other_refs(take, repo):

@@ -5,7 +5,6 @@ import http.client
 import os
 import tracemalloc
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,16 +12,16 @@ import pytest
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.spec.config import StoreConfig
 from farm.store import open_store
-from tests.rigs.gcs import in_a_thread
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
-class Relay(BaseHTTPRequestHandler):
+class Relay(HttpHandler):
     """Passes requests on, except as the server's list of faults says: one for each request in turn."""
 
     protocol_version = "HTTP/1.1"
 
     def relay(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         fault = self.server.faults.pop(0) if self.server.faults else None
         self.server.seen.append(self.command)
         self.close_connection = True
@@ -51,9 +50,8 @@ def server(request):
 
 @pytest.fixture
 def relay(server):
-    with in_a_thread(ThreadingHTTPServer(("127.0.0.1", 0), Relay)) as relay:
+    with in_a_thread(HttpServer(Relay)) as relay:
         relay.behind, relay.faults, relay.seen = urlsplit(server.endpoint).netloc, [], []
-        relay.endpoint = f"http://127.0.0.1:{relay.server_port}"
         yield relay
 
 

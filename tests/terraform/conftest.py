@@ -10,7 +10,8 @@ import bcrypt
 import pytest
 
 from tests.rigs.cloud import no_way_out
-from tests.rigs.programs import ROOT, free_port, program, serving
+from tests.rigs.programs import ROOT, program
+from tests.rigs.servers import free_port, serving
 
 REGION = "eu-west-1"
 SSH_RANGE = "203.0.113.0/28"

@@ -2,12 +2,11 @@
 
 import base64
 import os
-import sys
 import tomllib
 
 import pytest
 
-from tests.rigs.programs import free_port, serving
+from tests.rigs.servers import cache_server
 from tests.terraform.conftest import CACHE, PASSWORD, SSH_RANGE, SUBJECT
 
 pytestmark = pytest.mark.terraform
@@ -20,12 +19,9 @@ def test_it_is_valid_and_passes_tflint(applied):
 def test_doctor_accepts_the_config(applied, account, farm, tmp_path):
     config = applied.output("config")
     # moto boots nothing, so a server with the same password stands in for the cache's machine.
-    port = free_port()
-    farm.write(
-        "config.toml", config.replace(tomllib.loads(config)["cache"]["url"], f"http://127.0.0.1:{port}")
-    )
-    argv = [sys.executable, "-m", "farm", "cache", "serve", f"--port={port}", f"--dir={tmp_path / 'cache'}"]
-    with serving(argv, port, tmp_path / "log", env=os.environ | {"FARM_CACHE_TOKEN": PASSWORD}):
+    env, url = os.environ | {"FARM_CACHE_TOKEN": PASSWORD}, tomllib.loads(config)["cache"]["url"]
+    with cache_server(tmp_path, f"--dir={tmp_path / 'cache'}", env=env) as (port, _):
+        farm.write("config.toml", config.replace(url, f"http://127.0.0.1:{port}"))
         said = " ".join(farm("doctor", env=account | {"FARM_CACHE_PASSWORD": PASSWORD}).out.split())
     assert "can be written and read" in said
     assert "answers, read-write" in said

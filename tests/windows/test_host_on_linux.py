@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rigs.cli import Farm
-from tests.rigs.programs import wait_until
+from tests.rigs.cli import Farm, kill
+from tests.rigs.waiting import wait_until
 from tests.rigs.wine import logins
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -98,9 +98,7 @@ def test_images_and_sandboxes_that_do_not_match_are_refused(tmp_path):
 def test_a_job_outlives_its_controller(over_ssh, tmp_path):
     wait = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on"
     farm = build(over_ssh, wait, WHEEL)
-    with farm.start("submit") as controller:
-        wait_until(lambda: "\nstarted" in farm.running_log(), "the job runs")
-        controller.kill()
+    kill(farm.start_until("\nstarted", "submit"))
     (tmp_path / "go").touch()
     assert farm("resume", "latest", "--json").cell["attempts"] == 1
     assert farm.log().count("\nstarted\nwent on\n") == 1
@@ -114,8 +112,7 @@ def test_a_cut_connection_loses_nothing(over_ssh, tmp_path):
     farm = build(
         over_ssh, f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on", WHEEL
     )
-    controller = farm.start("submit", "--json")
-    wait_until(lambda: "\nstarted" in farm.running_log(), "the job runs")
+    controller = farm.start_until("\nstarted")
     (server,) = (
         child for child in psutil.Process().children() if str(tmp_path / "sshd") in " ".join(child.cmdline())
     )

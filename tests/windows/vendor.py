@@ -1,39 +1,29 @@
 """A loopback server in the place of the sites that offer installers, and of a registry."""
 
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(HttpHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         content = self.server.files.get(self.path, f"the content of {self.path}".encode())
-        self.send_response(404 if content is None else 200)
-        self.send_header("Content-Type", "text/html" if "login" in self.path else "application/octet-stream")
-        self.send_header("Content-Length", str(len(content or b"")))
-        self.end_headers()
-        self.wfile.write(content or b"")
-
-    def log_message(self, *arguments):
-        pass
+        kind = "text/html" if "login" in self.path else "application/octet-stream"
+        self.send(404 if content is None else 200, content or b"", {"Content-Type": kind})
 
 
 @contextmanager
 def vendor():
     """Every path has a file, unless `files` says otherwise."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.files, server.asked, server.host = {}, [], f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with in_a_thread(HttpServer(_Handler)) as server:
+        server.files, server.asked = {}, []
+        yield server
 
 
-def redirect(farm, server, name="windows", head='pythons = ["3.12"]', parts=()):
+def redirect(farm, server, name="windows", parts=()):
     """Define the built-in image anew, with every address on the server."""
     parts = ["msvc-14.40.33807", "msys2", "patch", "unzip", "git", "bazel", "python-3.12", *parts]
     addresses = "".join(f'"{part}" = "http://{server.host}/{part}"\n' for part in parts)
     windows = f'[windows]\nbase = "{server.host}/servercore:ltsc"\n[windows.downloads]\n{addresses}'
-    farm.write(f"images/{name}.toml", f'extends = "{name}"\n{head}\n{windows}')
+    farm.write(f"images/{name}.toml", f'extends = "{name}"\npythons = ["3.12"]\n{windows}')
