@@ -5,10 +5,10 @@ from farm.pools import open_pools
 from farm.progress import Progress
 from farm.spec.config import load_site
 from tests.rigs.cli import NO_ENGINE, Farm
-from tests.rigs.cloud import no_way_out
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.ec2 import Ec2
 from tests.rigs.gce import Gce
+from tests.rigs.namespaces import no_way_out
 from tests.rigs.standin import tiny_disk, use_tiny_image  # noqa: F401
 
 

@@ -8,8 +8,8 @@ import zipfile
 from farm.images.engine import ensure_image, local_engine
 from farm.progress import Progress
 from tests.images.conftest import built_in, in_bubblewrap
+from tests.rigs.engine import forget
 from tests.rigs.programs import ROOT, program
-from tests.rigs.registry import forget
 
 THROWS = """
 #include <iostream>

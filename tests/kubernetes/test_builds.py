@@ -10,7 +10,8 @@ import pytest
 from farm.images.engine import tag_of
 from tests.pools.contract import read_until
 from tests.rigs.cli import kill
-from tests.rigs.registry import engine, registry
+from tests.rigs.engine import engine
+from tests.rigs.registry import registry
 from tests.rigs.standin import TINY_BUILD, tiny_image
 from tests.rigs.waiting import wait_until
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.pools.contract import PoolContract
-from tests.rigs.registry import engine
+from tests.rigs.engine import engine
 
 
 # A controller that the tests take for dead lives on in this process, and never waits for its jobs.

@@ -1,8 +1,5 @@
-"""What the stand-ins for EC2 and GCE share: machines, faults to order, and a network with no way out."""
+"""What the stand-ins for EC2 and GCE share: machines, and faults to order."""
 
-import ctypes
-import os
-import subprocess
 import threading
 import time
 import traceback
@@ -10,32 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-import pytest
 import tomli_w
 
-from tests.rigs import standin
 from tests.rigs.cloud_guest import Guest
-from tests.rigs.programs import program
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
-
-_NEW_NETWORK = 0x40000000
-
-
-@contextmanager
-def no_way_out():
-    """This thread, and all that it starts, has a loopback of its own and no route to anywhere."""
-    if os.geteuid():
-        pytest.skip("network namespaces need root")
-    libc = ctypes.CDLL(None, use_errno=True)
-    pairs = ((f"10.214.{n}.1", f"10.214.{n}.2") for n in range(256))
-    with open("/proc/thread-self/ns/net") as outside, pytest.MonkeyPatch.context() as patch:  # noqa: PTH123
-        assert libc.unshare(_NEW_NETWORK) == 0, os.strerror(ctypes.get_errno())
-        try:
-            patch.setattr(standin, "_PAIRS", pairs)
-            subprocess.run([program("ip"), "link", "set", "lo", "up"], check=True)
-            yield
-        finally:
-            assert libc.setns(outside.fileno(), _NEW_NETWORK) == 0
 
 
 @dataclass

@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-import os
 import secrets
-import socket
 import subprocess
 import tarfile
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-import pytest
+import tomli_w
 
 from farm.files import remove_tree
 from farm.images.archive import LayerTar
@@ -21,8 +19,9 @@ from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack
 from farm.spec.axes import native_platform
-from tests.rigs.cluster_network import Relay, socket_in
+from tests.rigs.namespaces import first_process, need_root, socket_in
 from tests.rigs.programs import ROOT, program
+from tests.rigs.proxy import Proxy
 from tests.rigs.servers import self_signed
 from tests.rigs.waiting import wait_until
 
@@ -72,21 +71,16 @@ class Cluster:
 
     @contextmanager
     def running(self):
-        if os.geteuid():
-            pytest.skip("a cluster needs root")
+        need_root()
         folders = dict.fromkeys(str(Path(program(name)).parent) for name in _PROGRAMS)
         token = secrets.token_hex(16)
         self._write_settings(token)
-        argv = [program("unshare"), "--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc"]
-        argv += ["bash", Path(__file__).with_suffix(".sh")]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+        argv = ["bash", Path(__file__).with_suffix(".sh")]
         with ExitStack() as cleanup:
             cleanup.callback(self._remove_remains, _pod_cgroups())
-            self._init = subprocess.Popen(argv, cwd=self.folder, env={"PATH": ":".join(folders)}, **pipes)
+            self._init = first_process(argv, cwd=self.folder, env={"PATH": ":".join(folders)})
             cleanup.callback(self._init.communicate)
-            assert self._init.stdout.readline() == b"ready\n"
-            self.api = Relay(socket.socket(), 0, partial(socket_in, self._init.pid), 6443)
-            cleanup.callback(self.api.close)
+            self.api = cleanup.enter_context(Proxy(6443, far=partial(socket_in, self._init.pid)))
             self.write_kubeconfig("admin.json", token)
             self._load_pause()
             self._admit_the_controller()
@@ -95,8 +89,7 @@ class Cluster:
     def config(self, rest="", **settings):
         """The text of a config.toml."""
         defaults = {"kind": "kubernetes", "kubeconfig": str(self.kubeconfig), "cpus": 1, "memory": "1G"}
-        lines = [f"{name} = {json.dumps(value)}\n" for name, value in (defaults | settings).items()]
-        return f"[pools.cluster]\n{''.join(lines)}{rest}"
+        return tomli_w.dumps({"pools": {"cluster": defaults | settings}}) + rest
 
     def live_pod(self):
         (pod,) = [pod for pod in self.objects("pods") if not pod["metadata"].get("deletionTimestamp")]
@@ -109,8 +102,8 @@ class Cluster:
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
-    def objects(self, kind, *arguments):
-        return json.loads(self.kubectl("get", kind, "-o=json", *arguments))["items"]
+    def objects(self, kind):
+        return json.loads(self.kubectl("get", kind, "-o=json"))["items"]
 
     def write_kubeconfig(self, name, token, port=None):
         server = f"https://127.0.0.1:{port or self.api.port}"
@@ -135,7 +128,7 @@ class Cluster:
 
     def reaching(self, port):
         """While this is open, the node finds that port of this machine's loopback on its own."""
-        return closing(Relay(socket_in(self._init.pid), port, socket.socket, port))
+        return Proxy(port, port, near=partial(socket_in, self._init.pid))
 
     def _import(self, stacks):
         argv = [program("ctr"), "--address", self._containerd, "--namespace=k8s.io", "images", "import", "-"]

@@ -1,12 +1,14 @@
-"""A real image registry on loopback, and the local engine with clean-up of what a test put there."""
+"""A real image registry on loopback."""
 
 from contextlib import contextmanager
 
-import pytest
-
-from farm.images.engine import local_engine
 from tests.rigs.programs import program
 from tests.rigs.servers import free_port, serving
+
+
+def registry_config(folder, port):
+    storage = f"storage: {{filesystem: {{rootdirectory: {folder}}}}}"
+    return f"version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
 
 
 @contextmanager
@@ -14,40 +16,6 @@ def registry(folder):
     """Yields `127.0.0.1:PORT`. Engines speak plain HTTP to loopback with no setting."""
     port = free_port()
     config = folder / "registry.yml"
-    config.write_text(
-        "version: 0.1\n"
-        f"storage: {{filesystem: {{rootdirectory: {folder / 'blobs'}}}}}\n"
-        f"http: {{addr: '127.0.0.1:{port}'}}\n"
-    )
+    config.write_text(registry_config(folder / "blobs", port))
     with serving([program("docker-registry"), "serve", config], port, folder / "registry.log"):
         yield f"127.0.0.1:{port}"
-
-
-@contextmanager
-def engine():
-    """The local engine. Without one the test is skipped."""
-    client = local_engine() or pytest.skip("no Docker engine answers")
-    try:
-        yield client
-    finally:
-        client.close()
-
-
-def push(client, image, reference):
-    """Push a local image as `REPOSITORY:TAG`, and return its `REPOSITORY@DIGEST`."""
-    repository, _, tag = reference.rpartition(":")
-    client.api.tag(image, repository, tag)
-    events = list(client.api.push(repository, tag, stream=True, decode=True))
-    assert not any("error" in event for event in events), events
-    return next(f"{repository}@{event['aux']['Digest']}" for event in events if "aux" in event)
-
-
-def forget(client, *names):
-    """Remove those images under all of their names."""
-    from docker.errors import NotFound
-
-    for name in names:
-        try:
-            client.images.remove(client.images.get(name).id, force=True)
-        except NotFound:
-            continue

@@ -1,6 +1,7 @@
-"""Keys, and the configuration of a real sshd."""
+"""A real sshd, its keys, and the ways to log in."""
 
 import io
+import shlex
 from contextlib import contextmanager
 from dataclasses import dataclass
 from getpass import getuser
@@ -30,10 +31,6 @@ class KeyPair:
     @classmethod
     def new(cls):
         return cls.of(Ed25519PrivateKey.generate())
-
-    @classmethod
-    def parse(cls, private):
-        return cls.of(formats.load_ssh_private_key(private.encode(), None))
 
     @property
     def pkey(self):
@@ -84,3 +81,24 @@ def sshd(folder, authorized_keys, settings=""):
     argv = configure(folder, f"127.0.0.1:{server.port}", server.host_key, authorized_keys, settings)
     with serving(argv, server.port, server.log):
         yield server
+
+
+@contextmanager
+def logins(folder, settings):
+    """An sshd with a key of its own. Yields the lines of a pool's table."""
+    key = KeyPair.new()
+    with sshd(folder, [key.public], settings) as server:
+        (folder / "known_hosts").write_text(server.known_hosts_line)
+        (folder / "ssh_config").touch()
+        files = {"key_file": key.write(folder / "key"), "known_hosts": folder / "known_hosts"}
+        files["ssh_config"] = folder / "ssh_config"
+        paths = "".join(f'{name} = "{path}"\n' for name, path in files.items())
+        yield f'kind = "ssh"\nhosts = ["{server.user}@127.0.0.1:{server.port}"]\n{paths}'
+
+
+def logins_through(folder, home, script):
+    """As `logins`. Sessions start in `home`, and the shell script is to run $SSH_ORIGINAL_COMMAND."""
+    folder.mkdir(exist_ok=True)
+    sftp = '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server'
+    (folder / "login").write_text(f"cd {shlex.quote(str(home))}\n{sftp}\n{script}", encoding="utf-8")
+    return logins(folder, f"ForceCommand sh {folder}/login")

@@ -6,14 +6,12 @@ It is joined to this machine by a veth pair, and has no other route. It needs ro
         ...  # ssh machine.user@machine.address, whose key is machine.host_key.public
 """
 
-import atexit
 import os
 import re
 import secrets
 import shlex
 import shutil
 import subprocess
-import threading
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -24,7 +22,9 @@ from farm.files import remove_tree
 from farm.images.catalog import Catalog
 from farm.images.engine import ensure_image
 from farm.progress import Progress
+from tests.rigs.namespaces import address_pair, first_process, ip, need_root
 from tests.rigs.programs import ROOT, program
+from tests.rigs.registry import registry_config
 from tests.rigs.servers import is_listening
 from tests.rigs.sshd import KeyPair, configure
 from tests.rigs.waiting import wait_until
@@ -45,43 +45,20 @@ read -r _ || true
 """
 
 
-def _ip(*arguments, check=True):
-    return subprocess.run([program("ip"), *arguments], capture_output=True, check=check).returncode == 0
-
-
-def _address_pairs():
-    """Each process claims blocks by routing them nowhere, so a dead stand-in's packets never leave either."""
-    for _ in range(1000):
-        block = f"10.213.{secrets.randbelow(256)}"
-        if _ip("route", "add", "unreachable", f"{block}.0/24", check=False):
-            # The route goes when this process does, however that happens.
-            script = f"read -r _; {program('ip')} route del unreachable {block}.0/24"
-            keeper = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
-            atexit.register(keeper.communicate)
-            yield from ((f"{block}.{n + 1}", f"{block}.{n + 2}") for n in range(0, 256, 4))
-
-
-_PAIRS, _PAIRS_LOCK = _address_pairs(), threading.Lock()
-
-
 class StandIn:
-    def __init__(
-        self, folder, authorized_keys=(), *, user="farm", host_key=None, disk=None, engine=True, settings=""
-    ):
-        """`host_key` is a KeyPair or a private key's text. `disk` is what `save_disk` made.
+    def __init__(self, folder, authorized_keys=(), *, user="farm", disk=None, engine=True, settings=""):
+        """`disk` is what `save_disk` made.
 
         The address is known at once, and nothing answers there before `start`. `settings` are sshd's.
         """
-        if os.geteuid():
-            pytest.skip("stand-in machines need root")
+        need_root()
         self.name = f"standin{secrets.token_hex(4)}"
         self.folder, self.user = Path(folder) / self.name, user
-        self.host_key = KeyPair.parse(host_key) if isinstance(host_key, str) else host_key or KeyPair.new()
+        self.host_key = KeyPair.new()
         self.home = self.folder / "home"
         self._authorized, self._disk, self._engine, self._settings = authorized_keys, disk, engine, settings
         self._init = None
-        with _PAIRS_LOCK:
-            self.controller_address, self.address = next(_PAIRS)
+        self._controller_address, self.address = address_pair()
 
     def __enter__(self):
         return self.start()
@@ -165,10 +142,7 @@ class StandIn:
         """Start an image registry on the machine's loopback, and return its address there."""
         if mirror_of:
             shutil.copytree(mirror_of.folder / "docker/registry", self.folder / "docker/registry")
-        (self.folder / "registry.yml").write_text(
-            "version: 0.1\nstorage: {filesystem: {rootdirectory: /var/lib/docker/registry}}\n"
-            "http: {addr: '127.0.0.1:5000'}\n"
-        )
+        (self.folder / "registry.yml").write_text(registry_config("/var/lib/docker/registry", 5000))
         self.spawn([program("docker-registry"), "serve", "/run/machine/registry.yml"], "registry.log")
         wait_until(lambda: self.run("ss -Hltn sport = :5000"), "the registry listens")
         return "127.0.0.1:5000"
@@ -182,11 +156,6 @@ class StandIn:
     def stop_engine(self):
         self.run("pid=$(cat /run/docker.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done")
 
-    def restart_engine(self):
-        """As `systemctl restart docker` does, it stops the containers."""
-        self.stop_engine()
-        self.start_engine()
-
     def save_disk(self, folder):
         """Keep the engine's images, for the `disk` of later machines. It may be called after `kill`."""
         _copy_images(self.folder / "docker", Path(folder))
@@ -197,7 +166,7 @@ class StandIn:
         init, self._init = self._init, None
         if init:
             init.communicate()
-            _ip("link", "delete", self.name, check=False)
+            ip("link", "delete", self.name, check=False)
 
     def close(self):
         """This may be repeated. The logs stay."""
@@ -225,18 +194,14 @@ class StandIn:
             (self.folder / name).write_text("\n".join(lines) + "\n")
 
     def _boot(self):
-        # The first process waits on a pipe from this one, so the machine cannot outlive the tests.
-        argv = [program("unshare"), "--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc"]
-        argv += ["bash", "-ec", _SETUP.format(name=self.name, folder=shlex.quote(str(self.folder)))]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._init = subprocess.Popen(argv, env={"PATH": _PATH}, start_new_session=True, **pipes)
-        assert self._init.stdout.readline() == b"ready\n"
+        setup = _SETUP.format(name=self.name, folder=shlex.quote(str(self.folder)))
+        self._init = first_process(["bash", "-ec", setup], env={"PATH": _PATH})
         peer = ["peer", "name", "eth0", "address", _MAC, "netns", str(self._init.pid)]
-        _ip("link", "add", self.name, "type", "veth", *peer)
-        _ip("address", "add", f"{self.controller_address}/30", "dev", self.name)
-        _ip("link", "set", self.name, "up")
+        ip("link", "add", self.name, "type", "veth", *peer)
+        ip("address", "add", f"{self._controller_address}/30", "dev", self.name)
+        ip("link", "set", self.name, "up")
         # Otherwise a failed ARP request would give a cut away.
-        _ip("neighbour", "replace", self.address, "lladdr", _MAC, "dev", self.name, "nud", "permanent")
+        ip("neighbour", "replace", self.address, "lladdr", _MAC, "dev", self.name, "nud", "permanent")
         self.restore_network()
         self.run("ip link set eth0 up")
 

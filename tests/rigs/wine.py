@@ -1,6 +1,5 @@
 """A stand-in Windows machine: Wine, with real Windows builds of Python and GCC, behind a real sshd."""
 
-import os
 import shlex
 import subprocess
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ import psutil
 import pytest
 
 from tests.rigs.programs import RIGS, program
-from tests.rigs.sshd import KeyPair, sshd
+from tests.rigs.sshd import logins_through
 
 PACKAGES = RIGS / "windows"
 PYTHONS = {"3.12": r"C:\Python312\python.exe", "3.13": r"C:\Program Files\Python 3.13\python.exe"}
@@ -96,29 +95,13 @@ def wine(folder):
 @contextmanager
 def behind_sshd(machine, folder):
     """Yields the lines of a pool's table. As on Windows, commands go to cmd and start in the user's home."""
-    folder.mkdir(parents=True, exist_ok=True)
     variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in machine.env.items())
-    (folder / "login").write_text(
-        f"cd {shlex.quote(str(machine.home))}\n"
-        '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server\n'
+    script = (
         # Wine's PowerShell runs nothing. The farm asks it only for the machine's size.
         'case "$SSH_ORIGINAL_COMMAND" in powershell*)\n'
         "  exec printf 'NumberOfLogicalProcessors : 2\\r\\nTotalPhysicalMemory       : 8589934592\\r\\n'\n"
         "esac\n"
-        f'exec env -i {variables} {program("wine")} cmd /c "$SSH_ORIGINAL_COMMAND"\n',
-        encoding="utf-8",
+        f'exec env -i {variables} {program("wine")} cmd /c "$SSH_ORIGINAL_COMMAND"\n'
     )
-    with logins(folder, f"ForceCommand sh {folder}/login") as lines:
+    with logins_through(folder, machine.home, script) as lines:
         yield lines + 'platform = "win_amd64"\n'
-
-
-@contextmanager
-def logins(folder, settings):
-    key = KeyPair.new()
-    with sshd(folder, [key.public], settings) as server:
-        (folder / "known_hosts").write_text(server.known_hosts_line)
-        (folder / "ssh_config").touch()
-        files = {"key_file": key.write(folder / "key"), "known_hosts": folder / "known_hosts"}
-        files["ssh_config"] = folder / "ssh_config"
-        paths = "".join(f'{name} = "{os.fspath(path)}"\n' for name, path in files.items())
-        yield f'kind = "ssh"\nhosts = ["{server.user}@127.0.0.1:{server.port}"]\n{paths}'

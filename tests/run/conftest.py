@@ -1,7 +1,7 @@
 import pytest
 
 from tests.rigs.cli import Farm
-from tests.rigs.registry import engine
+from tests.rigs.engine import engine
 
 
 @pytest.fixture(params=["bubblewrap", "docker"])

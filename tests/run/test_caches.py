@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from farm.spec.lock import Lock
 from tests.rigs.buildgrid import buildgrid  # noqa: F401
 from tests.rigs.cli import Farm
+from tests.rigs.engine import engine, forget
 from tests.rigs.proxy import Proxy
-from tests.rigs.registry import engine, forget
 from tests.rigs.servers import cache_server, free_port, self_signed, serving
 from tests.run.cases import MAKE, script
 

@@ -5,7 +5,6 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from xml.etree import ElementTree
 
@@ -13,6 +12,7 @@ import pytest
 
 from farm.report.text import printable
 from tests.rigs.cli import NO_ENGINE
+from tests.rigs.programs import FARM
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 from tests.rigs.waiting import wait_until
 from tests.run.cases import MAKE, cases, left_behind, run_, script
@@ -102,19 +102,7 @@ def test_doctor_tries_each_part(farm):
 def test_a_system_that_forbids_user_namespaces_is_named_as_the_cause(farm):
     script(farm)
     forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
-    argv = [
-        "unshare",
-        "--map-root-user",
-        "sh",
-        "-c",
-        forbid,
-        "sh",
-        sys.executable,
-        "-P",
-        "-m",
-        "farm",
-        "submit",
-    ]
+    argv = ["unshare", "--map-root-user", "sh", "-c", forbid, "sh", *FARM, "submit"]
     ended = subprocess.run(argv, cwd=farm.project, env=os.environ | farm.env, capture_output=True, text=True)
     assert ended.returncode == 3
     assert "allow unprivileged user namespaces" in ended.stdout

@@ -12,8 +12,8 @@ from farm.images.assemble import mounts
 from farm.images.catalog import Catalog
 from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
+from tests.rigs.engine import engine
 from tests.rigs.programs import ROOT, program
-from tests.rigs.registry import engine
 from tests.run.wheels import run_in_debian_python, search_paths
 
 CUDA = "cp312-cu129-linux_x86_64"

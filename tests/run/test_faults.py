@@ -3,10 +3,10 @@
 import json
 import os
 import random
+import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import psutil
@@ -14,10 +14,11 @@ import pytest
 
 from farm.sandboxes.labels import labels
 from tests.rigs.cli import Farm, kill
+from tests.rigs.disks import on_a_small_disk
+from tests.rigs.engine import engine
 from tests.rigs.minio import running_minio
-from tests.rigs.programs import program
+from tests.rigs.programs import FARM
 from tests.rigs.proxy import Proxy
-from tests.rigs.registry import engine
 from tests.rigs.waiting import wait_until
 from tests.run.cases import MAKE, cases, left_behind, run_, script
 
@@ -99,11 +100,8 @@ def test_a_wheel_built_while_the_store_is_down_is_stored_by_resume(farm, tmp_pat
 
 def in_small_folder(farm, folder, megabytes, shell):
     """Run commands, in which `farm` is a function, while `folder` is a small file system."""
-    folder.mkdir(parents=True, exist_ok=True)
-    start = (
-        f'mount -t tmpfs -o size={megabytes}m small "$0" && farm() {{ {sys.executable} -P -m farm "$@"; }}\n'
-    )
-    argv = [program("unshare"), "--map-root-user", "--mount", "bash", "-c", start + shell, folder]
+    script = f'farm() {{ {shlex.join(FARM)} "$@"; }}\n{shell}'
+    argv = on_a_small_disk(folder, ["bash", "-c", script, folder], megabytes)
     ended = subprocess.run(argv, cwd=farm.project, env=os.environ | farm.env, capture_output=True, text=True)
     assert "Traceback" not in ended.stderr, ended.stderr
     assert "a bug in wheelfarm" not in ended.stdout, ended.stdout

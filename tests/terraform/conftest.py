@@ -9,7 +9,7 @@ from pathlib import Path
 import bcrypt
 import pytest
 
-from tests.rigs.cloud import no_way_out
+from tests.rigs.namespaces import no_way_out
 from tests.rigs.programs import ROOT, program
 from tests.rigs.servers import free_port, serving
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rigs.cli import Farm
-from tests.rigs.wine import logins
+from tests.rigs.sshd import logins
 from tests.rigs.wine_engine import windows_engine
 from tests.windows.conftest import TINY_WHEEL
 from tests.windows.vendor import redirect, vendor

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from tests.rigs.cli import Farm, kill
+from tests.rigs.sshd import logins_through
 from tests.rigs.waiting import wait_until
-from tests.rigs.wine import logins
 
 PYTHON = "{}.{}".format(*sys.version_info)
 WHEEL = "python make_wheel.py"
@@ -44,13 +44,9 @@ def sleepers(tmp_path):
 
 @pytest.fixture
 def over_ssh(tmp_path):
-    (tmp_path / "sshd").mkdir()
-    (tmp_path / "login").write_text(
-        f"cd {tmp_path}/sshd\n"
-        '[ "$SSH_ORIGINAL_COMMAND" = internal-sftp ] && exec /usr/lib/openssh/sftp-server\n'
-        'echo Welcome; eval "$SSH_ORIGINAL_COMMAND"\n'
-    )
-    with logins(tmp_path / "sshd", f"ForceCommand sh {tmp_path}/login") as lines:
+    with logins_through(
+        tmp_path / "sshd", tmp_path / "sshd", 'echo Welcome; eval "$SSH_ORIGINAL_COMMAND"'
+    ) as lines:
         yield host(tmp_path, lines)
 
 
