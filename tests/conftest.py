@@ -3,8 +3,18 @@
 import os
 
 import pytest
+from hypothesis import settings
 
+from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
+from tests.rigs.example import example_disk, local_digests
+from tests.rigs.gcs import gcs
+from tests.rigs.minio import minio
+from tests.rigs.rack import rack
+from tests.rigs.standin import tiny_disk
+
+# Imported anywhere else, a fixture would be made once more.
+__all__ = ["buildgrid", "example_disk", "gcs", "local_digests", "minio", "rack", "tiny_disk"]
 
 # The cloud SDKs look for credentials at a metadata address unless they are told not to.
 os.environ.update(
@@ -20,6 +30,8 @@ os.environ.update(
 for variable in ("FARM_CONFIG", "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS"):
     os.environ.pop(variable, None)
 
+settings.register_profile("seeded", settings(derandomize=True, database=None, deadline=None))
+settings.load_profile("seeded")
 
 # The tests of each of these share a rig that takes long to start. The slowest come first.
 SHARING = ("kubernetes", "remote-examples", "windows", "terraform", "images", "tensorflow", "release")

@@ -8,7 +8,6 @@ import grpc
 
 from tests.cache.client import served
 from tests.cache.test_results import digest, field
-from tests.rigs.buildgrid import running_buildgrid
 from tests.rigs.programs import program
 
 
@@ -29,8 +28,8 @@ def test_ccache_compiles_once(tmp_path):
     assert (tmp_path / "first.o").read_bytes() == (tmp_path / "second.o").read_bytes()
 
 
-def test_the_buildgrid_rig_is_a_cache(tmp_path):
-    with running_buildgrid(tmp_path) as url, grpc.insecure_channel(url.removeprefix("grpc://")) as channel:
+def test_the_buildgrid_rig_is_a_cache(buildgrid):
+    with grpc.insecure_channel(buildgrid.removeprefix("grpc://")) as channel:
 
         def call(method, request):
             return channel.unary_unary(f"/build.bazel.remote.execution.v2.{method}")(request, timeout=60)

@@ -9,11 +9,10 @@ from tests.rigs.cloud_guest import Disk
 from tests.rigs.ec2 import Ec2
 from tests.rigs.gce import Gce
 from tests.rigs.namespaces import no_way_out
-from tests.rigs.standin import tiny_disk, use_tiny_image  # noqa: F401
 
 
 @pytest.fixture(params=["ec2", "gce"])
-def cloud(request, tmp_path, monkeypatch, tiny_disk):  # noqa: F811
+def cloud(request, tmp_path, monkeypatch, tiny_disk):
     """Its first image has Docker and the tiny toolchain. From here on, the test can reach nothing else."""
     rig = {"ec2": Ec2, "gce": Gce}[request.param](tmp_path / "cloud")
     for name, value in {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", **rig.environment}.items():
@@ -26,7 +25,7 @@ def cloud(request, tmp_path, monkeypatch, tiny_disk):  # noqa: F811
 
 @pytest.fixture
 def farm(tmp_path):
-    return use_tiny_image(Farm(tmp_path, **NO_ENGINE))
+    return Farm(tmp_path, **NO_ENGINE)
 
 
 @pytest.fixture

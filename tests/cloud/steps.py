@@ -1,10 +1,8 @@
 """Small runs whose builds wait until the test lets them go."""
 
-import json
-
 import pytest
 
-from tests.rigs.standin import TINY_BUILD
+from tests.rigs.tiny import MAKE, in_tiny_image
 
 HOLD = "echo held-$FARM_N; until test -e /farm/downloads/go; do sleep 0.2; done"
 
@@ -12,21 +10,16 @@ HOLD = "echo held-$FARM_N; until test -e /farm/downloads/go; do sleep 0.2; done"
 def prepare(farm, config, cells=1, hold=False, rest=""):
     """With `hold`, a list of cells may name those that wait."""
     farm.write("config.toml", f'{config}[cache]\nmode = "off"\n')
-    build = "python make_wheel.py --text $FARM_N"
+    build = f"{MAKE} --text $FARM_N"
     waiting = "|".join(map(str, hold)) if isinstance(hold, list) else "*"
     run = [f"case $FARM_N in {waiting}) {HOLD};; esac", build] if hold else [build]
-    return farm.matrix(f"n = {list(range(1, cells + 1))}\n{TINY_BUILD}run = {json.dumps(run)}\n{rest}")
+    return in_tiny_image(farm, run, rest, f"n = {list(range(1, cells + 1))}")
 
 
 def start_held(farm, *cells):
     process = farm.start("submit", "--json")
     farm.wait_for_log(process, *(f"held-{n}\n" for n in cells))
     return process
-
-
-def let_go(instance):
-    """The builds that wait there, and all that follow."""
-    instance.guest.run("touch /var/lib/docker/volumes/wheelfarm-downloads/_data/go")
 
 
 def has_passed(farm, n):

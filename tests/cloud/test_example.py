@@ -4,30 +4,23 @@ import pytest
 
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
-from tests.rigs.example import example_disk, local_digests
 from tests.rigs.minio import running_minio
 
 pytestmark = pytest.mark.cloud
 CELL = "cp313-cpu-linux_x86_64"
 
 
-@pytest.fixture(scope="module")
-def local(tmp_path_factory):
-    """These may download packages, so they come before the cloud and its closed network."""
-    return local_digests(tmp_path_factory), example_disk(tmp_path_factory)
-
-
-def test_two_machines_share_the_cache_and_give_the_local_wheels(local, cloud, tmp_path):
-    digests, disk = local
+def test_two_machines_share_the_cache_and_give_the_local_wheels(local_digests, example_disk, cloud, tmp_path):
+    """The first two may download packages, so they come before the cloud and its closed network."""
     with running_minio(tmp_path) as minio:
         farm = Farm(tmp_path, **NO_ENGINE, **minio.environment).use_example()
-        pool = cloud.pool(image=cloud.add_image(Disk(disk)), max_machines=2)
+        pool = cloud.pool(image=cloud.add_image(Disk(example_disk)), max_machines=2)
         farm.write("config.toml", minio.store_table() + pool)
         ended = farm.submit()
         farm("fetch", "latest", "-o", tmp_path / "fetched")
         again = farm.submit("--rebuild", "--only", CELL)
-    assert (len(digests), len(list(tmp_path.glob("fetched/*/*.whl")))) == (4, 4)
-    assert ended.digests == digests
+    assert (len(local_digests), len(list(tmp_path.glob("fetched/*/*.whl")))) == (4, 4)
+    assert ended.digests == local_digests
     assert not cloud.alive
 
     first, second, *_ = ended.json["machines"]
@@ -35,4 +28,4 @@ def test_two_machines_share_the_cache_and_give_the_local_wheels(local, cloud, tm
     # Above, a cell may have followed its like on one machine. This one had a machine of its own.
     assert again.cell["spans"][0]["machine"] not in (first["name"], second["name"])
     assert (again.cell["cache"]["hits"] > 0, again.cell["cache"]["misses"]) == (True, 0)
-    assert again.digests == {CELL: digests[CELL]}
+    assert again.digests == {CELL: local_digests[CELL]}

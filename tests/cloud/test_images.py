@@ -8,7 +8,6 @@ import pytest
 from tests.cloud.steps import only, prepare
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
-from tests.rigs.standin import use_tiny_image
 from tests.rigs.waiting import while_running
 
 pytestmark = pytest.mark.cloud
@@ -45,7 +44,7 @@ def test_a_name_means_the_newest_image_that_matches(farm, cloud):
 @pytest.fixture(scope="module")
 def tests_lock(tmp_path_factory):
     """What tests need is locked and downloaded before the cloud closes the network."""
-    farm = use_tiny_image(Farm(tmp_path_factory.mktemp("lock"), **NO_ENGINE))
+    farm = Farm(tmp_path_factory.mktemp("lock"), **NO_ENGINE)
     prepare(farm, "", rest=TESTS).submit()
     return (farm.project / "release.lock").read_text()
 

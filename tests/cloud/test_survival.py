@@ -7,7 +7,7 @@ import pytest
 
 from farm.files import remove_tree
 from farm.sandboxes import labels
-from tests.cloud.steps import fetched, has_passed, let_go, only, prepare, start_held
+from tests.cloud.steps import fetched, has_passed, only, prepare, start_held
 from tests.rigs.cli import kill
 from tests.rigs.waiting import while_running
 
@@ -52,7 +52,7 @@ def test_two_of_three_machines_are_preempted(farm, cloud):
     cloud.quota = 1
     for instance in taken:
         cloud.preempt(instance)
-    let_go(spared)
+    spared.guest.let_go()
     ended = farm.wait(process)
     assert sorted(cell["attempts"] for cell in ended.cells.values()) == [1, 2, 2]
     assert all(f"{each.tags[labels.MACHINE]} is gone" in ended.err for each in taken)
@@ -64,7 +64,7 @@ def test_a_network_cut_of_30_seconds(farm, cloud):
     process = start_held(prepare(farm, cloud.pool(), hold=True), 1)
     (instance,) = cloud.alive
     instance.guest.cut_network()
-    let_go(instance)
+    instance.guest.let_go()
     time.sleep(30)
     instance.guest.restore_network()
     assert farm.wait(process).cell["attempts"] == 1
@@ -82,7 +82,7 @@ def kill_with_one_cell_done(farm, cloud):
 
 
 def test_resume_adopts_the_machine_of_a_killed_controller(farm, cloud):
-    let_go(kill_with_one_cell_done(farm, cloud))
+    kill_with_one_cell_done(farm, cloud).guest.let_go()
     assert [cell["attempts"] for cell in farm("resume", "latest", "--json").cells.values()] == [1, 1]
     assert (len(cloud.instances), cloud.alive, fetched(farm)) == (1, [], [1, 2])
 

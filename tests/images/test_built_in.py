@@ -7,8 +7,8 @@ import zipfile
 
 from farm.images.engine import ensure_image, local_engine
 from farm.progress import Progress
-from tests.images.conftest import built_in, in_bubblewrap
 from tests.rigs.engine import forget
+from tests.rigs.images import built_in, in_bubblewrap
 from tests.rigs.programs import ROOT, program
 
 THROWS = """

@@ -13,7 +13,7 @@ from farm.images.locks import SHIPPED, read_lock
 from farm.images.solve import Wanted
 from farm.progress import Progress
 from farm.spec.image import package_name, read_definition
-from tests.images.conftest import PLATFORM, built_in
+from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.servers import free_port
 
 BUILT_IN = {"linux": None, "linux-cu129": "12.9", "linux-cu130": "13.0"}

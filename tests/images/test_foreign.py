@@ -11,8 +11,8 @@ from farm.images.archive import LayerTar
 from farm.images.assemble import mounts
 from farm.images.engine import ensure_image
 from farm.progress import Progress
-from tests.images.conftest import PLATFORM, built_in
 from tests.rigs.engine import forget, push
+from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.programs import ROOT
 from tests.rigs.registry import registry
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.rigs.cli import Farm
 from tests.rigs.cluster import Cluster
-from tests.rigs.standin import tiny_image, use_tiny_image
+from tests.rigs.tiny import in_tiny_image, tiny_image
 
 
 @pytest.fixture(scope="package")
@@ -24,6 +24,6 @@ def cluster(shared_cluster):
 @pytest.fixture
 def farm(tmp_path, cluster):
     """The tiny project, on the cluster."""
-    farm = use_tiny_image(Farm(tmp_path))
+    farm = in_tiny_image(Farm(tmp_path))
     farm.write("config.toml", cluster.config())
     return farm

@@ -10,38 +10,14 @@ import pytest
 from farm.images.engine import tag_of
 from tests.pools.contract import read_until
 from tests.rigs.cli import kill
-from tests.rigs.engine import engine
+from tests.rigs.engine import docker_engine
 from tests.rigs.registry import registry
-from tests.rigs.standin import TINY_BUILD, tiny_image
+from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
 from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
 
 WAIT = "echo waiting $((6 * 7)); until [ -e /tmp/go ]; do sleep 0.1; done"
-BUILD = "python make_wheel.py"
-# Many large requests at once, as Bazel makes them.
-USE_THE_CACHE = """
-import hashlib, json, os, urllib.request
-from concurrent.futures import ThreadPoolExecutor
-
-server = json.load(open("/farm/job/attempt.json"))["cache"]["bazel"]
-
-def ask(url, **more):
-    request = urllib.request.Request(url, headers={"Authorization": server["authorization"]}, **more)
-    return urllib.request.urlopen(request).read()
-
-def there_and_back(size):
-    blob = os.urandom(size)
-    url = server["url"] + "/any/cas/" + hashlib.sha256(blob).hexdigest()
-    ask(url, data=blob, method="PUT")
-    return ask(url) == blob
-
-print("blobs:", sum(ThreadPoolExecutor(16).map(there_and_back, range(1, 2_000_000, 100_000))))
-"""
-
-
-def script(farm, *commands, rest=""):
-    return farm.matrix(f"{TINY_BUILD}run = {json.dumps(commands)}\n{rest}")
 
 
 def start_waiting(farm, **options):
@@ -55,7 +31,7 @@ def let_go(cluster):
 def test_a_pod_has_its_limits_and_no_credentials(farm, cluster):
     farm.write("config.toml", cluster.config(cpus=2, disk="1G"))
     looks = 'echo "it is $TOKEN"; test ! -e /var/run/secrets; env'
-    script(farm, looks, WAIT, BUILD, rest='secrets = ["TOKEN"]\nmemory = "700M"\n[test]\nrun = "exit 0"')
+    in_tiny_image(farm, [looks, WAIT, MAKE], 'secrets = ["TOKEN"]\nmemory = "700M"\n[test]\nrun = "exit 0"')
     token, store_key = secrets.token_hex(16), secrets.token_hex(16)
     process = start_waiting(farm, env={"TOKEN": token, "AWS_SECRET_ACCESS_KEY": store_key})
     (job,), pod = cluster.objects("jobs"), cluster.live_pod()
@@ -76,11 +52,9 @@ def test_a_pod_has_its_limits_and_no_credentials(farm, cluster):
 
 
 def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluster):
-    farm.write("use_the_cache.py", USE_THE_CACHE)
+    blobs = "python use_cache.py $(seq 1 100000 2000000)"
     count = "n=0; until [ -e /tmp/go ]; do seq $((n + 1)) $((n += 500)); sleep 0.05; done; echo counted $n"
-    script(
-        farm, "python use_the_cache.py", f"echo waiting $((6 * 7)); {count}", "python use_the_cache.py", BUILD
-    )
+    in_tiny_image(farm.use("cache_client"), [blobs, f"echo waiting $((6 * 7)); {count}", blobs, MAKE])
     process = start_waiting(farm)
 
     def log_grows():
@@ -107,7 +81,7 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
 
 def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
     farm.write("config.toml", "attempts = 1\n" + cluster.config())
-    process = start_waiting(script(farm, WAIT))
+    process = start_waiting(in_tiny_image(farm, WAIT))
     name = cluster.live_pod()["metadata"]["name"]
     eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
     cluster.kubectl(
@@ -128,13 +102,13 @@ def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
     ids=["a process", "the whole pod"],
 )
 def test_running_out_of_memory_fails_the_build(farm, hog, reason):
-    cell = script(farm, hog, rest='memory = "200M"').submit(expect=1).cell
+    cell = in_tiny_image(farm, hog, 'memory = "200M"').submit(expect=1).cell
     assert (cell["status"], cell["attempts"]) == ("failed", 1)
     assert reason in cell["reason"]
 
 
 def test_cancel_and_gc_remove_only_the_farms_jobs(farm, cluster):
-    process = start_waiting(script(farm, WAIT))
+    process = start_waiting(in_tiny_image(farm, WAIT))
     farm("cancel", "latest")
     assert farm.wait(process, expect=None).cell["status"] == "cancelled"
     assert cluster.objects("jobs") == []
@@ -151,10 +125,14 @@ def test_cancel_and_gc_remove_only_the_farms_jobs(farm, cluster):
 
 
 def test_a_pushed_image_runs_by_digest_and_has_a_shell(farm, cluster, tmp_path):
-    with engine() as client, registry(tmp_path) as address, cluster.reaching(int(address.split(":")[1])):
+    with (
+        docker_engine() as client,
+        registry(tmp_path) as address,
+        cluster.reaching(int(address.split(":")[1])),
+    ):
         farm.write("config.toml", cluster.config(registry=f"{address}/images"))
         try:
-            process = start_waiting(script(farm, WAIT, BUILD))
+            process = start_waiting(in_tiny_image(farm, [WAIT, MAKE]))
             assert cluster.live_pod()["spec"]["containers"][0]["image"].startswith(
                 f"{address}/images@sha256:"
             )

@@ -15,14 +15,13 @@ from farm.spec.kubernetes_pool import KubernetesPoolConfig
 from tests.pools.contract import Rig
 from tests.rigs.cluster import MANIFESTS
 from tests.rigs.servers import free_port, serving
-from tests.rigs.standin import tiny_image
 
 pytestmark = pytest.mark.kubernetes
 
 
 def test_a_windows_job_is_admitted(cluster, tmp_path):
     config = KubernetesPoolConfig(kind="kubernetes", platform="win_amd64", pull_secret="registry")
-    attempt = Rig(tmp_path, "", tiny_image(), None, None).attempt("exit 0")
+    attempt = Rig(tmp_path, "", None).attempt("exit 0")
     attempt = replace(attempt, image=attempt.image.model_copy(update={"platform": "win_amd64"}))
     image = PodImage("rig.invalid/windows", True, "")
     job = json.dumps(job_manifest(config, attempt, image, labels.labels("run", "machine", 0), shell=False))

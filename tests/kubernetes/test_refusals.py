@@ -6,9 +6,8 @@ import pytest
 
 from farm.images.push import note_digest
 from farm.sandboxes.pod_api import PERMISSIONS
-from tests.kubernetes.test_builds import BUILD, script
 from tests.rigs.servers import free_port
-from tests.rigs.standin import TINY_BUILD, tiny_image
+from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
 from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
@@ -16,14 +15,10 @@ pytestmark = pytest.mark.kubernetes
 
 def refusal(farm, cluster, rest="", **settings):
     farm.write("config.toml", cluster.config(rest, patience="1s", **settings))
-    cell = script(farm, BUILD).submit(expect=3).cell
+    cell = farm.submit(expect=3).cell
     assert cell["status"] == "error"
     assert cell["attempts"] <= 1
     return cell["reason"]
-
-
-def finding(farm, expect):
-    return farm("doctor", expect=expect).out
 
 
 def test_a_taint_stops_a_pod_unless_it_is_tolerated(farm, cluster):
@@ -42,14 +37,14 @@ def test_a_taint_stops_a_pod_unless_it_is_tolerated(farm, cluster):
 
 def test_only_a_gpu_test_asks_for_a_gpu(farm, cluster):
     farm.write("config.toml", cluster.config(gpu=True, patience="1s"))
-    cell = script(farm, BUILD, rest='[test]\ngpu = ["exit 0"]').submit(expect=3).cell
+    cell = in_tiny_image(farm, rest='[test]\ngpu = ["exit 0"]').submit(expect=3).cell
     assert cell["held_wheels"]
     assert "Insufficient nvidia.com/gpu" in cell["reason"]
 
 
 def test_waiting_for_the_runs_own_pods_is_no_fault(farm, cluster):
     farm.write("config.toml", cluster.config(cpus=5, patience="5s"))
-    farm.matrix(f'part = ["a", "b"]\n{TINY_BUILD}run = "sleep 6; {BUILD} --text $FARM_PART"')
+    in_tiny_image(farm, f"sleep 6; {MAKE} --text $FARM_PART", axes='part = ["a", "b"]')
     run = farm.submit()
     assert "Insufficient cpu" in run.err
     assert [cell["status"] for cell in run.cells.values()] == ["passed", "passed"]
@@ -72,9 +67,9 @@ def test_a_spent_quota(farm, cluster):
 
 
 def test_doctor_and_submit_name_what_is_wrong_with_the_account(farm, cluster):
-    assert "Kubernetes v1." in finding(farm, 0)
+    assert "Kubernetes v1." in farm("doctor").out
     farm.write("config.toml", cluster.config(namespace="default"))
-    assert "may not: create jobs, list jobs" in " ".join(finding(farm, 3).split())
+    assert "may not: create jobs, list jobs" in " ".join(farm("doctor", expect=3).out.split())
     assert "cannot list resource" in refusal(farm, cluster, namespace="default")
 
     stale = cluster.write_kubeconfig("stale.json", "not-a-token")

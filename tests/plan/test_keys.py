@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.plan.job import Job, Limits, Step
@@ -25,10 +25,8 @@ JOBS = st.builds(
     bazel=st.none(),
 )
 INPUTS = ["image", "runner", "source", "requirements", "steps", "cwd", "env", "secrets", "wheels"]
-quick = settings(derandomize=True, database=None, deadline=None)
 
 
-@quick
 @given(JOBS, JOBS, st.sampled_from(INPUTS))
 def test_keys_differ_exactly_when_an_input_does_and_say_so(job, other, name):
     changed = replace(job, **{name: getattr(other, name)})
@@ -36,7 +34,6 @@ def test_keys_differ_exactly_when_an_input_does_and_say_so(job, other, name):
     assert len(changed.changed_parts(job.key_parts)) == (changed != job)
 
 
-@quick
 @given(JOBS)
 def test_limits_and_the_order_of_variables_are_in_no_key(job):
     assert replace(job, limits=Limits(9, 9, 2, 2), env=dict(reversed(job.env.items()))).key == job.key

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.plan.cells import cells_of
@@ -110,7 +110,6 @@ VALUES = st.lists(st.sampled_from("abcd"), min_size=1, unique=True)
 AXES = st.dictionaries(st.sampled_from(["x", "y", "z"]), VALUES, min_size=1)
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.data(), AXES)
 def test_expansion_is_the_product_without_what_an_exclude_matches(cells, data, axes):
     rule = st.dictionaries(st.sampled_from(list(axes)), st.sampled_from("abcd"), min_size=1)

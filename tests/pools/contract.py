@@ -19,7 +19,7 @@ from farm.runner.places import Places
 from farm.sandboxes.base import Attempt
 from farm.spec.config import load_site
 from farm.spec.lock import Lock
-from tests.rigs.standin import tiny_image
+from tests.rigs.tiny import tiny_image
 
 PLACES = Places()
 NEVER = threading.Event()
@@ -28,12 +28,12 @@ NEVER = threading.Event()
 class Rig:
     """One run. Each `pool()` is a new object, as a new controller of that run would have."""
 
-    def __init__(self, folder, config, image, lock, cleanup):
+    def __init__(self, folder, config, cleanup):
         (folder / "config.toml").write_text(config)
-        self.folder, self.image = folder, image
+        self.folder, self.image = folder, tiny_image()
         self.run = f"contract-{secrets.token_hex(4)}"
         self.name = f"farm-{self.run}-m1"
-        self._lock, self._cleanup = lock, cleanup
+        self._lock, self._cleanup = Lock(folder / "release.toml"), cleanup
 
     def pool(self, state="state"):
         site = load_site(self.folder / "config.toml")
@@ -84,18 +84,10 @@ class PoolContract:
     """There are few tests, since each costs a machine."""
 
     @pytest.fixture
-    def image(self):
-        return tiny_image()
-
-    @pytest.fixture
-    def lock(self, tmp_path):
-        return Lock(tmp_path / "release.toml")
-
-    @pytest.fixture
-    def rig(self, tmp_path, monkeypatch, pool_config, image, lock):
+    def rig(self, tmp_path, monkeypatch, pool_config):
         monkeypatch.setenv("FARM_HOME", str(tmp_path / "home"))
         with ExitStack() as cleanup:
-            yield Rig(tmp_path, pool_config, image, lock, cleanup)
+            yield Rig(tmp_path, pool_config, cleanup)
 
     def test_a_machine_runs_jobs_and_leaves_nothing(self, rig):
         pool = rig.pool()

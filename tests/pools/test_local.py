@@ -1,7 +1,7 @@
 import pytest
 
 from tests.pools.contract import PoolContract
-from tests.rigs.engine import engine
+from tests.rigs.engine import docker_engine
 
 
 # A controller that the tests take for dead lives on in this process, and never waits for its jobs.
@@ -15,5 +15,5 @@ class TestBubblewrap(PoolContract):
 class TestDocker(PoolContract):
     @pytest.fixture
     def pool_config(self):
-        with engine():
+        with docker_engine():
             return '[pools.local]\nkind = "local"\nsandbox = "docker"\n'

@@ -1,16 +1,14 @@
 """The example matrix on two hosts, into MinIO."""
 
-from tests.rigs.example import example_disk, local_digests
 
-
-def test_two_hosts_share_the_cache_and_give_the_local_wheels(farm, rack, minio, tmp_path_factory):
-    disk, store = example_disk(tmp_path_factory), minio.store_table()
+def test_two_hosts_share_the_cache_and_give_the_local_wheels(farm, rack, minio, example_disk, local_digests):
+    store = minio.store_table()
     farm.use_example().env.update(minio.environment)
     # The second host joins later, so what it finds in the cache can only have come from the first.
-    rack.add(disk=disk)
+    rack.add(disk=example_disk)
     farm.write("config.toml", store + rack.table("slots = 2"))
     farm.submit("--only", "cp312-*")
-    rack.add(disk=disk)
+    rack.add(disk=example_disk)
     farm.write("config.toml", store + rack.table())
     ended = farm.submit()
 
@@ -21,7 +19,7 @@ def test_two_hosts_share_the_cache_and_give_the_local_wheels(farm, rack, minio, 
     assert max(one["started"], other["started"]) < min(one["ended"], other["ended"])
     assert all(cell["cache"]["hits"] for cell in cells)
 
-    assert ended.digests == local_digests(tmp_path_factory)
+    assert ended.digests == local_digests
     farm("fetch", "latest", "-o", "fetched")
     assert len(list(farm.project.glob("fetched/*/*.whl"))) == 4
     assert rack.is_clean()

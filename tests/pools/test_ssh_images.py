@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.rigs.cli import Farm
-from tests.rigs.standin import TINY_BUILD, StandIn, use_tiny_image
+from tests.rigs.standin import StandIn
+from tests.rigs.tiny import in_tiny_image
 from tests.rigs.waiting import wait_until
 
 
 @pytest.fixture
 def farm(farm):
-    return use_tiny_image(farm).matrix(TINY_BUILD + 'run = ["python make_wheel.py"]')
+    return in_tiny_image(farm)
 
 
 def received(machine):
@@ -40,7 +41,7 @@ def pushed(tmp_path_factory, tiny_disk):
     folder = tmp_path_factory.mktemp("pushed")
     with StandIn(folder, disk=tiny_disk) as desk:
         repository = f"{desk.serve_registry()}/farm"
-        farm = use_tiny_image(Farm(folder, DOCKER_HOST=desk.docker_host))
+        farm = in_tiny_image(Farm(folder, DOCKER_HOST=desk.docker_host))
         said = farm("images", "push", "tiny", "--json", "--to", repository).json
         (tag,) = (name for name in desk.images() if name.startswith(repository))
         lock = farm.project / "registry.lock"
@@ -79,6 +80,6 @@ def test_an_oci_image_that_the_host_cannot_pull_is_copied(farm, rack, pushed):
     (machine,) = rack.add()
     farm.write("config.toml", rack.table())
     farm.env["DOCKER_HOST"] = pushed.desk.docker_host
-    farm.matrix(TINY_BUILD.replace('"tiny"', f'"{pushed.tag}"') + 'run = ["python make_wheel.py"]').submit()
+    in_tiny_image(farm, image=pushed.tag).submit()
     assert f"@{pushed.digest}" in (farm.project / "release.lock").read_text()
     assert machine.run("docker images -q") in pushed.desk.run("docker images -q")

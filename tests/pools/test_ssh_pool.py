@@ -5,12 +5,12 @@ import subprocess
 import pytest
 
 from tests.rigs.sshd import KeyPair
-from tests.rigs.standin import TINY_BUILD, use_tiny_image
+from tests.rigs.tiny import in_tiny_image
 
 
 @pytest.fixture
 def farm(farm):
-    return use_tiny_image(farm).matrix(TINY_BUILD + 'run = ["python make_wheel.py"]')
+    return in_tiny_image(farm)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,6 @@ def test_a_dead_host_is_passed_over_and_the_shell_opens_on_the_next(farm, rack, 
 def test_a_failed_build_is_not_tried_again(farm, rack, tiny_disk):
     rack.add(disk=tiny_disk)
     farm.write("config.toml", rack.table())
-    cell = farm.matrix(TINY_BUILD + 'run = ["exit 9"]').submit(expect=1).cell
+    cell = in_tiny_image(farm, "exit 9").submit(expect=1).cell
     assert (cell["status"], cell["attempts"]) == ("failed", 1)
     assert rack.is_clean()

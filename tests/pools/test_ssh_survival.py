@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rigs.standin import TINY_BUILD, use_tiny_image
+from tests.rigs.tiny import MAKE, in_tiny_image
 from tests.rigs.waiting import wait_until
 
 # It counts until the test lets it go, and then asks the embedded cache whether it is there.
@@ -34,8 +34,16 @@ for _ in range(120):
 
 @pytest.fixture
 def farm(farm):
-    use_tiny_image(farm).write("count.py", BUILD)
-    return farm.matrix(TINY_BUILD + 'run = ["python count.py", "python make_wheel.py"]')
+    farm.write("count.py", BUILD)
+    return in_tiny_image(farm, ["python count.py", MAKE])
+
+
+@pytest.fixture
+def machine(farm, rack, tiny_disk):
+    """The pool's only one."""
+    (only,) = rack.add(disk=tiny_disk)
+    farm.write("config.toml", rack.table())
+    return only
 
 
 @contextmanager
@@ -51,13 +59,6 @@ def job_on(machine):
     return machine.run("docker ps --quiet").strip()
 
 
-def let_go(machine):
-    """The job that runs there, and all that follow."""
-    machine.run(
-        "folder=/var/lib/docker/volumes/wheelfarm-downloads/_data; mkdir -p $folder; touch $folder/go"
-    )
-
-
 def assert_whole(log):
     last = int(re.search(r"counted to (\d+)", log)[1])
     counts = "".join(f"count {n} on {'x' * 200}\n" for n in range(last + 1))
@@ -65,29 +66,25 @@ def assert_whole(log):
     assert log.count("==> prepare") == 1
 
 
-def test_a_network_cut_of_30_seconds(farm, rack, tiny_disk):
-    (machine,) = rack.add(disk=tiny_disk)
-    farm.write("config.toml", rack.table())
+def test_a_network_cut_of_30_seconds(farm, rack, machine):
     with building(farm) as controller:
         logins = machine.logins()
         machine.cut_network()
         time.sleep(30)
         machine.restore_network()
         wait_until(lambda: machine.logins() > logins, "the controller connects again")
-        let_go(machine)
+        machine.let_go()
         assert farm.wait(controller).cell["attempts"] == 1
     assert_whole(farm.log())
     assert rack.is_clean()
 
 
-def test_a_job_that_ends_during_a_cut_loses_no_output(farm, rack, tiny_disk):
-    (machine,) = rack.add(disk=tiny_disk)
+def test_a_job_that_ends_during_a_cut_loses_no_output(farm, rack, machine):
     rack.ssh_config.write_text("ServerAliveInterval 2")
-    farm.write("config.toml", rack.table())
     farm.write("count.py", BUILD.replace("range(120)", "range(0)"))
     with building(farm) as controller:
         machine.cut_network()
-        let_go(machine)
+        machine.let_go()
         ended = "ls /var/lib/docker/volumes/*/_data/collect/result.json"
         wait_until(lambda: machine.run(ended, check=False), "the job ends")
         written = machine.run("cat /var/lib/docker/volumes/*/_data/job/log")
@@ -101,7 +98,7 @@ def test_a_job_that_ends_during_a_cut_loses_no_output(farm, rack, tiny_disk):
 
 def test_the_cell_of_a_dead_host_runs_elsewhere(farm, rack, tiny_disk):
     doomed, spare = rack.add(2, disk=tiny_disk)
-    let_go(spare)
+    spare.let_go()
     farm.write("config.toml", rack.table('patience = "2s"'))
     with building(farm) as controller:
         doomed.kill()
@@ -115,13 +112,11 @@ def test_the_cell_of_a_dead_host_runs_elsewhere(farm, rack, tiny_disk):
     assert rack.is_clean()
 
 
-def test_a_restart_of_the_engine_costs_one_attempt(farm, rack, tiny_disk):
-    (machine,) = rack.add(disk=tiny_disk)
-    farm.write("config.toml", rack.table())
+def test_a_restart_of_the_engine_costs_one_attempt(farm, rack, machine):
     with building(farm) as controller:
         machine.stop_engine()
         written = machine.run("cat /var/lib/docker/volumes/*/_data/job/log")
-        let_go(machine)
+        machine.let_go()
         machine.start_engine()
         assert farm.wait(controller).cell["attempts"] == 2
     assert farm("logs", "latest", "cp312", "--attempt", "1").out.startswith(written)
@@ -129,25 +124,21 @@ def test_a_restart_of_the_engine_costs_one_attempt(farm, rack, tiny_disk):
     assert rack.is_clean()
 
 
-def test_resume_adopts_the_build_of_a_killed_controller(farm, rack, tiny_disk):
-    (machine,) = rack.add(disk=tiny_disk)
-    farm.write("config.toml", rack.table())
+def test_resume_adopts_the_build_of_a_killed_controller(farm, rack, machine):
     with building(farm) as controller:
         controller.send_signal(signal.SIGKILL)
     job, before = job_on(machine), len(farm.running_log())
     with building(farm, "resume", "latest", "--json") as controller:
         wait_until(lambda: len(farm.running_log()) > before, "the log grows again")
         assert job_on(machine) == job
-        let_go(machine)
+        machine.let_go()
         cell = farm.wait(controller).cell
     assert (cell["attempts"], len(cell["wheels"])) == (1, 1)
     assert_whole(farm.log())
     assert rack.is_clean()
 
 
-def test_cancel_and_gc_clear_the_host(farm, rack, tiny_disk):
-    (machine,) = rack.add(disk=tiny_disk)
-    farm.write("config.toml", rack.table())
+def test_cancel_and_gc_clear_the_host(farm, rack, machine):
     with building(farm) as controller:
         farm("cancel", "latest")
         assert farm.wait(controller, expect=None).cell["status"] == "cancelled"

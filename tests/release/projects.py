@@ -7,18 +7,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.rigs.cli import Farm
+from tests.rigs.tiny import MAKE, script
 
 CELL = "cp312-cpu-linux_x86_64"
 WHEEL = "tiny-1.0-cp312-cp312-linux_x86_64.whl"
-TESTED = "[test]\nrun = \"python -c 'import tiny'\"\n"
 
 
 def tiny(farm, options="", rest="", axes="", python=("3.12",), before=""):
     """`rest` may start with further settings of [build]."""
-    commands = json.dumps([*filter(None, [before]), f"python make_wheel.py {options}"])
-    if not (farm.project / "make_wheel.py").exists():
-        farm.use("tiny")
-    return farm.matrix(f'{axes}\n[build]\nrecipe = "script"\nrun = {commands}\n{rest}', python)
+    return script(farm, [*filter(None, [before]), f"{MAKE} {options}"], rest, axes, python=python)
 
 
 def stored(farm, run, name, cell=CELL):

@@ -1,13 +1,14 @@
 import pytest
 
-from tests.release.projects import TESTED, WHEEL, tiny
+from tests.release.projects import WHEEL, tiny
+from tests.rigs.tiny import IMPORT
 
 
 def test_a_size_limit_holds_for_new_and_reused_wheels_and_is_in_no_key(farm):
     big = "head -c 5000 /dev/urandom > blob"
 
     def limited(limit, expect):
-        gates = f'{TESTED}[gates]\nmax_size = "{limit}"'
+        gates = f'{IMPORT}[gates]\nmax_size = "{limit}"'
         return tiny(farm, "--add blob", gates, before=big).submit(expect=expect).cell
 
     built = limited("4K", 1)

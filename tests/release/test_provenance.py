@@ -15,8 +15,9 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
-from tests.release.projects import CELL, TESTED, WHEEL, change_a_byte, sign_with, tiny
+from tests.release.projects import CELL, WHEEL, change_a_byte, sign_with, tiny
 from tests.rigs.programs import program
+from tests.rigs.tiny import IMPORT
 
 
 def fetched(farm):
@@ -117,7 +118,7 @@ def test_a_key_never_vouches_for_a_build_that_it_has_not_seen(farm):
 
 
 def test_a_local_version_is_signed_again_and_names_the_wheel_that_was_built(farm):
-    public = sign_with(tiny(farm, rest=TESTED))
+    public = sign_with(tiny(farm, rest=IMPORT))
     built = farm.submit().cell["wheels"][0]
     farm("publish", "latest", "--to", "../index", "--local-version")
     (wheel,) = farm.project.parent.glob("index/cpu/files/**/*.whl")

@@ -17,8 +17,9 @@ from farm.release.publish import Terms, publish
 from farm.spec.config import Config, Site
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
-from tests.release.projects import TESTED, WHEEL, change_a_byte, tiny
+from tests.release.projects import WHEEL, change_a_byte, tiny
 from tests.rigs.cli import Farm
+from tests.rigs.tiny import IMPORT
 
 VERSIONS = ("1.8", "1.9", "1.10", "2.0")
 PURE = "--tag py3-none-any --metadata 'Requires-Python: >=3.8,<4'"
@@ -33,7 +34,7 @@ def releases(tmp_path_factory):
         tiny(
             farm,
             f"{PURE} --text {name}",
-            TESTED,
+            IMPORT,
             before=rf"sed -i '/Wheel-V/!s/1\.0/{version}/' make_wheel.py",
         )
         runs[name] = farm.submit().json["run"]

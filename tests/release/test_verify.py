@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.projects import CELL, TESTED, WHEEL, change_a_byte, stored, stranger, tiny
+from tests.release.projects import CELL, WHEEL, change_a_byte, stored, stranger, tiny
 from tests.rigs.cli import Farm
 from tests.rigs.programs import program
-from tests.rigs.standin import TINY_BUILD, use_tiny_image
+from tests.rigs.tiny import IMPORT, in_tiny_image, script
 
 CLOCK = '--text "$(date +%T.%N)"'
 HAS_CORES = len(os.sched_getaffinity(0)) > 1
@@ -61,11 +61,8 @@ def test_another_controller_verifies_from_the_store_and_disturbs_nothing(farm, t
 @pytest.fixture(scope="module")
 def leaky(tmp_path_factory):
     folder = tmp_path_factory.mktemp("leaky")
-    farm = Farm(folder).sandbox("bubblewrap").use("tiny").use("leaky")
-    axis = json.dumps([*LEAKS, "none"])
-    farm.matrix(
-        f'leak = {axis}\n[build]\nrecipe = "script"\nrepair = false\nrun = "bash build.sh $FARM_LEAK"'
-    )
+    farm, axis = Farm(folder).sandbox("bubblewrap").use("leaky"), f"leak = {json.dumps([*LEAKS, 'none'])}"
+    script(farm, "bash build.sh $FARM_LEAK", "repair = false", axis)
     farm.submit()
     return farm, farm("verify", "latest", "--json", expect=1, env=without_diffoscope(folder))
 
@@ -99,7 +96,7 @@ def test_verdicts_are_recorded_and_both_builds_are_kept(leaky):
 
 def test_submit_verify_fails_the_cell_and_hands_over_to_diffoscope(farm):
     path = {"PATH": f"{Path(program('diffoscope')).parent}{os.pathsep}{os.environ['PATH']}"}
-    ended = tiny(farm, CLOCK, TESTED).submit("--verify", expect=1, env=path)
+    ended = tiny(farm, CLOCK, IMPORT).submit("--verify", expect=1, env=path)
     assert (ended.json["status"], ended.cell["status"], ended.cell["wheels"]) == ("failed", "failed", [])
     assert f"tiny.py in {WHEEL} differs, likely because of a date" in ended.cell["reason"]
     report = stored(farm, ended.cell["verified_in"], "diffoscope.txt")
@@ -151,7 +148,7 @@ def test_an_output_that_no_store_could_name_fails_the_cell(farm):
 
 
 def test_a_changed_byte_is_caught_by_fetch_verify_and_publish_and_never_reused(farm):
-    first = tiny(farm, rest=TESTED).submit()
+    first = tiny(farm, rest=IMPORT).submit()
     change_a_byte(stored(farm, first.json["run"], WHEEL))
     assert f"{WHEEL} has changed" in farm("fetch", "latest", "-o", "../got", expect=1).err
     verified = farm("verify", "latest", "--json", expect=1)
@@ -179,7 +176,7 @@ def test_a_rebuild_that_fails_or_a_cell_that_did_gives_no_verdict(farm):
 def stalled(farm):
     """A gated submit whose rebuild has begun, and would not end without the secret GO."""
     stall = '[ "$(uname -n)" = wheelfarm ] || [ -n "$GO" ] || { echo "stalling" now; sleep 600; }'
-    tiny(farm, rest=f'secrets = "GO"\n{TESTED}[gates]\nreproducible = true', before=stall)
+    tiny(farm, rest=f'secrets = "GO"\n{IMPORT}[gates]\nreproducible = true', before=stall)
     return farm.start_until("stalling now", env={"GO": ""})
 
 
@@ -216,9 +213,7 @@ def test_resume_finishes_a_verification_that_lost_its_controller(farm):
 
 def test_an_ssh_pool_rebuilds_on_another_host(farm, rack, tiny_disk):
     rack.add(2, disk=tiny_disk)
-    use_tiny_image(farm).matrix(TINY_BUILD + 'run = ["python make_wheel.py"]').write(
-        "config.toml", rack.table()
-    )
+    in_tiny_image(farm).write("config.toml", rack.table())
     first = farm.submit("--verify")
     second = farm("status", first.cell["verified_in"], "--json")
 

@@ -9,6 +9,7 @@ import pytest
 from farm.report.page.links import browsable
 from tests.report import stored_runs
 from tests.rigs.cli import Farm
+from tests.rigs.tiny import script
 
 MARKUP = """</pre><script>document.title='ran'</script><img src=x onerror="document.title='ran'"><b>&amp;"""
 FOUR_CELLS = """
@@ -95,7 +96,7 @@ def test_bad_input(four, arguments, words):
 
 
 def test_a_report_that_cannot_be_stored_fails_no_run(farm):
-    farm.use("tiny").matrix('[build]\nrecipe = "script"\nrun = "python make_wheel.py"')
+    script(farm)
     ended = farm.submit()
     stored = Path(ended.json["location"], "report.html")
     stored.unlink()

@@ -10,6 +10,7 @@ from farm.report.review import review
 from farm.report.summary import summary
 from farm.report.watch import Watch
 from tests.report.stored_runs import EARLIER, RUN, START, built, put_bazel_files, put_build, save, store_of
+from tests.rigs.tiny import MAKE, script
 
 VALUES = {"python": "3.12", "accelerator": "cpu", "platform": "linux_x86_64"}
 BAZEL = {"hits": 4, "misses": 6, "bazel": {"hits": 4, "misses": 6}}
@@ -94,7 +95,7 @@ def test_the_live_table_estimates_from_earlier_runs(farm, ago, estimate):
 
 
 def test_a_second_run_has_an_estimate_in_its_lines(farm):
-    farm.use("tiny").matrix('[build]\nrecipe = "script"\nrun = "sleep 1; python make_wheel.py"')
+    script(farm, f"sleep 1; {MAKE}")
     estimate = re.compile(r"about \S+ left|past the usual")
     assert not estimate.search(farm("submit").err)
     assert estimate.search(farm("submit", "--rebuild").err)

@@ -1,7 +1,5 @@
 """A real gRPC cache: BuildGrid's CAS, action cache and capabilities, in memory."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from tests.rigs.programs import program
@@ -36,16 +34,11 @@ instances:
 """
 
 
-@contextmanager
-def running_buildgrid(folder):
-    """Yields `grpc://127.0.0.1:PORT` of an empty cache, whose instance name is empty too."""
+@pytest.fixture
+def buildgrid(tmp_path_factory):
+    """The address `grpc://127.0.0.1:PORT` of an empty cache, whose instance name is empty too."""
+    folder = tmp_path_factory.mktemp("buildgrid")
     port, config = free_port(), folder / "buildgrid.yml"
     config.write_text(CONFIG.format(port=port))
     with serving([program("bgd"), "server", "start", config], port, folder / "buildgrid.log"):
         yield f"grpc://127.0.0.1:{port}"
-
-
-@pytest.fixture
-def buildgrid(tmp_path_factory):
-    with running_buildgrid(tmp_path_factory.mktemp("buildgrid")) as url:
-        yield url

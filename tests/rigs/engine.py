@@ -8,7 +8,7 @@ from farm.images.engine import local_engine
 
 
 @contextmanager
-def engine():
+def docker_engine():
     """The local engine. Without one the test is skipped."""
     client = local_engine() or pytest.skip("no Docker engine answers")
     try:

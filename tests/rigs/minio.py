@@ -1,6 +1,6 @@
 """A real S3 server.
 
-Import the `minio` fixture, then give `minio.new_bucket()` and `minio.endpoint` to `[store]`, and
+Ask for the `minio` fixture, then give `minio.new_bucket()` and `minio.endpoint` to `[store]`, and
 `minio.environment` to the command.
 """
 

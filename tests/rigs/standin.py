@@ -13,20 +13,19 @@ import shlex
 import shutil
 import subprocess
 from contextlib import closing, suppress
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from farm.files import remove_tree
-from farm.images.catalog import Catalog
 from farm.images.engine import ensure_image
 from farm.progress import Progress
 from tests.rigs.namespaces import address_pair, first_process, ip, need_root
-from tests.rigs.programs import ROOT, program
+from tests.rigs.programs import program
 from tests.rigs.registry import registry_config
 from tests.rigs.servers import is_listening
 from tests.rigs.sshd import KeyPair, configure
+from tests.rigs.tiny import tiny_image
 from tests.rigs.waiting import wait_until
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -138,6 +137,11 @@ class StandIn:
         holders = re.findall(r"pid=(\d+)", self.run("ss -Htnp state established sport = :22"))
         self.run(f"kill -9 {' '.join(holders)}", check=False)
 
+    def let_go(self):
+        """Make /farm/downloads/go appear, for the job that runs here and all that follow."""
+        folder = "/var/lib/docker/volumes/wheelfarm-downloads/_data"
+        self.run(f"mkdir -p {folder}; touch {folder}/go")
+
     def serve_registry(self, mirror_of=None):
         """Start an image registry on the machine's loopback, and return its address there."""
         if mirror_of:
@@ -219,22 +223,6 @@ def _copy_images(source, target):
     for driver in source.glob("image/*"):
         shutil.copytree(driver, target / "image" / driver.name)
         subprocess.run(["cp", "-al", source / driver.name, target], check=True)
-
-
-TINY = ROOT / "tests" / "projects" / "tiny-image"
-TINY_BUILD = '[build]\nimage = "tiny"\nrecipe = "script"\nrepair = false\n'
-"""The start of a `[build]` table. Add `run`."""
-
-
-@cache
-def tiny_image():
-    """A locked image with Python 3.12, bash and coreutils, which can build tests/projects/tiny."""
-    return Catalog(TINY).locked("tiny", "linux_x86_64")
-
-
-def use_tiny_image(farm):
-    """Give the project tests/projects/tiny and the image's definition."""
-    return farm.use("tiny").use(TINY)
 
 
 def disk_with(folder, *images):

@@ -8,12 +8,11 @@ import time
 from contextlib import contextmanager
 
 from farm.spec.lock import Lock
-from tests.rigs.buildgrid import buildgrid  # noqa: F401
 from tests.rigs.cli import Farm
-from tests.rigs.engine import engine, forget
+from tests.rigs.engine import docker_engine, forget
 from tests.rigs.proxy import Proxy
 from tests.rigs.servers import cache_server, free_port, self_signed, serving
-from tests.run.cases import MAKE, script
+from tests.rigs.tiny import MAKE, script
 
 BOTH = [
     "bazel build //:twice && cat bazel-bin/twice.txt",
@@ -53,7 +52,7 @@ def test_two_images_with_different_compilers_at_one_path_share_no_entry(tmp_path
              && printf '#!/bin/sh\\nexec x86_64-conda-linux-gnu-gcc "$@" @/flags\\n' > gcc && chmod +x gcc
             """,
         )
-    with engine() as client:
+    with docker_engine() as client:
         try:
             for who in ("first", "second"):
                 cell = farm.submit("--only", f"*-{who}-*").cell
@@ -82,7 +81,7 @@ def test_a_team_cache_over_tls_with_a_read_only_token_that_cannot_write(farm, tm
     assert not any(b"-token" in path.read_bytes() for path in farm.home.glob("store/**/*.json"))
 
 
-def test_a_grpc_cache_serves_bazel_and_its_failure_costs_only_time(farm, buildgrid):  # noqa: F811
+def test_a_grpc_cache_serves_bazel_and_its_failure_costs_only_time(farm, buildgrid):
     with Proxy(int(buildgrid.rpartition(":")[2])) as proxy:
         project(farm, f"url = 'grpc://127.0.0.1:{proxy.port}'")
         cold, warm = farm.submit().cell, farm.submit("--rebuild").cell
@@ -153,7 +152,7 @@ def test_bazel_downloads_a_file_once_for_all_cells_of_a_machine(any_sandbox, tmp
 
 def test_the_source_goes_to_a_machine_once(tmp_path):
     farm = script(Farm(tmp_path).sandbox("docker"), python=["3.12", "3.13", "3.14"])
-    with engine() as client:
+    with docker_engine() as client:
         began = int(time.time())
         machine = farm.submit().json["machines"][0]["name"]
         wanted = {"container": f"{machine}-inputs", "event": "extract-to-dir"}

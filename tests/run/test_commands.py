@@ -14,8 +14,10 @@ from farm.report.text import printable
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.programs import FARM
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
+from tests.rigs.tiny import MAKE, script
 from tests.rigs.waiting import wait_until
-from tests.run.cases import MAKE, cases, left_behind, run_, script
+from tests.run.cases import cases, run_
+from tests.run.leftovers import left_behind
 
 
 def on_a_terminal(farm, *arguments, typed=b"", once=b""):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from farm.images.assemble import mounts
-from farm.images.catalog import Catalog
 from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
-from tests.rigs.engine import engine
-from tests.rigs.programs import ROOT, program
+from tests.rigs.engine import docker_engine
+from tests.rigs.images import built_in
+from tests.rigs.programs import program
 from tests.run.wheels import run_in_debian_python, search_paths
 
 CUDA = "cp312-cu129-linux_x86_64"
@@ -38,7 +38,7 @@ def test_four_cells_pass_without_an_engine_and_the_gpu_test_is_not_called_passed
 
 
 def test_docker_with_no_cache_gives_the_same_bytes(example, tmp_path):
-    with engine():
+    with docker_engine():
         run = (
             Farm(tmp_path / "else where")
             .use_example()
@@ -63,7 +63,7 @@ def test_wheels_of_one_name_stay_apart_and_only_the_cuda_one_has_the_kernel(exam
     farm("fetch", run.json["run"], "-o", tmp_path)
     cpu, cuda = (next(tmp_path.glob(f"cp312-{kind}-*/*.whl")) for kind in ("cpu", "cu129"))
     assert cpu.name == cuda.name
-    layers = mounts(Catalog(ROOT).locked("linux-cu129", "linux_x86_64"), Progress())
+    layers = mounts(built_in("linux-cu129"), Progress())
     cuobjdump = next(folder for folder, inside in layers if inside == "/usr/local/cuda") / "bin/cuobjdump"
 
     def device_code(wheel):

@@ -15,15 +15,16 @@ import pytest
 from farm.sandboxes.labels import labels
 from tests.rigs.cli import Farm, kill
 from tests.rigs.disks import on_a_small_disk
-from tests.rigs.engine import engine
+from tests.rigs.engine import docker_engine
 from tests.rigs.minio import running_minio
 from tests.rigs.programs import FARM
 from tests.rigs.proxy import Proxy
+from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import wait_until
-from tests.run.cases import MAKE, cases, left_behind, run_, script
+from tests.run.cases import cases, run_
+from tests.run.leftovers import left_behind
 
 COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
-IMPORT = "[test]\nrun = 'python -c \"import tiny\"'"
 
 
 def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbox):
@@ -66,7 +67,7 @@ def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
     if jobs := list(farm.home.glob("work/*/*/process.json")):
         os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
     else:
-        with engine() as client:
+        with docker_engine() as client:
             client.api.kill(span["name"])
     assert farm.wait(process).cell["attempts"] == 2
     assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
@@ -151,7 +152,7 @@ def test_a_build_that_prints_1_gb_passes_in_little_memory(farm):
 
 
 def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(tmp_path):
-    with engine() as client:
+    with docker_engine() as client:
         farm = script(Farm(tmp_path).sandbox("docker"), "echo waiting$((1+1)); sleep 600")
         process = farm.start_until("waiting2", "submit")
         kill(process)

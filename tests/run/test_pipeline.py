@@ -2,7 +2,9 @@
 
 import json
 
-from tests.run.cases import MAKE, cases, left_behind, run_, script
+from tests.rigs.tiny import MAKE, script
+from tests.run.cases import cases, run_
+from tests.run.leftovers import left_behind
 
 
 def test_a_wrong_wheel_fails_its_own_cell_only(farm):

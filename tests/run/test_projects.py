@@ -9,6 +9,7 @@ import pytest
 
 from tests.rigs.cli import PROJECTS
 from tests.rigs.programs import ROOT, program
+from tests.run.cases import stages
 from tests.run.wheels import run_in_debian_python, search_paths
 
 ANSWER = "import hello; print(hello.answer())"
@@ -116,15 +117,11 @@ def test_an_abi3_wheel_is_built_once_and_tested_on_each_python(farm):
     )
     tests = "[test]\nrun = 'python -c \"import hello, sys; print(hello.answer(), sys.version)\"'"
     run = farm.matrix(tests, python=["3.13", "3.11"]).submit()
-    stages = [[span["stage"] for span in cell["spans"]] for cell in run.cells.values()]
-    assert stages == [["test"], ["build", "test"]]
+    assert [stages(cell) for cell in run.cells.values()] == [["test"], ["build", "test"]]
     assert len({digest for (digest,) in run.digests.values()}) == 1
     assert "42 3.13" in farm.log("cp313")
     added = farm.matrix(tests, python=["3.11", "3.14"]).submit().cells["cp314-cpu-linux_x86_64"]
-    assert ([span["stage"] for span in added["spans"]], added["shared_from"]) == (
-        ["test"],
-        "cp311-cpu-linux_x86_64",
-    )
+    assert (stages(added), added["shared_from"]) == (["test"], "cp311-cpu-linux_x86_64")
 
 
 def test_a_script_can_call_pip_with_the_locked_requirements(farm):

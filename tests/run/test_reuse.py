@@ -5,17 +5,11 @@ import time
 import zipfile
 
 from tests.rigs.cli import Farm
-from tests.rigs.minio import minio  # noqa: F401
-from tests.run.cases import MAKE, cases, run_, script
-
-IMPORT = "[test]\nrun = 'python -c \"import tiny\"'"
+from tests.rigs.tiny import IMPORT, MAKE, script
+from tests.run.cases import cases, run_, stages
 
 
-def stages(cell):
-    return [span["stage"] for span in cell["spans"]]
-
-
-def test_another_controller_reuses_a_cell_from_minio_and_starts_no_machine(tmp_path, minio):  # noqa: F811
+def test_another_controller_reuses_a_cell_from_minio_and_starts_no_machine(tmp_path, minio):
     store = minio.store_table()
     farms = [Farm(tmp_path / name, **minio.environment) for name in ("first", "second")]
     first, second = (script(farm, rest=IMPORT).sandbox("bubblewrap", store) for farm in farms)

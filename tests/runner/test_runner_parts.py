@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.recipes.program import runner_program
@@ -15,7 +15,6 @@ from farm.runner.normalise import normalise
 from farm.runner.reversion import nightly_version
 from farm.runner.wheel_check import check_wheel
 
-quick = settings(derandomize=True, database=None, deadline=None)
 METADATA = {
     "p-1.dist-info/METADATA": (b"Name: p\nVersion: 1\n", False),
     "p-1.dist-info/WHEEL": (b"Tag: py3-none-any\n", False),
@@ -34,7 +33,6 @@ def test_the_runner_is_python_3_6_and_imports_only_the_standard_library():
     assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {"farm_runner"}
 
 
-@quick
 @given(
     st.lists(st.text("abc", max_size=5), max_size=8),
     st.lists(st.text("abc", min_size=2, max_size=4), max_size=2),
@@ -48,7 +46,6 @@ def test_masking_does_not_depend_on_how_the_output_is_cut(pieces, secrets):
     assert not any(secret.encode() in masked(pieces) for secret in secrets)
 
 
-@quick
 @given(st.data(), FILES)
 def test_only_names_contents_and_executable_bits_decide_a_wheels_bytes(tmp_path_factory, data, files):
     folder = tmp_path_factory.mktemp("wheel")

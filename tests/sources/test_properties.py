@@ -12,9 +12,7 @@ from farm.errors import InputError
 from tests.sources.index import sha256
 from tests.sources.projects import link, member, tar_of, unpack
 
-seeded = settings(
-    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
+seeded = settings(max_examples=60, suppress_health_check=list(HealthCheck))
 
 parts = st.sampled_from(["a", "a.b", "a-b", "A", "é", "名", "-x", "a b", "a\nb", "\udcff", "long" * 40])
 paths = st.lists(parts, min_size=1, max_size=3).map("/".join)

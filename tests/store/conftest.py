@@ -1,10 +1,5 @@
 import pytest
 
-from tests.rigs.gcs import gcs
-from tests.rigs.minio import minio
-
-__all__ = ["gcs", "minio"]
-
 
 @pytest.fixture
 def s3(minio, monkeypatch):

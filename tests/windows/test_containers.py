@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.rigs.cli import Farm
+from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.sshd import logins
+from tests.rigs.tiny import IMPORT, script
 from tests.rigs.wine_engine import windows_engine
 from tests.windows.conftest import TINY_WHEEL
 from tests.windows.vendor import redirect, vendor
@@ -15,19 +16,7 @@ SERVER_2019, SERVER_2022, SERVER_2025 = 17763, 20348, 26100
 
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory):
-    farm = Farm(tmp_path_factory.mktemp("containers")).use("tiny")
-    farm.write(
-        "use_cache.py",
-        """
-        import hashlib, json, os, urllib.request as http
-        server = json.load(open("C:/farm/job/attempt.json"))["cache"]["bazel"]
-        blob = os.urandom(3 << 20)
-        url = server["url"] + "/cas/" + hashlib.sha256(blob).hexdigest()
-        headers = {"Authorization": server["authorization"]}
-        http.urlopen(http.Request(url, blob, headers, method="PUT"))
-        print("the cache returned it:", http.urlopen(http.Request(url, None, headers)).read() == blob)
-        """,
-    )
+    farm = Farm(tmp_path_factory.mktemp("containers")).use("cache_client")
     with vendor() as server:
         redirect(farm, server)
         farm("images", "lock", "windows")
@@ -36,17 +25,16 @@ def farm(tmp_path_factory):
 
 def submit(farm, engine, rest="", pool='kind = "local"\n', **options):
     farm.write("config.toml", f'[pools.windows]\n{pool}sandbox = "docker"\nplatform = "win_amd64"\n')
-    build = f'[build]\nrecipe = "script"\nrun = ["python use_cache.py", "{TINY_WHEEL}"]\n'
-    farm.matrix(f'platform = ["win_amd64"]\n{build}{rest}')
-    env = {"DOCKER_HOST": engine.url} if "local" in pool else {"DOCKER_HOST": "unix:///nonexistent"}
+    script(farm, [f"python use_cache.py {3 << 20}", TINY_WHEEL], rest, 'platform = ["win_amd64"]')
+    env = {"DOCKER_HOST": engine.url} if "local" in pool else NO_ENGINE
     return farm.submit("--rebuild", env=env, **options).cell
 
 
 def test_an_older_image_runs_under_hyperv(farm, windows):
     with windows_engine(windows, host_build=SERVER_2022, base_build=SERVER_2019) as engine:
-        cell = submit(farm, engine, """memory = "4G"\n[test]\nrun = ['python -c "import tiny"']""")
+        cell = submit(farm, engine, f'memory = "4G"\n{IMPORT}')
     assert (cell["tests"], cell["attempts"], engine.refusals, engine.containers) == ("passed", 1, [], {})
-    assert "the cache returned it: True" in farm.log()
+    assert "blobs: 1" in farm.log().splitlines()
     build, test = (container["HostConfig"] for container in engine.created)
     assert (build["Isolation"], build["Memory"], build["CpuCount"]) == ("hyperv", 4 << 30, 2)
     assert build["StorageOpt"] == {"size": "300GB"}
@@ -63,7 +51,7 @@ def test_over_ssh_with_process_isolation(farm, windows, tmp_path):
         logins(tmp_path, f"SetEnv DOCKER_HOST={engine.url}") as pool,
     ):
         assert submit(farm, engine, pool=pool)["attempts"] == 1
-    assert "the cache returned it: True" in farm.log()
+    assert "blobs: 1" in farm.log().splitlines()
     assert [container["HostConfig"]["Isolation"] for container in engine.created] == ["process"]
 
 

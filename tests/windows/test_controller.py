@@ -11,6 +11,7 @@ from farm.requirements.wheelhouse import fetch
 from farm.spec.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.programs import ROOT
+from tests.rigs.tiny import script
 from tests.rigs.wine import PACKAGES, PYTHONS
 from tests.windows.conftest import TINY_WHEEL, describe_machine
 
@@ -45,9 +46,7 @@ def test_plan_and_submit(windows, tmp_path):
     ]
 
     # Wine trusts no certificates, so the requirements are locked and fetched from outside.
-    project.use("tiny").matrix(
-        f'platform = ["win_amd64"]\n[build]\nrecipe = "script"\nrepair = false\nrun = ["{TINY_WHEEL}"]'
-    )
+    script(project, TINY_WHEEL, "repair = false", 'platform = ["win_amd64"]')
     project("lock")
     (pins,) = Lock(project.project / "release.toml").load().requirements.values()
     fetch(pins, index=PackageIndex(), progress=Progress())

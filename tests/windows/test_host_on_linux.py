@@ -1,6 +1,5 @@
 """The host sandbox on Linux, on this machine and over SSH."""
 
-import json
 import os
 import re
 import sys
@@ -11,14 +10,14 @@ import pytest
 
 from tests.rigs.cli import Farm, kill
 from tests.rigs.sshd import logins_through
+from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import wait_until
 
 PYTHON = "{}.{}".format(*sys.version_info)
-WHEEL = "python make_wheel.py"
 
 
 def host(folder, pool='kind = "local"\n'):
-    farm = Farm(folder).use("tiny")
+    farm = Farm(folder)
     farm.write("config.toml", f'[pools.here]\n{pool}sandbox = "host"\nslots = 2\n')
     (folder / "bin").mkdir()
     farm.write(
@@ -35,7 +34,7 @@ def host(folder, pool='kind = "local"\n'):
 
 
 def build(farm, *commands, axes="", rest=""):
-    return farm.matrix(f'{axes}\n[build]\nrecipe = "script"\nrun = {json.dumps(commands)}\n{rest}', [PYTHON])
+    return script(farm, commands, rest, axes, python=[PYTHON])
 
 
 def sleepers(tmp_path):
@@ -51,8 +50,8 @@ def over_ssh(tmp_path):
 
 
 def test_jobs_take_turns_at_one_clean_folder(tmp_path):
-    commands = ['test "$PWD" = "$ROOT/src"', "mkdir ../mine", "sleep 1", "chmod 500 .", WHEEL]
-    rest = f'env = {{ ROOT = "{tmp_path}/root" }}\n[test]\nrun = ["python -c \'import tiny\'"]'
+    commands = ['test "$PWD" = "$ROOT/src"', "mkdir ../mine", "sleep 1", "chmod 500 .", MAKE]
+    rest = f'env = {{ ROOT = "{tmp_path}/root" }}\n{IMPORT}'
     farm = build(host(tmp_path), *commands, axes='n = ["1", "2"]', rest=rest)
     cells = farm.submit("--no-cache").json["cells"]
     assert [cell["tests"] for cell in cells] == ["passed"] * 2
@@ -64,7 +63,7 @@ def test_jobs_take_turns_at_one_clean_folder(tmp_path):
 
 
 def test_another_compiler_gets_another_cache(tmp_path):
-    farm = build(host(tmp_path), "grep -o 'namespace = .*' $CCACHE_DIR/ccache.conf", WHEEL)
+    farm = build(host(tmp_path), "grep -o 'namespace = .*' $CCACHE_DIR/ccache.conf", MAKE)
 
     def namespace(patch):
         (tmp_path / "bin/gcc").write_text(f"#!/bin/sh\n# {patch}\necho 'gcc (Maker 9.9-1) 12.2.0'\n")
@@ -76,7 +75,7 @@ def test_another_compiler_gets_another_cache(tmp_path):
 
 
 def test_a_folder_of_the_users_is_not_emptied(tmp_path):
-    farm = build(host(tmp_path), WHEEL)
+    farm = build(host(tmp_path), MAKE)
     (tmp_path / "root").mkdir()
     (tmp_path / "root/thesis.tex").write_text("years of work")
     assert "holds files that are not the farm's" in farm.submit(expect=3).cell["reason"]
@@ -84,7 +83,7 @@ def test_a_folder_of_the_users_is_not_emptied(tmp_path):
 
 
 def test_images_and_sandboxes_that_do_not_match_are_refused(tmp_path):
-    farm = build(host(tmp_path), WHEEL).sandbox("bubblewrap")
+    farm = build(host(tmp_path), MAKE).sandbox("bubblewrap")
     assert "describes a machine, and no container can run it" in farm.submit(expect=3).cell["reason"]
     (farm.sandbox("host").project / "images/linux.toml").unlink()
     (farm.project / "release.lock").unlink()
@@ -93,7 +92,7 @@ def test_images_and_sandboxes_that_do_not_match_are_refused(tmp_path):
 
 def test_a_job_outlives_its_controller(over_ssh, tmp_path):
     wait = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on"
-    farm = build(over_ssh, wait, WHEEL)
+    farm = build(over_ssh, wait, MAKE)
     kill(farm.start_until("\nstarted", "submit"))
     (tmp_path / "go").touch()
     assert farm("resume", "latest", "--json").cell["attempts"] == 1
@@ -106,7 +105,7 @@ def test_a_job_outlives_its_controller(over_ssh, tmp_path):
 
 def test_a_cut_connection_loses_nothing(over_ssh, tmp_path):
     farm = build(
-        over_ssh, f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on", WHEEL
+        over_ssh, f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on", MAKE
     )
     controller = farm.start_until("\nstarted")
     (server,) = (
@@ -130,7 +129,7 @@ def test_cancelling_ends_every_process(over_ssh, tmp_path):
 
 
 def test_two_cuda_toolkits_must_agree(tmp_path):
-    farm = build(host(tmp_path), WHEEL)
+    farm = build(host(tmp_path), MAKE)
     for folder, version in ((tmp_path, "10.1"), (tmp_path / "cuda", "10.0")):
         (folder / "bin").mkdir(parents=True, exist_ok=True)
         (folder / "bin/nvcc").write_text(f"#!/bin/sh\necho Cuda compilation tools, release {version}, V9.9.9")

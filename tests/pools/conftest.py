@@ -1,5 +1,0 @@
-from tests.rigs.minio import minio
-from tests.rigs.rack import rack
-from tests.rigs.standin import tiny_disk
-
-__all__ = ["minio", "rack", "tiny_disk"]

@@ -1,0 +1,28 @@
+"""The built-in images, and a way into any locked one that needs no engine."""
+
+import subprocess
+
+from farm.images.assemble import mounts
+from farm.images.bubblewrap import bubblewrap
+from farm.images.catalog import Catalog
+from farm.progress import Progress
+from tests.rigs.programs import ROOT
+
+PLATFORM = "linux_x86_64"
+
+
+def built_in(name):
+    return Catalog(ROOT).locked(name, PLATFORM)
+
+
+def in_bubblewrap(image, script, folder):
+    """Run a bash script in the image, with `folder` as the current one, and return what it prints."""
+    (system, _), *layers = mounts(image, Progress())
+    argv = [bubblewrap(Progress()), "--unshare-all", "--die-with-parent", "--uid", "0", "--gid", "0"]
+    argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", folder, "/farm"]
+    for outside, inside in [*((entry, f"/{entry.name}") for entry in system.iterdir()), *layers]:
+        argv += ["--ro-bind", outside, inside]
+    argv += ["--chdir", "/farm", "bash", "-euo", "pipefail", "-c", script]
+    done = subprocess.run(argv, env=image.env | {"HOME": "/tmp"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
