@@ -1,16 +1,11 @@
 """A plain client of the cache protocol."""
 
-import hashlib
 import http.client
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from farm.cache.server import embedded
-
-
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
-
+from tests.rigs.files import sha256
 
 KEY = sha256(b"an action")
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import pytest
 
 from farm.cache.disk import Disk, Usage
-from tests.cache.client import Client, served, sha256
+from tests.cache.client import Client, served
 from tests.rigs.disks import on_a_small_disk
+from tests.rigs.files import sha256
 from tests.rigs.programs import FARM
 from tests.rigs.servers import cache_server, self_signed
 from tests.rigs.waiting import wait_until

@@ -10,7 +10,8 @@ import pytest
 
 from farm.cache.disk import Disk, Usage
 from farm.errors import Refused
-from tests.cache.client import KEY, Client, served, sha256
+from tests.cache.client import KEY, Client, served
+from tests.rigs.files import sha256
 from tests.rigs.servers import is_listening
 from tests.rigs.waiting import wait_until
 

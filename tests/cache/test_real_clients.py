@@ -7,7 +7,7 @@ import subprocess
 import grpc
 
 from tests.cache.client import served
-from tests.cache.test_results import digest, field
+from tests.cache.messages import digest, field
 from tests.rigs.programs import program
 
 

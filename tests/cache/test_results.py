@@ -8,21 +8,9 @@ import pytest
 
 from farm.cache.disk import Disk
 from farm.cache.results import is_complete
-from tests.cache.client import KEY, served, sha256
-
-
-def varint(value):
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-
-def field(number, value):
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    return varint(number << 3 | 2) + varint(len(value)) + value
-
-
-def digest(content):
-    return field(1, sha256(content).encode()) + field(2, len(content))
+from tests.cache.client import KEY, served
+from tests.cache.messages import digest, field
+from tests.rigs.files import sha256
 
 
 def named(content):

@@ -1,5 +1,4 @@
 import gzip
-import tracemalloc
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from farm.report.diagnosis import explain_failure
 from farm.report.diagnosis.causes import CAUSES
 from farm.report.diagnosis.streams import CHUNK
+from tests.rigs.memory import allocating_less_than
 
 LOGS = Path(__file__).parent / "logs"
 
@@ -191,11 +191,6 @@ def test_memory_does_not_grow_with_the_log(shape):
     chunks = chain(repeat(mebibyte, 32), [b"\n", log("gcc-disk-full")])
     if shape == "gzip":
         chunks = [gzip.compress(b"".join(chunks), 1)]
-    tracemalloc.start()
-    try:
+    with allocating_less_than(4 << 20):
         failure = explain_failure(chunks)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     assert (failure.kind, failure.line) == ("disk-full", 3 if shape == "one line" else 32 * 8192 + 3)
-    assert peak < 4 * 1024 * 1024

@@ -1,12 +1,12 @@
 import gzip
 import json
-import tracemalloc
 from itertools import chain, repeat
 from pathlib import Path
 
 import pytest
 
 from farm.report.diagnosis import explain_slowness, read_chunks
+from tests.rigs.memory import allocating_less_than
 
 LOGS = Path(__file__).parent / "logs"
 ENDINGS = {"log": "log", "events": "events.json.gz", "profile": "profile.gz"}
@@ -92,9 +92,5 @@ def test_inputs_without_timings(data):
 def test_memory_does_not_grow_with_the_profile():
     event = json.dumps({"cat": "action processing", "name": "a" * 1000, "ph": "X", "ts": 0, "dur": 5e6})
     chunks = chain([b'{"traceEvents":[\n'], repeat(f"{event},\n".encode() * 100, 200))
-    tracemalloc.start()
-    try:
+    with allocating_less_than(4 << 20):
         assert len(explain_slowness(profile=chunks).slowest) == 10
-        assert tracemalloc.get_traced_memory()[1] < 4 * 1024 * 1024
-    finally:
-        tracemalloc.stop()

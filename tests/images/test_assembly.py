@@ -1,6 +1,5 @@
 """Downloads, layers and their tar files, with a channel of one tiny package on loopback."""
 
-import hashlib
 import io
 import json
 import os
@@ -17,6 +16,8 @@ from farm.images.assemble import made_once
 from farm.images.layout import Package
 from farm.images.settle import settle
 from farm.progress import Progress
+from tests.rigs.archives import member, tar_of
+from tests.rigs.files import sha256
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
@@ -28,20 +29,12 @@ def conda_package(content):
         "info/paths.json": json.dumps({"paths_version": 1, "paths": paths}).encode(),
         "data": content,
     }
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w:bz2") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    return stream.getvalue()
+    return tar_of(*(member(name, data) for name, data in files.items()), compression="bz2")
 
 
 CONTENT = os.urandom(200_000)
 ARCHIVE = conda_package(CONTENT)
-TINY = Package(
-    "conda-forge", "linux-64", "tiny-1-0.tar.bz2", hashlib.sha256(ARCHIVE).hexdigest(), len(ARCHIVE)
-)
+TINY = Package("conda-forge", "linux-64", "tiny-1-0.tar.bz2", sha256(ARCHIVE), len(ARCHIVE))
 
 
 class Channel(HttpHandler):

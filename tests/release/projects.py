@@ -1,7 +1,6 @@
 """What the tests of verifying and publishing share."""
 
 import json
-from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -20,12 +19,6 @@ def tiny(farm, options="", rest="", axes="", python=("3.12",), before=""):
 
 def stored(farm, run, name, cell=CELL):
     return farm.home / "store/runs" / run / cell / name
-
-
-def change_a_byte(path):
-    content = bytearray(Path(path).read_bytes())
-    content[len(content) // 2] ^= 1
-    Path(path).write_bytes(content)
 
 
 def stranger(farm, folder, sandbox="bubblewrap"):

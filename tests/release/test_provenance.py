@@ -1,6 +1,4 @@
-import hashlib
 import json
-import subprocess
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -15,8 +13,9 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
-from tests.release.projects import CELL, WHEEL, change_a_byte, sign_with, tiny
-from tests.rigs.programs import program
+from tests.release.projects import CELL, WHEEL, sign_with, tiny
+from tests.rigs.files import change_a_byte, sha256
+from tests.rigs.git import git, repository
 from tests.rigs.tiny import IMPORT
 
 
@@ -46,26 +45,19 @@ def loaded(payload):
     )
 
 
-def commit(folder):
-    git = [program("git"), "-C", folder, "-c", "user.name=A", "-c", "user.email=a@example.com"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
-        subprocess.run([*git, *command], check=True)
-    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-
-
 @pytest.mark.parametrize(
     "make", [ed25519.Ed25519PrivateKey.generate, lambda: ec.generate_private_key(ec.SECP256R1())]
 )
 def test_other_libraries_read_the_provenance_the_signature_and_the_bill(farm, make):
     public = sign_with(tiny(farm, rest='requires = "six"\nsecrets = "TOKEN"\n'), make())
-    head = commit(farm.project)
+    head = git(repository(farm.project, {}), "rev-parse", "HEAD")
     run = farm.submit(env={"TOKEN": "hunter2-hunter2"}).json["run"]
     wheel = fetched(farm)
 
     payload = signed_payload(beside(wheel, ".intoto.jsonl"), public)
     statement, provenance = loaded(payload)
     assert statement.predicate_type == "https://slsa.dev/provenance/v1"
-    assert statement.subject[0].digest["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
+    assert statement.subject[0].digest["sha256"] == sha256(wheel.read_bytes())
     needs = {
         need.name.partition("-")[0]: need.digest for need in provenance.build_definition.resolved_dependencies
     }

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import os
 import subprocess
@@ -17,8 +16,9 @@ from farm.release.publish import Terms, publish
 from farm.spec.config import Config, Site
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
-from tests.release.projects import WHEEL, change_a_byte, tiny
+from tests.release.projects import WHEEL, tiny
 from tests.rigs.cli import Farm
+from tests.rigs.files import change_a_byte, contents, sha256
 from tests.rigs.tiny import IMPORT
 
 VERSIONS = ("1.8", "1.9", "1.10", "2.0")
@@ -87,14 +87,10 @@ def listed(index):
     packages = ProjectPage.from_html("tiny", page.read_text()).packages
     for package in packages:
         wheel = page.parent / requests.utils.unquote(package.url)
-        assert hashlib.sha256(wheel.read_bytes()).hexdigest() == package.digests["sha256"]
+        assert sha256(wheel.read_bytes()) == package.digests["sha256"]
         metadata = Path(f"{wheel}.metadata").read_bytes()
-        assert hashlib.sha256(metadata).hexdigest() == package.metadata_digests["sha256"]
+        assert sha256(metadata) == package.metadata_digests["sha256"]
     return [package.version for package in packages]
-
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def public_bucket(minio):

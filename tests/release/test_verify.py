@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.projects import CELL, WHEEL, change_a_byte, stored, stranger, tiny
+from tests.release.projects import CELL, WHEEL, stored, stranger, tiny
 from tests.rigs.cli import Farm
+from tests.rigs.files import change_a_byte, contents
 from tests.rigs.programs import program
 from tests.rigs.tiny import IMPORT, in_tiny_image, script
 
@@ -24,10 +25,6 @@ LEAKS = {
 }
 
 
-def snapshot(*folders):
-    return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
-
-
 def without_diffoscope(folder):
     """A PATH with nothing on it but git."""
     (folder / "bin").mkdir()
@@ -38,8 +35,9 @@ def without_diffoscope(folder):
 def test_another_controller_verifies_from_the_store_and_disturbs_nothing(farm, tmp_path):
     says = 'echo "on $(uname -n) with $(nproc) cores, ccache off: ${CCACHE_DISABLE:-no}"; echo x > notes.txt'
     run = tiny(farm, rest='outputs = "notes.txt"\n', before=says).submit().json["run"]
-    store = farm.home / "store"
-    before, first_log = snapshot(store / "results", store / "history"), farm.log()
+    folders = farm.home / "store/results", farm.home / "store/history"
+    before, first_log = list(map(contents, folders)), farm.log()
+    assert all(before)
     shutil.rmtree(farm.project)
     other = stranger(farm, tmp_path / "other")
 
@@ -55,7 +53,7 @@ def test_another_controller_verifies_from_the_store_and_disturbs_nothing(farm, t
     status = other("status", "latest", "--json")
     assert (status.json["run"], status.cell["verdict"]) == (run, "identical")
     assert [listed["run"] for listed in other("status", "--json").json["runs"]] == [run]
-    assert snapshot(store / "results", store / "history") == before
+    assert list(map(contents, folders)) == before
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,9 @@
-import io
-import zipfile
-
 import pytest
 
+from tests.rigs.archives import zip_of
+from tests.rigs.files import sha256
 from tests.rigs.servers import in_a_thread
-from tests.sources.index import IndexServer, sha256
+from tests.sources.index import IndexServer
 
 
 @pytest.fixture
@@ -27,11 +26,9 @@ def wheel(server):
             f"Requires-Python: {python}",
         ]
         metadata += [f"Requires-Dist: {line}" for line in requires]
-        stream = io.BytesIO()
-        with zipfile.ZipFile(stream, "w") as archive:
-            archive.writestr(f"{name}-{version}.dist-info/METADATA", "\n".join(metadata) + "\n")
-            archive.writestr("built-as", file)
-        server.publish(file, stream.getvalue())
-        return f"{file} {sha256(stream.getvalue())}"
+        described = f"{name}-{version}.dist-info/METADATA", "\n".join(metadata) + "\n", 0o644
+        content = zip_of(described, ("built-as", file, 0o644))
+        server.publish(file, content)
+        return f"{file} {sha256(content)}"
 
     return wheel

@@ -5,7 +5,7 @@ import pytest
 from farm.errors import InputError
 from farm.progress import Progress
 from farm.requirements.wheelhouse import fetch
-from tests.sources.index import sha256
+from tests.rigs.files import sha256
 
 
 @pytest.fixture

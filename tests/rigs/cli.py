@@ -7,6 +7,7 @@ import subprocess
 import textwrap
 from dataclasses import dataclass
 
+from tests.rigs.files import write_files
 from tests.rigs.programs import FARM, ROOT
 from tests.rigs.waiting import while_running
 
@@ -47,10 +48,7 @@ class Farm:
         self.env = {"FARM_HOME": str(self.home), **env}
 
     def write(self, name, text):
-        path = self.project / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
-        return path
+        return write_files(self.project, {name: textwrap.dedent(text).lstrip("\n")}) / name
 
     def use(self, name):
         """Take a project of tests/projects, or a folder."""

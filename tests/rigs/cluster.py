@@ -19,6 +19,7 @@ from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack
 from farm.spec.axes import native_platform
+from tests.rigs.files import write_files
 from tests.rigs.namespaces import first_process, need_root, socket_in
 from tests.rigs.programs import ROOT, program
 from tests.rigs.proxy import Proxy
@@ -162,15 +163,13 @@ class Cluster:
 
     def _write_settings(self, token):
         self_signed(self.folder)
-        (self.folder / "cni").mkdir()
         files = {
             "tokens.csv": f"{token},admin,admin,system:masters\n",
             "containerd.toml": _CONTAINERD.format(folder=self.folder),
             "cni/pods.conflist": json.dumps(_NETWORK),
             "kubelet.json": json.dumps(_KUBELET),
         }
-        for name, text in files.items():
-            (self.folder / name).write_text(text)
+        write_files(self.folder, files)
         self.write_kubeconfig("inside.json", token, 6443)
 
     def _remove_remains(self, cgroups_of_others):

@@ -1,6 +1,5 @@
 """Real Bazel and ccache against the embedded cache and external ones, in health and in failure."""
 
-import hashlib
 import secrets
 import shutil
 import sys
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from farm.spec.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine, forget
+from tests.rigs.files import sha256
 from tests.rigs.proxy import Proxy
 from tests.rigs.servers import cache_server, free_port, self_signed, serving
 from tests.rigs.tiny import MAKE, script
@@ -134,7 +134,7 @@ def test_bazel_downloads_a_file_once_for_all_cells_of_a_machine(any_sandbox, tmp
         http_file(
             name = "file",
             urls = ["http://127.0.0.1:{port}/file"],
-            sha256 = "{hashlib.sha256(content).hexdigest()}",
+            sha256 = "{sha256(content)}",
         )
         """,
     )

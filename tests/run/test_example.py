@@ -13,7 +13,6 @@ from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.engine import docker_engine
 from tests.rigs.images import built_in
-from tests.rigs.programs import program
 from tests.run.wheels import run_in_debian_python, search_paths
 
 CUDA = "cp312-cu129-linux_x86_64"
@@ -83,7 +82,7 @@ def test_the_cpu_wheel_works_in_debians_python(example, tmp_path):
     farm.submit("--only", "*-cpu-*")
     wheel = Path(farm("fetch", "latest", "-o", tmp_path, "--json").json["files"][0]["path"])
     assert run_in_debian_python(wheel, "import demo; print(demo.saxpy(2, [1], [3]))") == "[5.0]"
-    assert search_paths(wheel, program("readelf")) == []
+    assert search_paths(wheel) == []
 
 
 def test_what_bazel_reports_is_stored_without_secrets(example, tmp_path):

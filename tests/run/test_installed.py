@@ -9,6 +9,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from tests.rigs.git import repository
 from tests.rigs.programs import ROOT
 
 
@@ -17,24 +18,21 @@ def uv(*arguments):
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
+def checkout(tmp_path_factory):
     """The files as they are now, committed or not."""
     folder = tmp_path_factory.mktemp("repository")
     listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=ROOT, text=True)
     for name in filter(lambda name: (ROOT / name).is_file(), listed.split("\0")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-        subprocess.run([*git, *arguments], cwd=folder, check=True)
-    return folder
+    return repository(folder, {})
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_init_and_submit_work_when_installed(farm, repository, tmp_path, origin):
-    package = f"git+{repository.as_uri()}"
+def test_init_and_submit_work_when_installed(farm, checkout, tmp_path, origin):
+    package = f"git+{checkout.as_uri()}"
     if origin == "wheel":
-        uv("build", "--python", sys.executable, "--out-dir", tmp_path / "dist", repository)
+        uv("build", "--python", sys.executable, "--out-dir", tmp_path / "dist", checkout)
         (package,) = tmp_path.glob("dist/*.whl")
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     uv("pip", "install", "--python", tmp_path / "venv", "-c", ROOT / "requirements/run.txt", package)

@@ -1,14 +1,14 @@
 """Ordinary projects build with no more than `[source]` and `[matrix]`, and share the compiler cache."""
 
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from tests.rigs.cli import PROJECTS
-from tests.rigs.programs import ROOT, program
+from tests.rigs.git import commit, repository
+from tests.rigs.programs import ROOT
 from tests.run.cases import stages
 from tests.run.wheels import run_in_debian_python, search_paths
 
@@ -21,15 +21,9 @@ def fetched(farm):
 
 
 def mixed(farm, name):
-    for file in ("hello.c", "first.c"):
-        shutil.copy(PROJECTS / "hello" / file, farm.project)
+    for file in ("hello/hello.c", "hello/first.c", "second.cc"):
+        shutil.copy(PROJECTS / file, farm.project)
     return farm.use(name)
-
-
-def commit(farm, date):
-    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Change", f"--date={date}"]):
-        subprocess.run([*git, *arguments], cwd=farm.project, check=True, env={"GIT_COMMITTER_DATE": date})
 
 
 @pytest.mark.parametrize("name", ["cython_cpp", "meson_mixed", "cmake_mixed"])
@@ -38,7 +32,7 @@ def test_c_and_cpp_projects_are_portable_and_cached(farm, name):
     wheel = fetched(farm)
     assert "manylinux" in wheel.name
     assert run_in_debian_python(wheel, ANSWER) == "42"
-    assert search_paths(wheel, program("readelf")) == []
+    assert search_paths(wheel) == []
     again = farm.submit("--rebuild").cell
     assert again["cache"]["ccache"]["hits"] >= (1 if name == "cython_cpp" else 3)
     assert again["wheels"] == first["wheels"]
@@ -68,16 +62,15 @@ def test_the_examples_from_the_package_index_work_in_debians_python(farm, name, 
     assert farm.submit("--locked", "--only", "cp311-*").cell["tests"] == "passed"
     wheel = fetched(farm)
     assert run_in_debian_python(wheel, code) == answer
-    assert search_paths(wheel, program("readelf")) == []
+    assert search_paths(wheel) == []
 
 
 def test_a_new_commit_compiles_only_its_file_and_pythons_share_the_rest(farm):
     farm.use("hello").matrix(python=["3.11", "3.14"])
-    commit(farm, "2026-01-01T00:00:00Z")
+    repository(farm.project, {})
     counts = [cell["cache"]["ccache"] for cell in farm.submit().cells.values()]
     assert counts == [{"hits": 0, "misses": 3}, {"hits": 2, "misses": 1}]
-    farm.write("second.c", "int second(void) { return 3; }")
-    commit(farm, "2026-02-02T00:00:00Z")
+    commit(farm.project, {"second.c": "int second(void) { return 3; }"}, date="2026-02-02T00:00:00Z")
     assert [cell["changed"] for cell in farm("plan", "--json").cells.values()] == [["source"]] * 2
     cached = farm.submit()
     assert [cell["cache"]["misses"] for cell in cached.cells.values()] == [1, 0]
@@ -100,7 +93,7 @@ def test_a_library_of_the_build_is_copied_into_the_wheel_and_no_build_path_stays
     farm.submit()
     wheel = fetched(farm)
     assert run_in_debian_python(wheel, ANSWER) == "42"
-    assert search_paths(wheel, program("readelf")) == ["$ORIGIN/hello.libs"]
+    assert search_paths(wheel) == ["$ORIGIN/hello.libs"]
 
 
 def test_an_abi3_wheel_is_built_once_and_tested_on_each_python(farm):

@@ -4,12 +4,12 @@ import re
 import subprocess
 import zipfile
 
+from uv import find_uv_bin
+
 from tests.rigs.programs import program
 
 
 def run_in_debian_python(wheel, code):
-    from uv import find_uv_bin
-
     python, site = program("/usr/bin/python3.11"), wheel.parent / "site"
     install = [find_uv_bin(), "pip", "install", "--quiet", "--no-index", "--python", python, "--target", site]
     subprocess.run([*install, wheel], check=True)
@@ -18,11 +18,11 @@ def run_in_debian_python(wheel, code):
     ).strip()
 
 
-def search_paths(wheel, readelf):
+def search_paths(wheel):
     with zipfile.ZipFile(wheel) as archive:
         libraries = [
             archive.extract(name, wheel.parent / "files") for name in archive.namelist() if ".so" in name
         ]
     assert libraries
-    dynamic = subprocess.check_output([readelf, "-d", *libraries], text=True)
+    dynamic = subprocess.check_output([program("readelf"), "-d", *libraries], text=True)
     return re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", dynamic)

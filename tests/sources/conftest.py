@@ -6,10 +6,10 @@ from farm.downloads import PackageIndex
 from farm.progress import Progress
 from farm.sources import snapshot
 from farm.spec.source import Source
+from tests.rigs.git import repository
 from tests.rigs.programs import program
 from tests.rigs.servers import in_a_thread
 from tests.sources.index import IndexServer
-from tests.sources.projects import repository
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,10 @@
 """A small HTTP server that is also a PEP 503 package index."""
 
-import hashlib
 import re
 
 from farm.downloads import PackageIndex
+from tests.rigs.files import sha256
 from tests.rigs.servers import HttpHandler, HttpServer
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
 
 
 class IndexServer(HttpServer):

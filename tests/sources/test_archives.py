@@ -6,8 +6,10 @@ import pytest
 from farm.errors import InfrastructureError, InputError
 from farm.sources import spool
 from farm.spec.source import Sdist
-from tests.sources.index import sha256
-from tests.sources.projects import WHEN, link, member, tar_of, unpack, zip_of
+from tests.rigs.archives import link, member, tar_of, zip_of
+from tests.rigs.files import sha256
+from tests.rigs.git import WHEN
+from tests.sources.unpacking import unpack
 
 SDIST = tar_of(member("demo-1.0/setup.py", b"one"))
 

@@ -3,11 +3,13 @@ import subprocess
 import pytest
 
 from farm.errors import InputError
-from tests.sources.projects import WHEN, commit, git, repository, unpack, write
+from tests.rigs.files import write_files
+from tests.rigs.git import WHEN, commit, git, repository
+from tests.sources.unpacking import unpack
 
 
 def test_a_clean_checkout_is_its_commit(take, repo, tmp_path):
-    write(repo, {"a.o": "", "build/x": "", "env/pyvenv.cfg": "", "lib/__pycache__/b.pyc": ""})
+    write_files(repo, {"a.o": "", "build/x": "", "env/pyvenv.cfg": "", "lib/__pycache__/b.pyc": ""})
     (repo / "bazel-bin").symlink_to(tmp_path)
     taken = take(path="repo")
     assert taken.names() == [".gitignore", "a.py", "lib/b.py"]
@@ -61,7 +63,7 @@ def test_excluded_files_stay_out_and_leave_it_clean(take, repo):
     commit(repo, {"release.toml": "1", "lib/[c].toml": "1", "lib/c.toml": "kept"})
     exclude = [repo / name for name in ("release.toml", "lib/[c].toml", "release.lock", ".farm/home")]
     before = take(path="repo", exclude=exclude)
-    write(repo, {"release.toml": "2", "release.lock": "", ".farm/home/store/x": ""})
+    write_files(repo, {"release.toml": "2", "release.lock": "", ".farm/home/store/x": ""})
     after = take(path="repo", exclude=exclude)
     assert (after.digest, after.origin["dirty"]) == (before.digest, False)
     assert after.names() == [".gitignore", "a.py", "lib/b.py", "lib/c.toml"]
@@ -69,24 +71,24 @@ def test_excluded_files_stay_out_and_leave_it_clean(take, repo):
 
 
 def test_a_subfolder_has_gits_rules_but_no_history(take, repo):
-    write(repo, {"a.py": "changed outside", "lib/b.o": ""})
+    write_files(repo, {"a.py": "changed outside", "lib/b.o": ""})
     taken = take(path="repo/lib")
     assert (taken.names(), taken.origin["dirty"], taken.epoch) == (["b.py"], False, WHEN)
     assert not (unpack(taken) / ".git").exists()
-    write(repo, {"lib/lib/new.py": ""})
+    write_files(repo, {"lib/lib/new.py": ""})
     (repo / "lib/b.py").unlink()
     taken = take(path="repo/lib")
     assert (taken.names(), taken.origin["dirty"]) == (["lib/new.py"], True)
 
 
 def test_a_folder_that_the_checkout_ignores_is_a_plain_one(take, repo):
-    write(repo, {"build/project/a.o": ""})
+    write_files(repo, {"build/project/a.o": ""})
     taken = take(path="repo/build/project")
     assert (taken.names(), taken.origin) == (["a.o"], {"kind": "folder"})
 
 
 def test_a_repository_with_no_commit(take, tmp_path):
-    new = write(tmp_path / "new", {".gitignore": "*.o", "a.o": "", "a.py": "", "b.py": ""})
+    new = write_files(tmp_path / "new", {".gitignore": "*.o", "a.o": "", "a.py": "", "b.py": ""})
     git(new, "init", "-q")
     git(new, "add", "a.py")
     taken = take(path="new")
@@ -106,7 +108,7 @@ def test_submodules_are_included_and_their_changes_count(take, repo, tmp_path):
     assert not taken.origin["dirty"]
     assert git(unpack(taken), "status", "--porcelain") == ""
 
-    write(repo, {"third party/i.c": "changed"})
+    write_files(repo, {"third party/i.c": "changed"})
     taken = take(path="repo")
     assert (taken.read("third party/i.c"), taken.origin["dirty"]) == (b"changed", True)
     assert git(unpack(taken), "describe", "--always", "--dirty").endswith("-dirty")

@@ -3,8 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import InfrastructureError, InputError
+from tests.rigs.files import write_files
+from tests.rigs.git import commit, git, repository
 from tests.rigs.servers import free_port
-from tests.sources.projects import commit, git, repository, unpack, write
+from tests.sources.unpacking import unpack
 
 
 def publish(server, repo):
@@ -26,7 +28,7 @@ def test_branches_tags_commits_and_other_refs(take, repo):
     git(repo, "update-ref", "refs/pull/1/head", proposed)
     git(repo, "switch", "-q", "main")
     main = commit(repo, {"a.py": "main"})
-    write(repo, {"a.py": "not committed"})
+    write_files(repo, {"a.py": "not committed"})
 
     expected = {None: main, "v1": first, "topic/x": topic, first: first, topic[:10]: topic}
     expected |= {proposed: proposed, "refs/pull/1/head": proposed}
@@ -41,7 +43,7 @@ def test_the_cached_clone_follows_moved_and_deleted_refs(take, repo, tmp_path):
     git(repo, "branch", "release")
     take(git="repo", ref="release")
     (clone,) = (tmp_path / "cache/git").glob("*.git")
-    write(clone, {"refs/heads/main.lock": "left by a killed git"})
+    write_files(clone, {"refs/heads/main.lock": "left by a killed git"})
     moved = commit(repo, {"a.py": "new"})
     git(repo, "tag", "-f", "v1")
     git(repo, "branch", "-m", "release", "released")

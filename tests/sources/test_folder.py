@@ -6,12 +6,12 @@ import pytest
 
 from farm.errors import InfrastructureError, InputError
 from farm.sources import folder
-from tests.sources.projects import write
+from tests.rigs.files import write_files
 
 
 @pytest.fixture
 def project(tmp_path):
-    return write(tmp_path / "My Projéct", {"setup.py": "x", "src/é.c": "y"})
+    return write_files(tmp_path / "My Projéct", {"setup.py": "x", "src/é.c": "y"})
 
 
 def test_the_archive_is_sorted_and_says_nothing_of_the_machine(take, project):
@@ -34,7 +34,7 @@ def test_the_archive_is_sorted_and_says_nothing_of_the_machine(take, project):
 
 def test_the_name_is_the_declared_one_or_else_the_folders(take, project):
     assert take(path=project.name).name == "my-proj-ct"
-    write(project, {"pyproject.toml": "[project", "src/pyproject.toml": '[project]\nname = "../A_b"'})
+    write_files(project, {"pyproject.toml": "[project", "src/pyproject.toml": '[project]\nname = "../A_b"'})
     assert take(path=project.name).name == "my-proj-ct"
     assert take(path=project.name, subdirectory="src").name == "a-b"
 
@@ -42,12 +42,12 @@ def test_the_name_is_the_declared_one_or_else_the_folders(take, project):
 def test_litter_and_the_farms_own_files_stay_out(take, project, tmp_path):
     before = take(path=project.name).digest
     litter = ["env/pyvenv.cfg", "env/bin/x", "src/__pycache__/a.pyc", "release.lock", ".farm/home/run"]
-    write(project, dict.fromkeys([*litter, "cache/x"], ""))
+    write_files(project, dict.fromkeys([*litter, "cache/x"], ""))
     (project / "bazel-out").symlink_to(tmp_path)
     os.mkfifo(project / "pipe")
     exclude = [project / "release.lock", project / ".farm/home", tmp_path, project]
     assert take(path=project.name, exclude=exclude, cache=project / "cache").digest == before
-    write(project, {"bazel-rules/BUILD": ""})
+    write_files(project, {"bazel-rules/BUILD": ""})
     assert "bazel-rules/BUILD" in take(path=project.name).names()
 
 
@@ -71,7 +71,7 @@ def test_a_file_that_changed_after_hashing_never_reaches_a_build(take, project, 
     taken = take(path=project.name)
     (project / "setup.py").unlink()
     if text is not None:
-        write(project, {"setup.py": text})
+        write_files(project, {"setup.py": text})
     with pytest.raises(InputError, match=r"setup\.py changed after the source was hashed"):
         taken.archive()
     assert not list((tmp_path / "cache/archives").iterdir())
@@ -87,7 +87,7 @@ def test_settled_files_are_hashed_once_and_a_hidden_edit_is_noticed(take, projec
 
     before = (project / "setup.py").stat()
     while (project / "setup.py").stat().st_ctime_ns == before.st_ctime_ns:
-        write(project, {"setup.py": "z"})
+        write_files(project, {"setup.py": "z"})
         os.utime(project / "setup.py", ns=(before.st_atime_ns, before.st_mtime_ns))
     second = take(path=project.name).digest
     assert second != first

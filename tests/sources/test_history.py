@@ -8,7 +8,9 @@ from farm.downloads import PackageIndex
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.requirements.wheelhouse import fetch
-from tests.sources.projects import commit, git, repository, unpack, write
+from tests.rigs.files import write_files
+from tests.rigs.git import commit, git, repository
+from tests.sources.unpacking import unpack
 
 
 @pytest.fixture
@@ -52,7 +54,7 @@ def test_every_clone_gives_the_same_bytes(take, tagged, tmp_path):
     git(tmp_path, "clone", "-q", "--no-local", "repo", "clone")
     clone = tmp_path / "clone"
     git(clone, "remote", "set-url", "origin", "https://user:hunter2@example.com/x")
-    write(clone, {".git/hooks/post-checkout": "hunter2"})
+    write_files(clone, {".git/hooks/post-checkout": "hunter2"})
     git(clone, "switch", "-qc", "private")
     commit(clone, {"private": "hunter2"})
     git(clone, "tag", "v9")
@@ -111,5 +113,5 @@ def test_setuptools_scm_reads_the_version_and_the_files(take, repo):
     git(repo, "tag", "v1.2.3")
     assert ask() == "1.2.3"
     assert "lib/b.py" in ask("ls")
-    write(repo, {"a.py": "changed"})
+    write_files(repo, {"a.py": "changed"})
     assert ask().startswith("1.2.4.dev0+g")

@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from farm.errors import InputError
-from tests.sources.index import sha256
-from tests.sources.projects import link, member, tar_of, unpack
+from tests.rigs.archives import link, member, tar_of
+from tests.rigs.files import sha256
+from tests.sources.unpacking import unpack
 
 seeded = settings(max_examples=60, suppress_health_check=list(HealthCheck))
 

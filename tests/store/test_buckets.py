@@ -3,7 +3,6 @@
 import gc
 import http.client
 import os
-import tracemalloc
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ import pytest
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.spec.config import StoreConfig
 from farm.store import open_store
+from tests.rigs.memory import allocating_less_than
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
@@ -171,13 +171,9 @@ def test_s3_streams_keeps_the_type_and_leaves_no_parts(s3, tmp_path):
         stream.truncate(size)
     store.put("page", b"<p>", "text/html")
     store.copy("page", "copy")
-    tracemalloc.start()
-    try:
+    with allocating_less_than(size / 2):
         store.put("large", file)
         assert sum(map(len, store.open("large"))) == size
-        assert tracemalloc.get_traced_memory()[1] < size / 2
-    finally:
-        tracemalloc.stop()
     os.truncate(file, 9 << 20)
     assert not store.put_if("page", file, None)
     with s3.client() as client:

@@ -9,6 +9,7 @@ from farm.spec.gates import Gates
 from farm.spec.locked_image import LockedImage
 from farm.spec.matrix import Build
 from farm.spec.matrix import Test as Tests
+from tests.tensorflow.miniature import version_header
 
 
 class Files:
@@ -22,9 +23,7 @@ class Files:
 
 
 def context(version, *, windows=False, cuda=None, python="3.7", tools=None, files=None, **build):
-    parts = zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=True)
-    header = "".join(f"#define TF_{part}_VERSION {number}\n" for part, number in parts)
-    project = Files({"configure.py": "", "tensorflow/core/public/version.h": header, **(files or {})})
+    project = Files({"configure.py": "", **version_header(version), **(files or {})})
     platform = "win_amd64" if windows else "linux_x86_64"
     values = {
         "python": python,

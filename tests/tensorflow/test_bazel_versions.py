@@ -10,6 +10,7 @@ from farm.report.diagnosis import explain_slowness, read_chunks
 from farm.runner.bazelrc import write_bazelrc
 from farm.runner.places import Places
 from tests.cache.client import served
+from tests.rigs.files import write_files
 from tests.rigs.programs import RIGS
 from tests.tensorflow.cells import build_flags, context
 
@@ -41,9 +42,7 @@ def offline_workspace(folder, major, install_base):
             options += f"common --override_module={module}={folder}/modules/{module}\n"
         options += f"common --registry=file://{folder}/modules --incompatible_autoload_externally=\n"
         options += "build --host_platform=//here\n"
-    for name, text in {**files, ".bazelrc": options}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+    write_files(folder, {**files, ".bazelrc": options})
 
 
 @pytest.mark.parametrize("major", RELEASES)

@@ -1,26 +1,21 @@
 """Defining and locking Windows images, and their install script under real PowerShell."""
 
-import hashlib
-import io
 import json
 import os
 import shutil
 import subprocess
 import tomllib
-import zipfile
 
 import pytest
 
 from farm.images.catalog import Catalog
 from farm.plan.compat import Combination, check
+from tests.rigs.archives import zip_of
+from tests.rigs.files import sha256
 from tests.rigs.programs import ROOT, program
 from tests.windows.vendor import redirect, vendor
 
 pytestmark = pytest.mark.windows
-
-
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
 
 
 @pytest.fixture
@@ -162,15 +157,13 @@ def test_scripts_parse_and_are_ascii(tmp_path):
 
 
 def test_install_runs_unpacks_and_copies(tmp_path, server):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as cudnn:
-        cudnn.writestr("cuda/include/cudnn.h", "header")
+    archive = zip_of(("cuda/include/cudnn.h", b"header", 0o644))
     toolkit = tmp_path / "CUDA toolkit"
     script = f"mkdir -p '{toolkit}/include'; echo \"$1\" > '{toolkit}/include/cuda.h'"
     ran = install(
         tmp_path,
         installer(server, "cuda", script) | {"creates": f"{toolkit}/include/cuda.h"},
-        offered(server, "cudnn", archive.getvalue()) | {"unzip_to": str(toolkit)},
+        offered(server, "cudnn", archive) | {"unzip_to": str(toolkit)},
         offered(server, "bazel", b"program") | {"copy_to": f"{tmp_path}/tools/bazel.exe"},
     )
     assert (ran.returncode, ran.stdout.splitlines()[-1]) == (0, "Installed the image test"), ran.stderr
