@@ -1,34 +1,29 @@
-import json
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 
-def explain(*arguments):
-    command = [sys.executable, "-m", "farm", "explain", *arguments]
-    return subprocess.run(
-        command, cwd=Path(__file__).parent / "logs", capture_output=True, text=True, check=False
-    )
+@pytest.fixture
+def explain(farm):
+    return partial(farm, "explain", cwd=Path(__file__).parent / "logs")
 
 
-def test_a_known_failure():
+def test_a_known_failure(explain):
     done = explain("gcc-killed.log")
-    assert done.returncode == 0
-    assert "> g++: fatal error: Killed signal" in done.stdout
-    assert "Cause: The build ran out of memory." in done.stdout
+    assert "> g++: fatal error: Killed signal" in done.out
+    assert "Cause: The build ran out of memory." in done.out
 
 
-def test_an_unknown_failure_guesses_nothing():
-    said = explain("bazel-compile-error.log").stdout
+def test_an_unknown_failure_guesses_nothing(explain):
+    said = explain("bazel-compile-error.log").out
     assert "> a.cc:2:23: error: 'missing' was not declared" in said
     assert "Cause" not in said
     assert "Verdict" not in said
 
 
-def test_events_hold_the_failure_too():
-    document = json.loads(explain("bazel-compile-error.events.json.gz", "--json").stdout)
+def test_events_hold_the_failure_too(explain):
+    document = explain("bazel-compile-error.events.json.gz", "--json").json
     assert "'missing' was not declared" in document["failure"]["first_error"]
 
 
@@ -40,19 +35,19 @@ def test_events_hold_the_failure_too():
         ["bazel-chain.log", "--profile", "bazel-chain.profile.gz", "--events", "bazel-chain.events.json.gz"],
     ],
 )
-def test_slowness(arguments):
-    said = explain(*arguments).stdout
+def test_slowness(explain, arguments):
+    said = explain(*arguments).out
     assert "20.1s  Executing genrule //:tile_functor" in said
     assert "Verdict: one long chain." in said
 
 
-def test_memory():
-    document = json.loads(explain("bazel-wide.profile.gz", "--memory", "512M", "--json").stdout)
+def test_memory(explain):
+    document = explain("bazel-wide.profile.gz", "--memory", "512M", "--json").json
     assert (document["failure"], document["slowness"]["verdict"]) == (None, "memory is short")
 
 
-def test_nothing_to_explain():
-    assert "shows no error" in explain("gcc-warnings-only.log").stdout
+def test_nothing_to_explain(explain):
+    assert "shows no error" in explain("gcc-warnings-only.log").out
 
 
 @pytest.mark.parametrize(
@@ -64,7 +59,5 @@ def test_nothing_to_explain():
         (["bazel-chain.log", "--memory", "lots"], "--memory: 'lots' is not a size"),
     ],
 )
-def test_bad_input(arguments, message):
-    done = explain(*arguments)
-    assert done.returncode == 2
-    assert message in done.stderr
+def test_bad_input(explain, arguments, message):
+    assert message in explain(*arguments, expect=2).err

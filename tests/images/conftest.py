@@ -1,51 +1,29 @@
-import json
-import os
-import subprocess
-import sys
-
 import pytest
 
 from farm.images.catalog import Catalog
+from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine
-from tests.rigs.programs import ROOT
 
 
-class Project:
+class Project(Farm):
+    """For `farm images`."""
+
     def __init__(self, folder):
-        self.folder = folder
-        self.catalog = Catalog(folder)
-
-    def write(self, name, text):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        return path
-
-    def run(self, *arguments, **env):
-        argv = [sys.executable, "-m", "farm", "images", *arguments]
-        env = os.environ | {"PYTHONPATH": str(ROOT)} | env
-        return subprocess.run(argv, cwd=self.folder, env=env, capture_output=True, text=True)
+        super().__init__(folder)
+        self.folder, self.catalog = self.project, Catalog(self.project)
 
     def json(self, *arguments, **env):
-        done = self.run(*arguments, "--json", **env)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return self("images", *arguments, "--json", env=env).json
 
     def refused(self, *arguments, code=2, **env):
-        done = self.run(*arguments, **env)
-        assert (done.returncode, done.stdout) == (code, ""), done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr
+        ended = self("images", *arguments, expect=code, env=env)
+        assert ended.out == ""
+        return ended.err
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
-
-
-@pytest.fixture
-def no_engine(tmp_path):
-    return {"DOCKER_HOST": f"unix://{tmp_path}/nobody.sock"}
 
 
 @pytest.fixture(scope="module")

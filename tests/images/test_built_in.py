@@ -7,6 +7,7 @@ import zipfile
 
 from farm.images.engine import ensure_image, local_engine
 from farm.progress import Progress
+from tests.rigs.cli import NO_ENGINE
 from tests.rigs.engine import forget
 from tests.rigs.images import built_in, in_bubblewrap
 from tests.rigs.programs import ROOT, program
@@ -114,8 +115,8 @@ def test_an_engine_is_sent_only_the_layers_that_it_lacks(project, engine):
         forget(engine, name)
 
 
-def test_with_no_engine_an_image_is_only_assembled(project, no_engine):
-    built = project.json("build", "linux", **no_engine)
+def test_with_no_engine_an_image_is_only_assembled(project):
+    built = project.json("build", "linux", **NO_ENGINE)
     assert "docker" not in built
     assert built["identity"] == built_in("linux").identity
     assert next(iter(built["mounts"])) == "/"

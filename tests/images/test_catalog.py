@@ -13,6 +13,7 @@ from farm.images.locks import SHIPPED, read_lock
 from farm.images.solve import Wanted
 from farm.progress import Progress
 from farm.spec.image import package_name, read_definition
+from tests.rigs.cli import NO_ENGINE
 from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.servers import free_port
 
@@ -26,7 +27,7 @@ def test_list_shows_built_in_and_unlocked_images(project):
         assert listed[name]["cuda"] == cuda
         assert listed[name]["pythons"] == ["3.10", "3.11", "3.12", "3.13", "3.14"]
     assert listed["mine"] == {"name": "mine", "built_in": False, "locked": False}
-    assert "not locked" in project.run("list").stdout
+    assert "not locked" in project("images", "list").out
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -138,12 +139,12 @@ def test_bad_definitions(project, text, expected):
     assert not (project.folder / "images/x.lock").exists()
 
 
-def test_bad_arguments(project, no_engine):
+def test_bad_arguments(project):
     assert "Did you mean 'linux'?" in project.refused("build", "linx")
     assert "Did you mean 'linux_x86_64'?" in project.refused("list", "--platform", "linux_x86")
     assert "is built in" in project.refused("lock", "linux")
     assert "no definitions" in project.refused("lock")
-    assert "needs a Docker engine" in project.refused("build", "127.0.0.1:9/a:1", **no_engine)
+    assert "needs a Docker engine" in project.refused("build", "127.0.0.1:9/a:1", **NO_ENGINE)
 
 
 def test_a_mirror_that_is_down(project):

@@ -1,6 +1,5 @@
 """Debian's Chromium, driven over its debugging pipe. It can resolve no name, so it reaches nothing."""
 
-import base64
 import json
 import subprocess
 from contextlib import contextmanager
@@ -64,11 +63,6 @@ class Browser:
 
     def each(self, selector, expression="e.innerText"):
         return self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map(e => {expression})")
-
-    def screenshot(self, path, height, top=0):
-        clip = {"x": 0, "y": top, "width": self.value("innerWidth"), "height": height, "scale": 1}
-        picture = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        path.write_bytes(base64.b64decode(picture["data"]))
 
 
 @contextmanager

@@ -39,14 +39,9 @@ def built(values, machine, started, seconds, **fields):
 
 
 def put_bazel_files(runs, cell, shape):
-    for name in ("events.json", "profile"):
-        content = (LOGS / f"bazel-{shape}.{name}.gz").read_bytes()
-        stored = (
-            ("bazel.profile.gz", content)
-            if name == "profile"
-            else ("bazel.events.json", gzip.decompress(content))
-        )
-        runs.store.put(cell_key(RUN, cell.id, stored[0]), stored[1])
+    events = gzip.decompress((LOGS / f"bazel-{shape}.events.json.gz").read_bytes())
+    runs.store.put(cell_key(RUN, cell.id, "bazel.events.json"), events)
+    runs.store.put(cell_key(RUN, cell.id, "bazel.profile.gz"), LOGS / f"bazel-{shape}.profile.gz")
 
 
 def put_build(runs, run, cell, actions, **key):

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from tests.rigs.servers import cache_server
-from tests.terraform.conftest import CACHE, PASSWORD, SSH_RANGE, SUBJECT
+from tests.terraform.module import CACHE, PASSWORD, SSH_RANGE, SUBJECT
 
 pytestmark = pytest.mark.terraform
 

@@ -16,7 +16,7 @@ from farm.pools.ec2 import Ec2
 from farm.sandboxes import labels
 from farm.spec.ec2_pool import Ec2PoolConfig
 from tests.terraform.calls import aws_calls
-from tests.terraform.conftest import REGION
+from tests.terraform.module import REGION
 
 pytestmark = pytest.mark.terraform
 

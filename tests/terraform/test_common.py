@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from tests.terraform.conftest import CACHE, PASSWORD, SSH_RANGE, Module
+from tests.terraform.module import CACHE, PASSWORD, SSH_RANGE, Module
 
 pytestmark = pytest.mark.terraform
 

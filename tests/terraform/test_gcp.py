@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 
 from farm.spec.config import load_site
 from tests.terraform.calls import gce_calls
-from tests.terraform.conftest import CACHE, SSH_RANGE, Module
+from tests.terraform.module import CACHE, SSH_RANGE, Module
 
 pytestmark = pytest.mark.terraform
 

@@ -1,13 +1,8 @@
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.rigs.cli import Farm
-from tests.rigs.wine import PYTHONS, behind_sshd, wine
-
-NATIVE = Path(__file__).parent / "projects" / "native"
-TINY_WHEEL = "python make_wheel.py --tag cp312-cp312-win_amd64"
+from tests.rigs.wine import behind_sshd, wine
+from tests.windows.machine import describe_machine
 
 
 @pytest.fixture(scope="package")
@@ -20,12 +15,6 @@ def windows(tmp_path_factory):
 def windows_pool(windows, tmp_path_factory):
     with behind_sshd(windows, tmp_path_factory.mktemp("sshd")) as lines:
         yield f'[pools.windows]\n{lines}sandbox = "host"\n'
-
-
-def describe_machine(farm, rest='tools = { gcc = "5.3" }', path=()):
-    pythons = ", ".join(f"\"{version}\" = '{python}'" for version, python in PYTHONS.items())
-    folders = json.dumps([*path, r"C:\mingw\bin"])
-    farm.write("images/windows.toml", f"[machine]\npythons = {{ {pythons} }}\npath = {folders}\n{rest}\n")
 
 
 @pytest.fixture

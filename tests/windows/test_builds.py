@@ -7,10 +7,11 @@ import pytest
 
 from tests.rigs.programs import ROOT
 from tests.rigs.wine import PYTHONS
-from tests.windows.conftest import NATIVE, TINY_WHEEL, describe_machine
+from tests.windows.machine import TINY_WHEEL, describe_machine
 
 pytestmark = pytest.mark.windows
 
+NATIVE = ROOT / "tests/windows/projects/native"
 SCRIPT = 'platform = ["win_amd64"]\n{axes}\n[build]\nrecipe = "script"\nrepair = false\n'
 # The build leaves helper.dll in the source folder, where repair is to find it.
 NATIVE_BUILD = r"""

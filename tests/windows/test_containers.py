@@ -6,7 +6,7 @@ from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.sshd import logins
 from tests.rigs.tiny import IMPORT, script
 from tests.rigs.wine_engine import windows_engine
-from tests.windows.conftest import TINY_WHEEL
+from tests.windows.machine import TINY_WHEEL
 from tests.windows.vendor import redirect, vendor
 
 pytestmark = pytest.mark.windows

@@ -13,7 +13,7 @@ from tests.rigs.cli import Farm
 from tests.rigs.programs import ROOT
 from tests.rigs.tiny import script
 from tests.rigs.wine import PACKAGES, PYTHONS
-from tests.windows.conftest import TINY_WHEEL, describe_machine
+from tests.windows.machine import TINY_WHEEL, describe_machine
 
 pytestmark = pytest.mark.windows
 
