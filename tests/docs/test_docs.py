@@ -22,8 +22,18 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, language):
-    return re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(encoding="utf-8"), re.DOTALL | re.M)
+def toml_samples(page):
+    return re.findall(r"^ *```toml\n(.*?)^ *```", page.read_text(encoding="utf-8"), re.DOTALL | re.M)
+
+
+def command_lines(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
+    inline = re.findall(r"`farm ([a-z][^`]*)`", text)
+    return inline + re.findall(r"^ *(?:\$ )?(?:scripts/)?farm ([a-z].*)", text, re.M)
+
+
+def links(page):
+    return re.findall(r"\]\((?!\w+:|#)([^)#]+)", page.read_text(encoding="utf-8"))
 
 
 def load(text, folder):
@@ -44,9 +54,14 @@ def load(text, folder):
     jsonschema.validate(file.data, json.loads((ROOT / f"schemas/{kind}.json").read_text()))
 
 
+@pytest.mark.parametrize("find", [toml_samples, command_lines, links])
+def test_the_readme_has_each_thing_that_the_tests_below_look_for(find):
+    assert find(PAGES[0])
+
+
 @each_page
 def test_toml_samples_load(page, tmp_path):
-    for sample in blocks(page, "toml"):
+    for sample in toml_samples(page):
         load(sample, tmp_path)
 
 
@@ -59,11 +74,7 @@ def test_shipped_files_load(path, tmp_path):
 
 @each_page
 def test_commands_and_their_flags_exist(page):
-    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    lines = re.findall(r"`farm ([a-z][^`]*)`", text) + re.findall(
-        r"^ *(?:\$ )?(?:scripts/)?farm ([a-z].*)", text, re.M
-    )
-    for line in lines:
+    for line in command_lines(page):
         command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0], comments=True)
         while hasattr(command, "commands") and words and words[0].isalpha() and words[0].islower():
             assert words[0] in command.commands, line
@@ -74,7 +85,7 @@ def test_commands_and_their_flags_exist(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!\w+:|#)([^)#]+)", page.read_text(encoding="utf-8")):
+    for target in links(page):
         assert (page.parent / target).exists(), target
 
 

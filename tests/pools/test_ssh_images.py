@@ -82,4 +82,5 @@ def test_an_oci_image_that_the_host_cannot_pull_is_copied(farm, rack, pushed):
     farm.env["DOCKER_HOST"] = pushed.desk.docker_host
     in_tiny_image(farm, image=pushed.tag).submit()
     assert f"@{pushed.digest}" in (farm.project / "release.lock").read_text()
-    assert machine.run("docker images -q") in pushed.desk.run("docker images -q")
+    (copied,) = machine.run("docker images -q").split()
+    assert copied in pushed.desk.run("docker images -q").split()

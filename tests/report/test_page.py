@@ -46,7 +46,7 @@ def assert_whole(browser):
     assert len(browser.seen("Network.requestWillBeSent")) == 1
     assert not browser.seen("Log.entryAdded")
     assert browser.value("document.documentElement.scrollWidth <= innerWidth")
-    assert all(browser.each("a[href^='#']", "!!document.getElementById(e.hash.slice(1))"))
+    assert set(browser.each("a[href^='#']", "!!document.getElementById(e.hash.slice(1))")) == {True}
 
 
 def test_the_stored_page_shows_the_run(four, browser):
@@ -119,7 +119,7 @@ def test_five_hundred_cells(farm, browser):
     assert browser.each("#failures article", "e.querySelectorAll('.named').length") == [10, 4, 2]
     assert len(browser.each(".track")) == 24
     inside = "e.offsetLeft >= 0 && e.offsetLeft + e.offsetWidth <= e.parentNode.offsetWidth + 2"
-    assert all(browser.each(".job", inside))
+    assert set(browser.each(".job", inside)) == {True}
     assert browser.each("#verdicts h3") == ["One long chain", "More cores"]
     assert "tile_functor" in browser.each("#slowest-actions td")[0]
     assert browser.each(".totals dd")[6] == f"{farm('status', 'latest', '--json').json['cost']:.2f}"

@@ -135,6 +135,7 @@ class StandIn:
     def drop_connections(self):
         """End every SSH session. sshd goes on listening."""
         holders = re.findall(r"pid=(\d+)", self.run("ss -Htnp state established sport = :22"))
+        assert holders, "there is no connection to drop"
         self.run(f"kill -9 {' '.join(holders)}", check=False)
 
     def let_go(self):

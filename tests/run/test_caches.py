@@ -78,7 +78,7 @@ def test_a_team_cache_over_tls_with_a_read_only_token_that_cannot_write(farm, tm
         project(farm, f"{table}mode = 'read-only'\nuser = 'me'")
         warm = farm.submit("--rebuild", env={"TOKEN": "read-token"}).cell
         assert (hits(warm), warm["wheels"], warm["notes"]) == ((2, 1), cold["wheels"], [])
-    assert not any(b"-token" in path.read_bytes() for path in farm.home.glob("store/**/*.json"))
+    assert {b"-token" in path.read_bytes() for path in farm.home.glob("store/**/*.json")} == {False}
 
 
 def test_a_grpc_cache_serves_bazel_and_its_failure_costs_only_time(farm, buildgrid):

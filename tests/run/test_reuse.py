@@ -45,7 +45,7 @@ def test_plan_says_which_part_of_the_key_changed(farm):
         return farm("plan", "--json").cell["changed"]
 
     assert script(farm)("plan", "--json").cell["why"] == "never built"
-    assert not farm.home.exists() or not list(farm.home.glob("store/*/*"))
+    assert not list(farm.home.glob("store/*/*"))
     farm.submit()
     assert script(farm, rest="timeout = '1h'")("plan", "--json").cell["action"] == "reuse"
     script(farm, f"{MAKE} --text other")

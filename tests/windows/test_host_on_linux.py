@@ -111,7 +111,9 @@ def test_a_cut_connection_loses_nothing(over_ssh, tmp_path):
     (server,) = (
         child for child in psutil.Process().children() if str(tmp_path / "sshd") in " ".join(child.cmdline())
     )
-    for session in server.children():
+    sessions = server.children()
+    assert sessions
+    for session in sessions:
         session.kill()
     (tmp_path / "go").touch()
     assert farm.wait(controller).cell["attempts"] == 1

@@ -69,7 +69,9 @@ def test_built_in_versions_go_together(tmp_path, name, tensorflow):
         versions = Combination(os="windows", python=python, tensorflow=tensorflow, cuda=image.cuda, **tools)
         assert [finding.message for finding in check(versions) if finding.refused] == []
     assert image.env["BAZEL_VC_FULL_VERSION"] == image.tools["msvc"]
-    assert image.env["PATH"].count("CUDA") == 3 * image.env["PATH"].count(rf"CUDA\v{image.cuda}\libnvvp")
+    path, folders = image.env["PATH"], 3 if "-cu" in name else 0
+    assert path.count("CUDA") == path.count(f"CUDA\\v{image.cuda}\\") == folders
+    assert (rf"CUDA\v{image.cuda}\libnvvp" in path) == bool(folders)
 
 
 def test_plan_needs_no_lock(farm):
