@@ -4,7 +4,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,8 +43,7 @@ def _install(pins: Path) -> None:
     if not PYTHON.exists():
         _run([sys.executable, "-m", "venv", "--clear", "--without-pip", VENV])
     _run([*_pip(), "install", "--quiet", "--require-hashes", "--no-deps", "--no-compile", "-r", pins])
-    site = sysconfig.get_path("purelib", "venv", {"base": str(VENV)})
-    site_packages = next(VENV.glob("[lL]ib/**/site-packages"), Path(site))
+    site_packages = next(VENV.glob("[lL]ib/**/site-packages"))
     (site_packages / "wheelfarm.pth").write_text(f"{ROOT}\n", encoding="utf-8")
 
 

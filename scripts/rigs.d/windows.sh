@@ -1,20 +1,12 @@
-rig_powershell() { conda_forge powershell powershell; }
-
 # Windows programs, which the tests run under Wine.
-windows_packages() {
-  local folder=.rigs/windows/$1
-  shift
-  [ -d "$folder/conda-meta" ] || micromamba create -q -y -p "$PWD/$folder" --platform win-64 -c conda-forge "$@"
-}
-
 rig_windows() {
   debian wine wine64 openssh-server
   rig_powershell
-  windows_packages py312 python=3.12
-  windows_packages py313 python=3.13
+  conda_forge windows/py312 --platform win-64 python=3.12
+  conda_forge windows/py313 --platform win-64 python=3.13
   # These hold only pip, and Windows could not tell them from Lib.
   rm -rf .rigs/windows/py31[23]/lib
-  windows_packages gcc m2w64-gcc
+  conda_forge windows/gcc --platform win-64 m2w64-gcc
   # What farm itself needs on Windows.
   scripts/farm --help >/dev/null
   .venv/bin/uv pip install -q --system-certs --only-binary :all: --target .rigs/windows/libraries \

@@ -1,0 +1,1 @@
+rig_powershell() { conda_forge powershell powershell; }
