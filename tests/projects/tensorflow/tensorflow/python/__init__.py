@@ -3,8 +3,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 _kernels = ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
-_kernels.BuiltWith.restype = ctypes.c_char_p
-BUILT_WITH = _kernels.BuiltWith().decode().split()
 
 
 def executing_eagerly():
