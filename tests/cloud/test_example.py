@@ -11,7 +11,7 @@ CELL = "cp313-cpu-linux_x86_64"
 
 
 def test_two_machines_share_the_cache_and_give_the_local_wheels(local_digests, example_disk, cloud, tmp_path):
-    """The first two may download packages, so they come before the cloud and its closed network."""
+    """The digests and the disk may need downloads, so they come before the cloud closes the network."""
     with running_minio(tmp_path) as minio:
         farm = Farm(tmp_path, **NO_ENGINE, **minio.environment).use_example()
         pool = cloud.pool(image=cloud.add_image(Disk(example_disk)), max_machines=2)

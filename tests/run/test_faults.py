@@ -101,8 +101,8 @@ def test_a_wheel_built_while_the_store_is_down_is_stored_by_resume(farm, tmp_pat
 
 def in_small_folder(farm, folder, megabytes, shell):
     """Run commands, in which `farm` is a function, while `folder` is a small file system."""
-    script = f'farm() {{ {shlex.join(FARM)} "$@"; }}\n{shell}'
-    argv = on_a_small_disk(folder, ["bash", "-c", script, folder], megabytes)
+    commands = f'farm() {{ {shlex.join(FARM)} "$@"; }}\n{shell}'
+    argv = on_a_small_disk(folder, ["bash", "-c", commands, folder], megabytes)
     ended = subprocess.run(argv, cwd=farm.project, env=os.environ | farm.env, capture_output=True, text=True)
     assert "Traceback" not in ended.stderr, ended.stderr
     assert "a bug in wheelfarm" not in ended.stdout, ended.stdout
