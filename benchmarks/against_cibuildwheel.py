@@ -10,7 +10,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.bench import PYTHONS, Row, built_image, farm, medians, timed, write_project
-from farm.downloads import PackageIndex, download
+from farm.downloads import download
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.requirements.wheelhouse import fetch

@@ -1,4 +1,4 @@
-"""Digests, and writes that a crash cannot leave half done."""
+"""Reading in pieces, digests, and writes that a crash cannot leave half done."""
 
 import hashlib
 import json
@@ -6,10 +6,10 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 CHUNK = 1 << 20
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -18,6 +18,13 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 def sha256_of_file(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def sha256_of_chunks(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def sha256_of_data(value: object) -> str:
@@ -55,3 +62,18 @@ def remove_tree(folder: Path) -> None:
                 with suppress(OSError):
                     path.chmod(stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_up_to(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    while size and (chunk := stream.read(min(size, CHUNK))):
+        size -= len(chunk)
+        yield chunk
+
+
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK), b"")
+
+
+def user_path(text: str, base: Path) -> Path:
+    """A path that a user wrote. A `~NAME` that is nobody's stays as it is, where pathlib would raise."""
+    return base / os.path.expanduser(text)  # noqa: PTH111

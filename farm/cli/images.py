@@ -145,7 +145,8 @@ def build(
 
     from farm.images.assemble import mounts
     from farm.images.catalog import Catalog
-    from farm.images.engine import ensure_image, local_engine
+    from farm.images.delivery import ensure_image
+    from farm.images.engine import local_engine
 
     mirror = _mirror(config)
     with progress() as shown:
@@ -153,7 +154,7 @@ def build(
         document = _facts(image)
         where = "assembled for bubblewrap"
         if context:
-            from farm.images.windows import write_context
+            from farm.images.windows_install import write_context
 
             write_context(image, context)
             where = f"ready to install from {context}"
@@ -192,7 +193,8 @@ def push(
 
     from farm.images import push as registry
     from farm.images.catalog import Catalog
-    from farm.images.engine import ensure_image, local_engine
+    from farm.images.delivery import ensure_image
+    from farm.images.engine import local_engine
     from farm.spec.config import load_site
     from farm.spec.lock import Lock
     from farm.spec.ssh_pool import REPOSITORY

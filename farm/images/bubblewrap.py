@@ -8,9 +8,9 @@ from pathlib import Path
 
 from farm.errors import InputError
 from farm.images import conda
-from farm.images.assemble import made_once
 from farm.images.layout import layer_digest, packages_of
 from farm.images.locks import SHIPPED
+from farm.images.once import made_once
 from farm.progress import Progress
 from farm.spec.locked_image import Layer
 

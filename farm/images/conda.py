@@ -1,7 +1,6 @@
 """Solve for conda-forge packages, and install locked ones. `conda_worker.py` does the work."""
 
 import json
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from farm.downloads import scrubbed
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.images.layout import CHANNEL, Package
@@ -33,7 +33,7 @@ def solve(
     }
     outcome, answer = _ask("solve", request, lambda index, count: None)
     if outcome == "unsolvable":
-        reason = "\n".join(_without_passwords(answer).strip().splitlines()[:15])
+        reason = "\n".join(scrubbed(answer).strip().splitlines()[:15])
         raise InputError(
             f"{CHANNEL} has no fitting packages for {subdir}. {reason}\n"
             "Change the names or versions in the image's definition."
@@ -107,8 +107,4 @@ def _channel(name: str, mirror: str | None) -> str:
 
 
 def _tidy(reason: str) -> str:
-    return _without_passwords(" ".join(reason.split()))
-
-
-def _without_passwords(text: str) -> str:
-    return re.sub(r"://[^/\s]*@", "://", text)
+    return scrubbed(" ".join(reason.split()))

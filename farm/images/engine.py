@@ -1,29 +1,27 @@
-"""Find the local Docker engine, and get an image into any engine."""
+"""The calls to a Docker engine that images need, with its faults as the farm's errors."""
 
-import copy
 import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO, TYPE_CHECKING, Any
 
-from farm.errors import FarmError, InfrastructureError, InputError, Refused
-from farm.files import CHUNK, sha256_of_data
-from farm.images.archive import LAYERS_LABEL, LayerTar, image_archive
-from farm.images.assemble import exclusively, mounts
+from farm.errors import InfrastructureError, Refused
+from farm.files import sha256_of_data
 from farm.images.layout import DOCKER_ARCHITECTURES
+from farm.images.once import exclusively
 from farm.progress import Progress
-from farm.spec.locked_image import LockedImage
 
 if TYPE_CHECKING:
-    from docker import APIClient, DockerClient
+    from docker import DockerClient
 
 _ANSWER_SECONDS = 10
 REQUEST_SECONDS = 300
-_TRANSFER_SECONDS = 3600
-FOR_GOOD = re.compile(r"unauthorized|denied|not found|manifest unknown|no matching manifest|no basic auth")
+_LAST_LINES = 20
+_FOR_GOOD = re.compile(r"unauthorized|denied|not found|manifest unknown|no matching manifest|no basic auth")
 
 
 class EngineFailed(InfrastructureError):
@@ -58,35 +56,6 @@ def local_engine() -> "DockerClient | None":
     return client
 
 
-def ensure_image(
-    client: "DockerClient", image: LockedImage, progress: Progress, mirror: str | None = None
-) -> str:
-    """The name under which the engine runs the image. It is loaded or pulled only if it is missing."""
-    name = image.oci or tag_of(image)
-    with engine_errors(f"get the image {image.name!r}"):
-        if find_image(client, image):
-            return name
-        # One at a time for each engine, so that an image finds the layers that it shares with the last.
-        engine = client.api.info()
-        with exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress):
-            if find_image(client, image):
-                return name
-            if image.oci:
-                return _pull_or_copy(client, image, progress)
-            _load(client, image, progress, mirror)
-    return name
-
-
-def find_image(client: "DockerClient", image: LockedImage) -> str | None:
-    name = image.oci or tag_of(image)
-    return name if inspected(client, name) else None
-
-
-def tag_of(image: LockedImage) -> str:
-    repository = re.sub(r"[^a-z0-9]+", "-", image.name.lower()).strip("-")
-    return f"wheelfarm/{repository}:{image.identity[:24]}"
-
-
 def inspected(client: "DockerClient", name: str) -> dict[str, Any] | None:
     from docker.errors import NotFound
 
@@ -104,9 +73,9 @@ def engine_errors(action: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:
-        reason = getattr(error, "explanation", None) or error
         raise EngineFailed(
-            f"Docker could not {action}: {reason}.", "Check that the engine is running and has free space."
+            f"Docker could not {action}: {_reason(error)}.",
+            "Check that the engine is running and has free space.",
         ) from error
 
 
@@ -120,13 +89,31 @@ def checked(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield event
 
 
-def pull(client: "DockerClient", reference: str, platform: str, progress: Progress) -> None:
+@contextmanager
+def registry_errors(action: str, advice: str) -> Iterator[None]:
     from docker.errors import DockerException
 
+    try:
+        yield
+    except DockerException as error:
+        kind = Refused if _FOR_GOOD.search(_reason(error)) else InfrastructureError
+        raise kind(f"Could not {action}: {_reason(error)}.", advice) from error
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "explanation", None) or error)
+
+
+def one_at_a_time(engine: dict[str, Any], progress: Progress) -> AbstractContextManager[None]:
+    """The turn to add an image to the engine that gave this description of itself."""
+    return exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress)
+
+
+def pull(client: "DockerClient", reference: str, platform: str, progress: Progress) -> None:
     architecture = DOCKER_ARCHITECTURES.get(platform)
     received: dict[str, int] = {}
     progress.note(f"Pulling {reference}")
-    try:
+    with registry_errors(f"pull {reference}", "Check the name, the network and `docker login`."):
         events = client.api.pull(
             reference, stream=True, decode=True, platform=architecture and f"linux/{architecture}"
         )
@@ -136,88 +123,28 @@ def pull(client: "DockerClient", reference: str, platform: str, progress: Progre
                     count = event.get("progressDetail", {}).get("current", 0)
                     advance(max(count - received.get(event["id"], 0), 0))
                     received[event["id"]] = count
-    except DockerException as error:
-        reason = str(getattr(error, "explanation", None) or error)
-        raise (Refused if FOR_GOOD.search(reason) else InfrastructureError)(
-            f"Could not pull {reference}: {reason}.", "Check the name, the network and `docker login`."
-        ) from error
 
 
-def _load(client: "DockerClient", image: LockedImage, progress: Progress, mirror: str | None) -> None:
-    from docker.errors import DockerException
+class BuildFailed(Exception):
+    def __init__(self, reason: str, last_lines: Iterable[str]) -> None:
+        self._reason, self._last_lines = reason, last_lines
 
-    system, *prefixes = mounts(image, progress, mirror)
-    # An engine shares only the lowest layers, and the system layer differs from image to image.
-    stack = [*prefixes, system]
-    names = [folder.name for folder, _ in stack]
-
-    def send(present: list[str]) -> None:
-        missing = [LayerTar(folder, prefix) for folder, prefix in stack[len(present) :]]
-        stream = image_archive(image, tag_of(image), ",".join(names), present, missing)
-        with progress.transfer(f"Loading {image.name} into Docker", sum(t.size for t in missing)) as advance:
-            _upload(client, stream, advance)
-
-    present = _shared_layers(client, names)
-    try:
-        send(present)
-    except DockerException:
-        if not present:
-            raise
-        # An engine that keeps its images in containerd may want every layer, even those that it has.
-        send([])
+    def told(self, subject: str) -> str:
+        return "\n".join([*self._last_lines, f"{subject}: {self._reason}."])
 
 
-def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
-    """The engine's digests for the longest run of these layers that it has, from the lowest one up."""
-    best: list[str] = []
-    for listed in client.api.images(filters={"label": LAYERS_LABEL}):
-        theirs = listed["Labels"][LAYERS_LABEL].split(",")
-        count = next((i for i, name in enumerate(names) if theirs[i : i + 1] != [name]), len(names))
-        if count > len(best) and (details := inspected(client, listed["Id"])):
-            best = details["RootFS"]["Layers"][:count]
-    return best
-
-
-def _pull_or_copy(client: "DockerClient", image: LockedImage, progress: Progress) -> str:
-    reference = str(image.oci)
-    if reference.startswith("sha256:"):
-        failure: FarmError = InputError(
-            f"The image {image.name!r} is pinned as {reference}, "
-            "which is in no registry and not in this engine.",
-            "Push it from the machine that has it and name it by that reference, "
-            "or delete it from the lock file to pin a new one.",
-        )
-    else:
-        try:
-            pull(client, reference, image.platform, progress)
-            return reference
-        except InfrastructureError as error:
-            # A host may be unable to reach a registry that the controller can.
-            failure = error
-    if local := local_engine():
-        with closing(local):
-            if details := inspected(local, reference):
-                # A copy does not keep its digest, so it goes by its id.
-                if not inspected(client, details["Id"]):
-                    with progress.transfer(f"Copying the image {image.name}", details.get("Size")) as advance:
-                        _upload(client, _patient(local).get_image(details["Id"], CHUNK), advance)
-                return str(details["Id"])
-    raise failure
-
-
-def _upload(client: "DockerClient", chunks: Iterable[bytes], advance: Callable[[int], None]) -> None:
-    def counted() -> Iterator[bytes]:
-        for chunk in chunks:
-            yield chunk
-            advance(len(chunk))
-
-    events = _patient(client).load_image(counted(), quiet=True)  # type: ignore[no-untyped-call]
-    for _ in checked(events):
-        pass
-
-
-def _patient(client: "DockerClient") -> "APIClient":
-    """The same connections with a longer time limit: an engine is silent while it unpacks gigabytes."""
-    api = copy.copy(client.api)
-    vars(api).update(vars(client.api), timeout=_TRANSFER_SECONDS)
-    return api
+def build(client: "DockerClient", context: IO[bytes], news: str, progress: Progress, **options: Any) -> str:
+    """Build a tar file with a Dockerfile in it, and return the id. Lines that start with `news` are shown."""
+    last: deque[str] = deque(maxlen=_LAST_LINES)
+    built = ""
+    for event in client.api.build(
+        fileobj=context, custom_context=True, rm=True, forcerm=True, decode=True, **options
+    ):
+        if "error" in event:
+            raise BuildFailed(event["error"], last)
+        built = event.get("aux", {}).get("ID", built)
+        for line in filter(str.strip, event.get("stream", "").splitlines()):
+            last.append(line)
+            if line.startswith(news):
+                progress.note(line)
+    return built

@@ -1,6 +1,5 @@
 """Pin an image that the farm does not assemble: one from a registry, the local engine or a Dockerfile."""
 
-from collections import deque
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -13,13 +12,12 @@ from docker.utils import create_archive, exclude_paths, parse_repository_tag
 
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.images import dockerfile
-from farm.images.engine import engine_errors, ensure_image, inspected, local_engine, pull
+from farm.images.delivery import ensure_image
+from farm.images.engine import BuildFailed, build, engine_errors, inspected, local_engine, pull
 from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.images.probe import probe
 from farm.progress import Progress
 from farm.spec.locked_image import LockedImage
-
-_LAST_LINES = 20
 
 
 def lock_foreign(
@@ -103,24 +101,10 @@ def _build(
         files &= {Path(name).as_posix() for name in kept}
     rewritten = ".wheelfarm.Dockerfile"
     extra = [(rewritten, dockerfile.with_bases(path, tags)), (".dockerignore", f".dockerignore\n{rewritten}")]
-    last: deque[str] = deque(maxlen=_LAST_LINES)
-    built = ""
+    target = f"linux/{DOCKER_ARCHITECTURES[platform]}"
     with TemporaryFile() as context:
         create_archive(str(path.parent), sorted(files - {".dockerignore"}), context, extra_files=extra)
-        for event in client.api.build(
-            fileobj=context,
-            custom_context=True,
-            dockerfile=rewritten,
-            platform=f"linux/{DOCKER_ARCHITECTURES[platform]}",
-            rm=True,
-            forcerm=True,
-            decode=True,
-        ):
-            if "error" in event:
-                raise InputError("\n".join([*last, f"{path}: {event['error']}."]), "Correct the Dockerfile.")
-            built = event.get("aux", {}).get("ID", built)
-            for line in filter(str.strip, event.get("stream", "").splitlines()):
-                last.append(line)
-                if line.startswith("Step "):
-                    progress.note(line)
-    return built
+        try:
+            return build(client, context, "Step ", progress, dockerfile=rewritten, platform=target)
+        except BuildFailed as failure:
+            raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None

@@ -1,9 +1,11 @@
 """Where things are inside an assembled image, and how its layers are named."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from farm.files import sha256_of_data
+from farm.plan.expand import python_tag
 from farm.spec.locked_image import Layer
 
 ASSEMBLY = 1
@@ -17,8 +19,13 @@ DOCKER_ARCHITECTURES = {"linux_x86_64": "amd64", "linux_aarch64": "arm64"}
 
 
 def python_prefix(version: str) -> str:
-    tag = "cp" + version.replace(".", "")
+    tag = python_tag(version)
     return f"/opt/python/{tag}-{tag}"
+
+
+def in_order(pythons: Iterable[str]) -> tuple[str, ...]:
+    """Each version once, and 3.9 before 3.10."""
+    return tuple(sorted(set(pythons), key=lambda version: tuple(map(int, version.split(".")))))
 
 
 def layer_digest(layer: Layer) -> str:

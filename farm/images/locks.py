@@ -56,3 +56,12 @@ def write_lock(path: Path, images: dict[str, LockedImage]) -> None:
         write_atomically(path, (_HEADER + tomli_w.dumps(tables)).encode())
     except OSError as error:
         raise InputError(f"Could not write {path}: {error.strerror}.", "Check its folder.") from error
+
+
+def require_assembly(image: LockedImage, ours: int) -> None:
+    """Other steps would make other files under the image's identity."""
+    if image.assembly != ours:
+        raise InputError(
+            f"The image {image.name!r} was locked by another version of wheelfarm.",
+            "Use that version, or submit the matrix again.",
+        )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+from farm.images.layout import in_order
 from farm.spec.locked_image import LockedImage
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def probe(client: "DockerClient", oci: str, shown: str, platform: str) -> Locked
         name=shown,
         platform=platform,
         definition="",
-        pythons=dict(sorted(pythons.items(), key=lambda item: (len(item[0]), item[0]))),
+        pythons={version: pythons[version] for version in in_order(pythons)},
         cuda=cuda,
         glibc=glibc,
         tools=versions,

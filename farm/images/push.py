@@ -7,9 +7,10 @@ from pathlib import Path
 from re import fullmatch, search
 from typing import TYPE_CHECKING, Self
 
-from farm.errors import InfrastructureError, InputError, Refused
+from farm.errors import InfrastructureError, InputError
 from farm.files import write_atomically
-from farm.images.engine import FOR_GOOD, checked, engine_errors, inspected, pull, tag_of
+from farm.images.delivery import tag_of
+from farm.images.engine import checked, engine_errors, inspected, pull, registry_errors
 from farm.progress import Progress
 from farm.spec.config import Site
 from farm.spec.locked_image import LockedImage
@@ -53,16 +54,11 @@ def push(client: "DockerClient", name: str, image: LockedImage, repository: str,
     progress.note(f"Pushing {image.name} to {repository}")
     with engine_errors(f"push {image.name!r}"):
         client.api.tag(name, repository, tag)
-        try:
+        with registry_errors(f"push to {repository}", "Check --to, the network and `docker login`."):
             for event in checked(client.api.push(repository, tag, stream=True, decode=True)):
                 if said := search(r"digest: (sha256:[0-9a-f]{64})", event.get("status", "")):
                     return said[1]
             raise DockerException("the engine named no digest")
-        except DockerException as error:
-            reason = str(getattr(error, "explanation", None) or error)
-            raise (Refused if FOR_GOOD.search(reason) else InfrastructureError)(
-                f"Could not push to {repository}: {reason}.", "Check --to, the network and `docker login`."
-            ) from error
 
 
 @dataclass(frozen=True)

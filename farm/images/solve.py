@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from farm.errors import InputError
 from farm.images import conda
-from farm.images.layout import ASSEMBLY, CUDA, SUBDIRS, TOOLCHAIN, packages_of, python_prefix
+from farm.images.layout import ASSEMBLY, CUDA, SUBDIRS, TOOLCHAIN, in_order, packages_of, python_prefix
 from farm.progress import Progress
 from farm.spec.image import ImageDefinition, package_name
 from farm.spec.locked_image import Layer, LockedImage
@@ -25,10 +25,9 @@ class Wanted:
     env: dict[str, str] = field(default_factory=dict)
 
     def extended(self, by: ImageDefinition) -> "Wanted":
-        pythons = set(self.pythons if by.pythons is None else by.pythons)
         return Wanted(
             by.glibc or self.glibc,
-            tuple(sorted(pythons, key=lambda version: tuple(map(int, version.split("."))))),
+            in_order(by.pythons or self.pythons),
             by.cuda or self.cuda,
             _merged(self.packages, by.packages),
             _merged(self.cuda_packages, by.cuda_packages),

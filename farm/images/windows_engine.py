@@ -3,14 +3,12 @@
 import io
 import re
 import tarfile
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from farm.errors import InputError, Refused
-from farm.files import sha256_of_data
-from farm.images.assemble import exclusively
-from farm.images.engine import engine_errors, inspected, pull, tag_of
-from farm.images.windows import build_context
+from farm.images.delivery import tag_of
+from farm.images.engine import BuildFailed, build, engine_errors, inspected, one_at_a_time, pull
+from farm.images.windows_install import build_context
 from farm.progress import Progress
 from farm.spec.locked_image import LockedImage
 
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 _SERVER_2022, _WINDOWS_11 = 20348, 22000
 # Hyper-V would give the build 1 GB, and Visual Studio's installer needs 2.
 _BUILD_MEMORY = 4 << 30
-_LAST_LINES = 20
 
 
 def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: Progress) -> tuple[str, str]:
@@ -38,7 +35,7 @@ def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: P
                 f"The image {image.name!r} is for Windows, and this Docker engine runs Linux containers.",
                 'Switch it to Windows containers, or use a pool with sandbox = "host".',
             )
-        with exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress):
+        with one_at_a_time(engine, progress):
             built = inspected(client, tag)
             details = built or inspected(client, image.base) or _pull_base(client, image, progress)
             isolation = choose_isolation(engine, details["OsVersion"], image.name)
@@ -94,23 +91,11 @@ def _build(client: "DockerClient", image: LockedImage, isolation: str, progress:
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     context.seek(0)
-    last: deque[str] = deque(maxlen=_LAST_LINES)
-    for event in client.api.build(
-        fileobj=context,
-        custom_context=True,
-        tag=tag_of(image),
-        isolation=isolation,
-        container_limits={"memory": _BUILD_MEMORY},
-        rm=True,
-        forcerm=True,
-        decode=True,
-    ):
-        if "error" in event:
-            advice = "See the lines above."
-            if isolation == "hyperv":
-                advice += " This machine's build needs Hyper-V for it: enable that, or change windows.base."
-            raise Refused("\n".join([*last, f"The image {image.name!r} failed: {event['error']}."]), advice)
-        for line in filter(str.strip, event.get("stream", "").splitlines()):
-            last.append(line)
-            if line.startswith("Installing "):
-                progress.note(line)
+    options = {"tag": tag_of(image), "isolation": isolation, "container_limits": {"memory": _BUILD_MEMORY}}
+    try:
+        build(client, context, "Installing ", progress, **options)
+    except BuildFailed as failure:
+        advice = "See the lines above."
+        if isolation == "hyperv":
+            advice += " This machine's build needs Hyper-V for it: enable that, or change windows.base."
+        raise Refused(failure.told(f"The image {image.name!r} failed"), advice) from None

@@ -1,18 +1,16 @@
 """Pin a Windows image: its base by digest, and each download by checksum. It needs no Windows."""
 
-import hashlib
+from collections.abc import Iterator
 from functools import cache
 
-import requests
 from docker.auth import resolve_repository_name
 from docker.utils import parse_repository_tag
-from urllib3 import Retry
-from urllib3.exceptions import HTTPError
 
-from farm.downloads import TIMEOUT, TRIES, PackageIndex, without_credentials
-from farm.errors import InfrastructureError, InputError
-from farm.files import CHUNK
+from farm.downloads import receive, without_credentials
+from farm.errors import InputError
+from farm.files import sha256_of_chunks
 from farm.images.windows import DELVEWHEEL_PYTHON, PLATFORM, WindowsWanted
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.spec.locked_image import Download, LockedImage
@@ -57,30 +55,14 @@ def _by_digest(reference: str, progress: Progress) -> str:
 # Images that are locked by one command share most of their downloads.
 @cache
 def _sha256(url: str, accept: str, setting: str, progress: Progress) -> str:
-    shown, digest = without_credentials(url), hashlib.sha256()
-    retry = Retry(total=TRIES - 1, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504))
-    headers = {"Accept": accept, "Accept-Encoding": "identity"}
+    def digest(chunks: Iterator[bytes], content_type: str) -> str:
+        # A site that wants a login answers with a page, whose checksum would pin nothing of use.
+        if content_type.startswith("text/html"):
+            raise InputError(f"{without_credentials(url)} answers with a web page.")
+        return sha256_of_chunks(chunks)
+
     try:
-        with requests.Session() as session:
-            for scheme in ("http://", "https://"):
-                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-            with session.get(url, stream=True, timeout=TIMEOUT, headers=headers) as reply:
-                # A site that wants a login answers with a page, whose checksum would pin nothing of use.
-                is_page = reply.headers.get("Content-Type", "").startswith("text/html")
-                if not reply.ok or is_page:
-                    answer = "a web page" if reply.ok else f"HTTP {reply.status_code}"
-                    raise InputError(
-                        f"{setting}: {shown} answers with {answer}.",
-                        "Give another address in a definition that extends this one.",
-                    )
-                size = int(reply.headers.get("Content-Length", 0)) or None
-                with progress.transfer(shown.rpartition("/")[2], size) as advance:
-                    for chunk in reply.raw.stream(CHUNK, decode_content=False):
-                        digest.update(chunk)
-                        advance(len(chunk))
-    except (requests.RequestException, HTTPError) as error:
-        raise InfrastructureError(
-            f"Could not download {shown} ({type(error).__name__}).",
-            "Check the network, the proxy and REQUESTS_CA_BUNDLE, then run the command again.",
-        ) from error
-    return digest.hexdigest()
+        return receive(url, digest, progress, accept)
+    except InputError as error:
+        advice = "Give another address in a definition that extends this one."
+        raise InputError(f"{setting}: {error.message}", advice) from None

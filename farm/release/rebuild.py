@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from farm.cache.session import CacheSession
-from farm.downloads import PackageIndex
 from farm.errors import FarmError, InputError
+from farm.package_index import PackageIndex
 from farm.plan.run_plan import BUILD, CellPlan, RunPlan, Stage
 from farm.pools import open_pools
 from farm.pools.base import Offer

@@ -14,9 +14,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from farm.downloads import PackageIndex
+from farm.downloads import scrubbed
 from farm.errors import FarmError, InfrastructureError, InputError
 from farm.home import farm_images
+from farm.package_index import PackageIndex
 from farm.requirements.targets import Target
 
 TIMEOUT = 600
@@ -48,7 +49,7 @@ def resolve(
 
 
 def _checked(line: str) -> str:
-    shown = _scrubbed(line)
+    shown = scrubbed(line)
     advice = 'Name a package on the index, such as "cython>=3".'
     try:
         requirement = Requirement(line.strip())
@@ -60,10 +61,6 @@ def _checked(line: str) -> str:
         if not requirement.url and not requirement.name.endswith((".whl", ".zip", ".tar.gz")):
             return str(requirement)
     raise InputError(f"The requirement {shown!r} is a URL or a path, which cannot be locked.", advice)
-
-
-def _scrubbed(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s'`)]+", "", text)
 
 
 def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[str, Any]]:
@@ -82,7 +79,10 @@ def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[s
             *(find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-header", "--color=never"),
             *("--format=pylock.toml", "--only-binary=:all:", "--no-config", "--no-sources", "--system-certs"),
             *(f"--python={sys.executable}", "--no-python-downloads", f"--cache-dir={farm_images() / 'uv'}"),
-            *(f"--python-version=3.{target.minor}", f"--python-platform={target.uv_platform}"),
+            *(
+                f"--python-version={target.python.removesuffix('t')}",
+                f"--python-platform={target.uv_platform}",
+            ),
         ]
         done = subprocess.run(
             argv,
@@ -104,7 +104,7 @@ def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[s
 
 
 def _explain(stderr: str, target: Target) -> FarmError:
-    reason = _scrubbed(" ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", stderr).split())).removeprefix("error: ")
+    reason = scrubbed(" ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", stderr).split())).removeprefix("error: ")
     message = f"Could not resolve the requirements for {target}: {reason.rstrip('.')}."
     if re.search(r"No solution found|Failed to parse|Couldn't parse|URL dependenc", reason):
         return InputError(message, "Change the requirements so that each has a wheel for this target.")

@@ -4,38 +4,37 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from packaging import tags
+from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from farm.errors import InputError
+from farm.plan.tags import OLD_MANYLINUX, accepted_tags
+from farm.spec.axes import PLATFORMS
 
 DEFAULT_GLIBC = "2.28"
-_PLATFORMS = ("linux_x86_64", "linux_aarch64", "win_amd64")
-_OLD_NAMES = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
 # The minor versions of glibc for which uv has a target.
 _UV_GLIBCS = (17, 28, *range(31, 41))
 
 
 @dataclass(frozen=True)
 class Target:
-    minor: int
-    free_threaded: bool
+    python: str
     platform: str
     glibc_minor: int
 
     @classmethod
     def parse(cls, python: str, platform: str, glibc: str | None) -> "Target":
-        version = re.fullmatch(r"3\.(\d+)(t?)", python)
+        version = re.fullmatch(r"3\.\d+t?", python)
         library = re.fullmatch(r"2\.(\d+)(\.\d+)*", glibc or DEFAULT_GLIBC)
-        if not version or not library or platform not in _PLATFORMS:
+        if not version or not library or platform not in PLATFORMS:
             raise InputError(
                 f"Requirements cannot be resolved for Python {python} on {platform} with glibc {glibc}.",
-                f"Use CPython 3 on one of: {', '.join(_PLATFORMS)}.",
+                f"Use CPython 3 on one of: {', '.join(PLATFORMS)}.",
             )
-        return cls(int(version[1]), bool(version[2]), platform, int(library[1]))
+        return cls(python, platform, int(library[1]))
 
     def __str__(self) -> str:
-        return f"Python 3.{self.minor}{'t' * self.free_threaded} on {self.platform}"
+        return f"Python {self.python} on {self.platform}"
 
     @property
     def uv_platform(self) -> str:
@@ -53,13 +52,8 @@ class Target:
         return min((self._ranks[tag] for tag in offered if tag in self._ranks), default=None)
 
     @cached_property
-    def _ranks(self) -> dict[tags.Tag, int]:
-        version, interpreter = (3, self.minor), f"cp3{self.minor}"
-        abi = interpreter + ("t" if self.free_threaded else "m" if self.minor < 8 else "")
-        accepted = [
-            *tags.cpython_tags(version, [abi], self._platform_tags()),
-            *tags.compatible_tags(version, interpreter, self._platform_tags()),
-        ]
+    def _ranks(self) -> dict[Tag, int]:
+        accepted = accepted_tags(self.python, self._platform_tags())
         return {tag: rank for rank, tag in enumerate(dict.fromkeys(accepted))}
 
     def _platform_tags(self) -> list[str]:
@@ -68,7 +62,7 @@ class Target:
         names = [
             f"{name}_{self.platform.removeprefix('linux_')}"
             for minor in range(self.glibc_minor, 4, -1)
-            for name in (f"manylinux_2_{minor}", _OLD_NAMES.get(minor))
+            for name in (f"manylinux_2_{minor}", OLD_MANYLINUX.get(minor))
             if name
         ]
         return [*names, self.platform]

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm.downloads import PackageIndex, download
+from farm.downloads import download
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 
 PARALLEL_DOWNLOADS = 8

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from farm.downloads import PackageIndex
 from farm.errors import InputError
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.spec.lock import Lock, Wanted
 

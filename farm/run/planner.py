@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.downloads import PackageIndex
 from farm.errors import InputError
 from farm.files import sha256_of_data
 from farm.images.catalog import Catalog
+from farm.package_index import PackageIndex
 from farm.plan.cells import Cell, cells_of
 from farm.plan.run_plan import BUILD, GPU_TEST, TEST, CellPlan, RunPlan, SourceFacts, Stage
 from farm.plan.selectors import select

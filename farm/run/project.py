@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from farm.downloads import PackageIndex
 from farm.home import farm_home, farm_images
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.sources import Snapshot, snapshot
 from farm.spec.config import Site

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from farm.cache.session import CacheSession
-from farm.downloads import PackageIndex
 from farm.errors import InputError
 from farm.files import remove_tree
+from farm.package_index import PackageIndex
 from farm.pools import open_pools
 from farm.pools.base import Pool
 from farm.progress import Progress

@@ -20,7 +20,8 @@ from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.assemble import mounts as layer_folders
-from farm.images.engine import EngineFailed, engine_errors, ensure_image, find_image
+from farm.images.delivery import ensure_image, find_image
+from farm.images.engine import EngineFailed, engine_errors
 from farm.images.push import Registry
 from farm.progress import Progress
 from farm.runner.places import Places

@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from farm.errors import Refused
-from farm.images.engine import ensure_image, local_engine, tag_of
+from farm.images.delivery import ensure_image, tag_of
+from farm.images.engine import local_engine
 from farm.images.push import Registry, push
 from farm.progress import Progress
 from farm.spec.config import Site

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from farm.downloads import PackageIndex
 from farm.errors import InfrastructureError, InputError, did_you_mean
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.sources.snapshots import Snapshot
 from farm.spec.source import Sdist, Source

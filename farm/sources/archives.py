@@ -1,34 +1,17 @@
 """A source that is a tar or zip archive with a known digest."""
 
-import os
 import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from farm.downloads import download, without_credentials
+from farm.downloads import download
 from farm.errors import InputError
 from farm.files import sha256_of_file
 from farm.progress import Progress
+from farm.sources.locations import local_path, public_url
 from farm.sources.spool import Spool, SpoolWriter, spooled
 from farm.sources.trees import Tree
-
-
-def local_path(location: str, base: Path) -> Path:
-    """The place that a path or a `file:` URL names."""
-    if location.lower().startswith("file:"):
-        from urllib.request import url2pathname
-
-        location = url2pathname(urlsplit(location).path)
-    return (base / os.path.expanduser(location)).absolute()  # noqa: PTH111 - never raises
-
-
-def public_url(url: str, where: str) -> str:
-    try:
-        return without_credentials(url)
-    except ValueError:
-        raise InputError(f"{where}: This is not a valid address.", "Check its host and port.") from None
 
 
 def from_url(url: str, sha256: str, base: Path, cache: Path, progress: Progress) -> Tree:

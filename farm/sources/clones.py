@@ -10,7 +10,6 @@ from pathlib import Path
 from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import sha256_of_data
 from farm.progress import Progress
-from farm.sources.archives import local_path, public_url
 from farm.sources.git import (
     GitFailed,
     commit_time,
@@ -22,6 +21,7 @@ from farm.sources.git import (
     records,
 )
 from farm.sources.history import read_history
+from farm.sources.locations import local_path, public_url
 from farm.sources.spool import SpoolWriter, spooled
 from farm.sources.trees import LINK, SUBMODULE, Entry, Tree, file_mode
 

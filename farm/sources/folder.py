@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.files import sha256_of_data, sha256_of_file, write_atomically
+from farm.files import read_up_to, sha256_of_data, sha256_of_file, user_path, write_atomically
 from farm.progress import Progress
 from farm.sources.checkout import list_checkout, list_folder
-from farm.sources.git import commit_time, decode, find_commit, git, read_up_to
+from farm.sources.git import commit_time, decode, find_commit, git
 from farm.sources.history import read_history
 from farm.sources.trees import EARLIEST, FILE, LINK, Entry, Tree, check_contained, file_mode
 from farm.spec.source import Source
@@ -26,7 +26,7 @@ SETTLING_NS = 3 * 10**9
 def from_folder(
     source: Source, base: Path, cache: Path, exclude: Collection[Path], progress: Progress
 ) -> Tree:
-    root = Path(os.path.realpath(base / os.path.expanduser(str(source.path))))  # noqa: PTH111 - never raises
+    root = Path(os.path.realpath(user_path(str(source.path), base)))
     if not root.is_dir():
         raise InputError(f"source.path: {root} is not a folder.", "Give one, relative to the matrix file.")
     left_out = _within(root, [cache, *exclude])

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from farm.downloads import scrubbed
 from farm.errors import InputError
-from farm.files import CHUNK
+from farm.files import read_up_to
 
 # A git hook sets these, and they would point every command at the hook's repository.
 _INHERITED = re.compile(
@@ -28,7 +29,7 @@ _SETTINGS = {
 class GitFailed(InputError):
     def __init__(self, folder: Path, stderr: bytes) -> None:
         words = " ".join(stderr.decode(errors="replace").split())
-        self.reason = re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", words)
+        self.reason = scrubbed(words)
         super().__init__(f"git failed in {folder}: {self.reason}", "Repair that, then run the command again.")
 
 
@@ -108,9 +109,3 @@ def read_objects(folder: Path, object_ids: Iterable[str]) -> Iterator[tuple[str,
             _, kind, size = header.split()
             yield kind.decode(), int(size), read_up_to(output, int(size))
             output.read(1)
-
-
-def read_up_to(stream: IO[bytes], size: int) -> Iterator[bytes]:
-    while size and (chunk := stream.read(min(size, CHUNK))):
-        size -= len(chunk)
-        yield chunk

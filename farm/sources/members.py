@@ -10,7 +10,8 @@ import zlib
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.sources.git import decode, read_up_to
+from farm.files import read_up_to
+from farm.sources.git import decode
 from farm.sources.spool import SpoolWriter
 from farm.sources.trees import FOLDER, LINK, Entry, check_contained, file_mode, is_rooted
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from farm.downloads import IndexFile, PackageIndex
 from farm.errors import InputError, did_you_mean
+from farm.package_index import IndexFile, PackageIndex
 from farm.progress import Progress
 from farm.sources.archives import downloaded
 from farm.sources.trees import Tree

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from farm.errors import InfrastructureError, InputError
-from farm.files import replacing
-from farm.sources.git import read_up_to
+from farm.files import read_up_to, replacing
 from farm.sources.trees import Entry, check_contained
 
 MOST_BYTES = 16 << 30

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from farm.files import replacing
+from farm.files import read_up_to, replacing
 from farm.sources.dotgit import write_dotgit
-from farm.sources.git import encode, read_up_to
+from farm.sources.git import encode
 from farm.sources.trees import FILE, FOLDER, LINK, Entry, Tree, parents
 
 _KINDS = {FOLDER: (tarfile.DIRTYPE, 0o755), LINK: (tarfile.SYMTYPE, 0o755)}

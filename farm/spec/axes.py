@@ -2,14 +2,15 @@
 
 import platform
 import re
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, WithJsonSchema
+from pydantic import BeforeValidator, ConfigDict, WithJsonSchema
 
 from farm.errors import did_you_mean
-from farm.spec.fields import Table, as_list
+from farm.spec.fields import Listed, Table, not_empty
 
-PLATFORMS = ("linux_x86_64", "linux_aarch64", "win_amd64")
+Platform = Literal["linux_x86_64", "linux_aarch64", "win_amd64"]
+PLATFORMS: tuple[str, ...] = get_args(Platform)
 
 
 def native_platform() -> str:
@@ -44,33 +45,26 @@ def _value_of(axis: str) -> BeforeValidator:
     return BeforeValidator(lambda value: axis_value(axis, value))
 
 
-def _some(values: list[str]) -> list[str]:
-    if not values:
-        raise ValueError("An empty axis leaves no cells. Give it a value.")
-    return values
-
-
 _SCALAR = {"type": ["string", "integer", "boolean"]}
 _ONE_OR_MANY = WithJsonSchema({"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]})
 _Value = Annotated[str, _value_of(""), WithJsonSchema(_SCALAR)]
-_Rows = Annotated[list[dict[str, _Value]], BeforeValidator(as_list)]
-_Listed = BeforeValidator(as_list)
-_Filled = AfterValidator(_some)
+_Rows = Annotated[list[dict[str, _Value]], Listed]
+_Filled = not_empty("An empty axis leaves no cells. Give it a value.")
 
 
 class Axes(Table):
     """One cell is built for each combination of values. Any further key is an axis too."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[list[_Value], _Listed, _Filled, _ONE_OR_MANY]]
+    __pydantic_extra__: dict[str, Annotated[list[_Value], Listed, _Filled, _ONE_OR_MANY]]
 
-    python: Annotated[list[Annotated[str, _value_of("python")]], _Listed, _Filled, _ONE_OR_MANY] = []
+    python: Annotated[list[Annotated[str, _value_of("python")]], Listed, _Filled, _ONE_OR_MANY] = []
     """CPython versions, such as `"3.12"`."""
-    accelerator: Annotated[list[Annotated[str, _value_of("accelerator")]], _Listed, _Filled, _ONE_OR_MANY] = [
+    accelerator: Annotated[list[Annotated[str, _value_of("accelerator")]], Listed, _Filled, _ONE_OR_MANY] = [
         "cpu"
     ]
     """`"cpu"`, or a CUDA version such as `"cu129"`."""
-    platform: Annotated[list[Annotated[str, _value_of("platform")]], _Listed, _Filled, _ONE_OR_MANY] = []
+    platform: Annotated[list[Annotated[str, _value_of("platform")]], Listed, _Filled, _ONE_OR_MANY] = []
     """`"linux_x86_64"`, `"linux_aarch64"` or `"win_amd64"`. By default Linux on this processor."""
     exclude: _Rows = []
     """Combinations to leave out."""

@@ -1,26 +1,19 @@
 """What the `ec2` and `gce` pools' tables share."""
 
 import re
-from collections.abc import Sized
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from farm.spec.fields import Duration, Size, Table, Text, matching, one_or_many
-from farm.spec.pools import Count, PoolTable
-
-_Listed = TypeVar("_Listed", bound=Sized)
-
-
-def _some(values: _Listed) -> _Listed:
-    if not len(values):
-        raise ValueError("This cannot be empty. Give at least one.")
-    return values
+from farm.spec.axes import Platform
+from farm.spec.fields import Duration, Size, Table, Text, matching, not_empty, one_or_many
+from farm.spec.pools import Count, PoolTable, Price
 
 
 def some(pattern: str, advice: str) -> Any:
     """The type of one or more names."""
-    return Annotated[one_or_many(Annotated[str, matching(pattern, advice)]), AfterValidator(_some)]
+    names = one_or_many(Annotated[str, matching(pattern, advice)])
+    return Annotated[names, not_empty("This cannot be empty. Give at least one.")]
 
 
 def _not_ours(tags: dict[str, str]) -> dict[str, str]:
@@ -45,7 +38,6 @@ def _lifetime(seconds: float) -> float:
 
 _Endpoint = Annotated[Text, AfterValidator(_endpoint)]
 NotOurs = AfterValidator(_not_ours)
-Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MachineTypes = some(r"[a-z][a-z0-9.-]*", 'Write a type such as "c7i.8xlarge" or "c3-standard-44".')
 
 
@@ -54,7 +46,7 @@ class CloudPoolTable(PoolTable):
     """In order of preference."""
     image: Text
     """The VM's image. The lock records what it resolved to."""
-    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] = "linux_x86_64"
+    platform: Platform = "linux_x86_64"
     sandbox: Literal["docker", "host"] = "docker"
     """`host` runs jobs directly on a machine that has the toolchain."""
     registry: Text | None = None

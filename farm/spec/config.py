@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from farm.files import user_path
 from farm.spec.fields import Duration, Name, Size, Table, Text, Variable
 from farm.spec.pool_kinds import PoolConfig
 from farm.spec.pools import LocalPoolConfig
@@ -134,7 +135,7 @@ class Site:
         return self.config.pools or {"local": LocalPoolConfig(kind="local")}
 
     def resolve(self, path: str) -> Path:
-        return self.base / Path(path).expanduser()
+        return user_path(path, self.base)
 
     def describe(self, key: str) -> str:
         return f"{self.path or 'config.toml'}: {key}"

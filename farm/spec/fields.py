@@ -1,6 +1,7 @@
 """The kinds of value that the files share."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
@@ -77,11 +78,12 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+Listed = BeforeValidator(as_list)
 STRINGS = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 
 AnyText = Annotated[str, AfterValidator(_plain)]
 Text = Annotated[AnyText, AfterValidator(_filled)]
-Texts = Annotated[list[Text], BeforeValidator(as_list), STRINGS]
+Texts = Annotated[list[Text], Listed, STRINGS]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, matching(r"[A-Za-z0-9][\w.-]{0,62}", "Use letters, digits, '.', '_' and '-'.")]
@@ -93,4 +95,19 @@ Sha256 = Annotated[
 
 def one_or_many(item: Any) -> Any:
     """The type of a list whose brackets may be left out around a single string."""
-    return Annotated[list[item], BeforeValidator(as_list), STRINGS]
+    return Annotated[list[item], Listed, STRINGS]
+
+
+def not_empty(problem: str) -> AfterValidator:
+    def check(values: list[Any]) -> list[Any]:
+        if not values:
+            raise ValueError(problem)
+        return values
+
+    return AfterValidator(check)
+
+
+def path_inside(text: str) -> PurePosixPath | None:
+    """A path relative to the source, written with either slash. None if it leads out."""
+    path = PurePosixPath(text.replace("\\", "/"))
+    return None if path.is_absolute() or ".." in path.parts else path

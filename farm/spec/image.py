@@ -4,9 +4,18 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from farm.spec.fields import AnyText, Name, Table, Text, Variable, as_list, matching, no_number
+from farm.spec.fields import (
+    AnyText,
+    Listed,
+    Name,
+    Table,
+    Text,
+    Variable,
+    matching,
+    no_number,
+)
 from farm.spec.toml_file import TomlFile
 
 OCI_REFERENCE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
@@ -24,7 +33,7 @@ _Package = Annotated[
     str,
     matching(r"\w[\w.-]*([ =<>!~][\w .*+,|=<>!~-]*)?", 'Write a conda-forge package such as "bazel=8".'),
 ]
-_Packages = Annotated[list[_Package], BeforeValidator(as_list)]
+_Packages = Annotated[list[_Package], Listed]
 
 
 _Release = Annotated[str, matching(r"\d{1,9}(\.\d{1,9}){0,3}", 'Write a version such as "7.7.1".'), _QUOTED]
@@ -55,7 +64,7 @@ class HandKept(Table):
 
     pythons: Annotated[dict[_Version, Text], Field(min_length=1)]
     """From a version to the interpreter's path."""
-    path: Annotated[list[Text], BeforeValidator(as_list)] = Field(default_factory=list)
+    path: Annotated[list[Text], Listed] = Field(default_factory=list)
     """Folders of programs, which come before the system's own."""
     tools: dict[_Tool, _Release] = Field(default_factory=dict)
     """The version that each tool must have, or its first parts."""
@@ -68,7 +77,7 @@ class ImageDefinition(Table):
 
     extends: Name | None = None
     """The image whose settings to start from, such as `linux`."""
-    pythons: Annotated[list[_Version], BeforeValidator(as_list), Field(min_length=1)] | None = None
+    pythons: Annotated[list[_Version], Listed, Field(min_length=1)] | None = None
     """The CPython versions. They replace the inherited ones."""
     glibc: _Version | None = None
     """The C library's version, and so the oldest Linux on which the wheels run."""

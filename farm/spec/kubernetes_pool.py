@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import model_validator
 
+from farm.spec.axes import Platform
 from farm.spec.fields import Duration, Size, Table, Text, matching
 from farm.spec.pools import Count, PoolTable
 from farm.spec.ssh_pool import Repository
@@ -37,7 +38,7 @@ class KubernetesPoolConfig(PoolTable):
     context: Text | None = None
     """By default the file's current one."""
     namespace: _Name = "wheelfarm"
-    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] = "linux_x86_64"
+    platform: Platform = "linux_x86_64"
     registry: Repository | None = None
     """Where built-in images are pushed for the nodes to pull. Without one, the nodes must have them."""
     pull_secret: _Name | None = None

@@ -1,12 +1,24 @@
 """The matrix file: what to build, and how to test it."""
 
-from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from farm.spec.axes import Axes
-from farm.spec.fields import STRINGS, AnyText, Duration, Name, Size, Table, Text, Texts, Variable, as_list
+from farm.spec.fields import (
+    STRINGS,
+    AnyText,
+    Duration,
+    Listed,
+    Name,
+    Size,
+    Table,
+    Text,
+    Texts,
+    Variable,
+    as_list,
+    path_inside,
+)
 from farm.spec.gates import Gates
 from farm.spec.source import Source
 from farm.spec.tensorflow import TensorFlow
@@ -24,8 +36,7 @@ def _requirement(text: str) -> str:
 
 
 def _inside(text: str) -> str:
-    path = PurePosixPath(text.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or not path.parts:
+    if not (path := path_inside(text)) or not path.parts:
         raise ValueError(f"{text!r} is not inside the source. Give a path relative to it.")
     return str(path)
 
@@ -45,9 +56,8 @@ def _bool_or_list(value: object) -> object:
     return commands
 
 
-_Listed = BeforeValidator(as_list)
-Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], _Listed, STRINGS]
-SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], _Listed, STRINGS]
+Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], Listed, STRINGS]
+SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], Listed, STRINGS]
 OwnVariable = Annotated[Variable, AfterValidator(_not_ours)]
 
 
@@ -60,7 +70,7 @@ class Stage(Table):
     """Python packages to install first. The lock pins them."""
     env: dict[OwnVariable, AnyText] = {}
     """Environment variables."""
-    secrets: Annotated[list[OwnVariable], _Listed, STRINGS] = []
+    secrets: Annotated[list[OwnVariable], Listed, STRINGS] = []
     """Variables to pass on from the controller's environment. Their values are masked in the log."""
     timeout: Duration = 6 * HOUR
     """The longest that one attempt may take."""

@@ -4,15 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from farm.spec.axes import Platform
 from farm.spec.fields import Size, Table
 
 Count = Annotated[int, Field(ge=1, le=100_000)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class PoolTable(Table):
     slots: Count | None = None
     """How many jobs run at once on one machine."""
-    hourly_price: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    hourly_price: Price = 0.0
     """What one machine costs for an hour, in any one currency."""
 
 
@@ -22,7 +24,7 @@ class LocalPoolConfig(PoolTable):
     kind: Literal["local"]
     sandbox: Literal["auto", "docker", "bubblewrap", "host"] = "auto"
     """`auto` is Docker where an engine answers, and otherwise bubblewrap, or on Windows `host`."""
-    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] | None = None
+    platform: Platform | None = None
     """By default this machine's. Set it where Docker runs the containers of another system."""
     cpus: Count | None = None
     """The cores that builds may use. By default all."""

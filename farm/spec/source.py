@@ -1,12 +1,11 @@
 """The `[source]` table."""
 
 import re
-from pathlib import PurePosixPath
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from farm.spec.fields import Sha256, Table, Text
+from farm.spec.fields import Sha256, Table, Text, path_inside
 
 
 class Source(Table):
@@ -39,8 +38,7 @@ class Source(Table):
     @field_validator("subdirectory")
     @classmethod
     def _inside(cls, value: str) -> str:
-        folder = PurePosixPath(value.replace("\\", "/"))
-        if folder.is_absolute() or ".." in folder.parts:
+        if not (folder := path_inside(value)):
             raise ValueError(f"{value!r} leads out of the source. Give a folder inside it.")
         return str(folder)
 

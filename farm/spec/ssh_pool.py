@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from farm.spec.axes import Platform
 from farm.spec.fields import Duration, Size, Text, matching, one_or_many
 from farm.spec.pools import Count, PoolTable
 
@@ -53,7 +54,7 @@ class SshPoolConfig(PoolTable):
     """The file with the hosts' keys. By default those that `ssh` reads."""
     ssh_config: Text | None = None
     """A file to read instead of `~/.ssh/config`."""
-    platform: Literal["linux_x86_64", "linux_aarch64", "win_amd64"] = "linux_x86_64"
+    platform: Platform = "linux_x86_64"
     sandbox: Literal["docker", "host"] = "docker"
     """`host` runs jobs with no container, and is for Windows."""
     cpus: Count | None = None

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
 from farm.plan.expand import python_tag
+from farm.plan.tags import accepted_tags
 from farm.requirements.declared import run_time
 from farm.runner.places import Failure
 from farm.runner.wheel_check import check_wheel, header_values, read_metadata
@@ -77,10 +77,7 @@ def allows(requires_python: str, python: str) -> bool:
 
 @cache
 def _interpreters(python: str) -> frozenset[tuple[str, str]]:
-    version = (3, int(python.removeprefix("3.").removesuffix("t")))
-    abi = python_tag(python) + ("m" if version < (3, 8) else "")
-    tags = [*cpython_tags(version, [abi], ["x"]), *compatible_tags(version, f"cp3{version[1]}", ["x"])]
-    return frozenset((tag.interpreter, tag.abi) for tag in tags)
+    return frozenset((tag.interpreter, tag.abi) for tag in accepted_tags(python, ["x"]))
 
 
 def _disagreement(wheel: Path, python: str, platform: str) -> str | None:

@@ -6,14 +6,9 @@ from pathlib import Path
 
 from farm.errors import CheckFailed
 from farm.plan.run_plan import CellPlan
+from farm.plan.tags import OLD_MANYLINUX
 from farm.store.records import StoredFile
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
-
-_OLD_NAMES = {
-    "manylinux1": "manylinux_2_5",
-    "manylinux2010": "manylinux_2_12",
-    "manylinux2014": "manylinux_2_17",
-}
 
 
 def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], list[Path]]) -> None:
@@ -43,9 +38,9 @@ def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], li
 def _too_new(wheel: Path, level: str) -> Iterator[str]:
     allowed = 2, int(level.removeprefix("2_"))
     tags = wheel.stem.rpartition("-")[2]
-    modern = re.sub(r"manylinux\d+", lambda old: _OLD_NAMES.get(old[0], ""), tags)
-    claimed = [(2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", modern)]
-    if tags != "any" and not any(version <= allowed for version in claimed):
+    claimed = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", tags)]
+    claimed += [minor for minor, name in OLD_MANYLINUX.items() if f"{name}_" in tags]
+    if tags != "any" and not any((2, minor) <= allowed for minor in claimed):
         yield f"{wheel.name} has no tag for manylinux_{level} or older"
         return
     # A wheel that was not repaired may claim any tag.

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
+from farm.images.layout import Package
 from farm.plan.job import Job
 from farm.spec.locked_image import LockedImage
 from farm.store.records import StoredFile
@@ -44,12 +45,11 @@ def _of_image(image: LockedImage) -> Iterator[Json]:
         for name, version in sorted(image.tools.items()):
             yield {"type": "application", "name": name, "version": version}
     for pin in sorted({pin for layer in image.layers for pin in layer.packages}):
-        path, sha256, _ = pin.split()
-        channel, subdir, file = path.rsplit("/", 2)
-        kind = "conda" if file.endswith(".conda") else "tar.bz2"
-        name, version, build = file.removesuffix(f".{kind}").rsplit("-", 2)
-        where = f"build={quote(build)}&channel={quote(channel)}&subdir={subdir}&type={kind}"
-        yield _component(name, version, f"pkg:conda/{name}@{quote(version)}?{where}", sha256)
+        package = Package.parse(pin)
+        kind = "conda" if package.file.endswith(".conda") else "tar.bz2"
+        where = f"build={quote(package.build)}&channel={quote(package.channel)}&subdir={package.subdir}"
+        purl = f"pkg:conda/{package.name}@{quote(package.version)}?{where}&type={kind}"
+        yield _component(package.name, package.version, purl, package.sha256)
 
 
 def _component(name: str, version: str, purl: str, sha256: str) -> Json:

@@ -12,8 +12,8 @@ import pytest
 from farm.errors import InfrastructureError
 from farm.images import conda
 from farm.images.archive import LayerTar
-from farm.images.assemble import made_once
 from farm.images.layout import Package
+from farm.images.once import made_once
 from farm.images.settle import settle
 from farm.progress import Progress
 from tests.rigs.archives import member, tar_of

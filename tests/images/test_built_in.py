@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import zipfile
 
-from farm.images.engine import ensure_image, local_engine
+from farm.images.delivery import ensure_image
+from farm.images.engine import local_engine
 from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.engine import forget

@@ -14,7 +14,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from farm.errors import InfrastructureError, InputError, Refused
-from farm.pools.remote.link import Address, HostKeyRefused, Link, LoginRefused
+from farm.pools.remote.address import Address
+from farm.pools.remote.host_keys import HostKeyRefused
+from farm.pools.remote.link import Link
+from farm.pools.remote.login import LoginRefused
 from farm.pools.remote.ssh_config import Resolver
 from tests.rigs.programs import program
 from tests.rigs.servers import free_port, in_a_thread, is_listening

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farm.downloads import PackageIndex
 from farm.errors import InfrastructureError, InputError
+from farm.package_index import PackageIndex
 from farm.requirements.resolve import resolve
 from tests.rigs.servers import free_port
 

@@ -14,7 +14,7 @@ import tomli_w
 from farm.files import remove_tree
 from farm.images.archive import LayerTar
 from farm.images.assemble import mounts
-from farm.images.engine import tag_of
+from farm.images.delivery import tag_of
 from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack

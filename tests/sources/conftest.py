@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from farm.downloads import PackageIndex
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.sources import snapshot
 from farm.spec.source import Source

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from farm.downloads import PackageIndex
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.requirements.wheelhouse import fetch

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from farm.downloads import PackageIndex
 from farm.home import farm_images
+from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.requirements.wheelhouse import fetch
 from farm.spec.lock import Lock

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from farm.errors import FarmError, InfrastructureError
-from farm.images.windows import install_files
+from farm.images.windows_install import install_files
 from farm.pools.cloud.api import persist
 from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
