@@ -31,7 +31,7 @@ def without_credentials(url: str) -> str:
 
 def scrubbed(text: str) -> str:
     """The same for every URL in another program's words."""
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s'`)]+", "", text)
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", text)
 
 
 def retrying_session() -> "Session":
@@ -40,7 +40,13 @@ def retrying_session() -> "Session":
     from urllib3 import Retry
 
     busy = (429, 500, 502, 503, 504)
-    retry = Retry(total=TRIES - 1, backoff_factor=0.25, status_forcelist=busy, allowed_methods=None)
+    retry = Retry(
+        total=TRIES - 1,
+        backoff_factor=0.25,
+        status_forcelist=busy,
+        allowed_methods=None,
+        raise_on_status=False,
+    )
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))

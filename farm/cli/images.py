@@ -7,11 +7,13 @@ import typer
 
 from farm.cli.bake import bake
 from farm.cli.output import AsJson, print_json, print_table, progress, say
+from farm.cli.shared import DEFAULT_MATRIX
 from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:
     from farm.images.catalog import Catalog
     from farm.progress import Progress
+    from farm.spec.config import Site
     from farm.spec.locked_image import LockedImage
 
 app = typer.Typer(
@@ -40,10 +42,10 @@ def _platform(chosen: str | None, catalog: "Catalog", name: str) -> str:
     return chosen
 
 
-def _mirror(config: Path | None) -> str | None:
-    from farm.spec.config import load_site
+def _catalog(project: Path, site: "Site") -> "Catalog":
+    from farm.images.catalog import Catalog
 
-    return load_site(config).config.mirrors.conda
+    return Catalog.with_mirrors(project, site.config.mirrors)
 
 
 def _facts(image: "LockedImage") -> dict[str, object]:
@@ -52,16 +54,8 @@ def _facts(image: "LockedImage") -> dict[str, object]:
 
 
 def _locked(
-    name: str,
-    platform: str,
-    project: Path,
-    mirror: str | None,
-    shown: "Progress",
-    pinned: "LockedImage | None" = None,
+    catalog: "Catalog", name: str, platform: str, shown: "Progress", pinned: "LockedImage | None" = None
 ) -> "LockedImage":
-    from farm.images.catalog import Catalog
-
-    catalog = Catalog(project, mirror)
     if image := catalog.locked(name, platform, pinned):
         return image
     image = catalog.lock(name, platform, shown)
@@ -103,9 +97,9 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin images afresh, and write images/NAME.lock."""
-    from farm.images.catalog import Catalog
+    from farm.spec.config import load_site
 
-    catalog = Catalog(project, _mirror(config))
+    catalog = _catalog(project, load_site(config))
     own = (project / "images").resolve()
     names = names or [name for name in catalog.names() if (own / f"{name}.toml").exists()]
     if not names:
@@ -144,13 +138,14 @@ def build(
     from contextlib import closing
 
     from farm.images.assemble import mounts
-    from farm.images.catalog import Catalog
     from farm.images.delivery import ensure_image
     from farm.images.engine import local_engine
+    from farm.spec.config import load_site
 
-    mirror = _mirror(config)
+    site = load_site(config)
+    catalog, mirror = _catalog(project, site), site.config.mirrors.conda
     with progress() as shown:
-        image = _locked(name, _platform(platform, Catalog(project), name), project, mirror, shown)
+        image = _locked(catalog, name, _platform(platform, catalog, name), shown)
         document = _facts(image)
         where = "assembled for bubblewrap"
         if context:
@@ -182,7 +177,7 @@ def push(
     to: Annotated[str, typer.Option(metavar="REPOSITORY", help="As a pool's `registry` names it.")],
     matrix: Annotated[
         Path, typer.Option(help="The matrix file. If its lock pins the image, that one is pushed.")
-    ] = Path("release.toml"),
+    ] = DEFAULT_MATRIX,
     platform: Platform = None,
     config: Annotated[Path | None, typer.Option(help="registry.lock is written beside this file.")] = None,
     as_json: AsJson = False,
@@ -192,7 +187,6 @@ def push(
     from contextlib import closing
 
     from farm.images import push as registry
-    from farm.images.catalog import Catalog
     from farm.images.delivery import ensure_image
     from farm.images.engine import local_engine
     from farm.spec.config import load_site
@@ -201,7 +195,9 @@ def push(
 
     if not re.fullmatch(REPOSITORY, to):
         raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")
-    site, chosen = load_site(config), _platform(platform, Catalog(matrix.absolute().parent), name)
+    site = load_site(config)
+    catalog = _catalog(matrix.absolute().parent, site)
+    chosen = _platform(platform, catalog, name)
     mirror, file = site.config.mirrors.conda, registry.digests_file(site)
     registry.read_digests(file)  # A damaged file is reported before gigabytes have moved.
     pinned = Lock(matrix).load().images.get((name, chosen))
@@ -210,7 +206,7 @@ def push(
             "No Docker engine answers, and one is needed to push.", "Start one, or check DOCKER_HOST."
         )
     with closing(client), progress() as shown:
-        image = _locked(name, chosen, matrix.absolute().parent, mirror, shown, pinned)
+        image = _locked(catalog, name, chosen, shown, pinned)
         digest = registry.push(client, ensure_image(client, image, shown, mirror), image, to, shown)
     registry.note_digest(file, image, digest)
     if as_json:

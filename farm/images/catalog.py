@@ -13,7 +13,9 @@ from farm.images.layout import ASSEMBLY
 from farm.images.locks import SHIPPED, damage, read_lock, write_lock
 from farm.images.solve import Wanted, solve_image
 from farm.images.windows import INSTALLATION, PLATFORM, WindowsWanted
+from farm.package_index import PackageIndex
 from farm.progress import Progress
+from farm.spec.config import Mirrors
 from farm.spec.image import OCI_REFERENCE, ImageDefinition, WindowsParts, read_definition
 from farm.spec.locked_image import LockedImage
 
@@ -43,9 +45,14 @@ def _blaming(entry: Entry) -> Iterator[None]:
 class Catalog:
     """The built-in images, and those of the project in `base`. Only `lock` uses a network or an engine."""
 
-    def __init__(self, base: Path, mirror: str | None = None) -> None:
+    def __init__(self, base: Path, mirror: str | None = None, pypi: str | None = None) -> None:
+        """`mirror` is conda-forge's, and `pypi` the package index's."""
         self._base = base
-        self._mirror = mirror
+        self._mirror, self._index = mirror, PackageIndex(pypi)
+
+    @classmethod
+    def with_mirrors(cls, base: Path, mirrors: Mirrors) -> "Catalog":
+        return cls(base, mirrors.conda, mirrors.pypi)
 
     def names(self) -> list[str]:
         files = [*SHIPPED.glob("*.toml"), *(self._base / "images").glob("*.toml")]
@@ -110,7 +117,7 @@ class Catalog:
             from farm.images.windows_lock import lock_windows
 
             with _blaming(entry):
-                return lock_windows(declared, wanted, progress)
+                return lock_windows(declared, wanted, self._index, progress)
         return declared or self._lock(entry, platform, progress)
 
     def save(self, image: LockedImage) -> Path:

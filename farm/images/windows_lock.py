@@ -23,12 +23,14 @@ _MANIFESTS = (
 )
 
 
-def lock_windows(declared: LockedImage, wanted: WindowsWanted, progress: Progress) -> LockedImage:
+def lock_windows(
+    declared: LockedImage, wanted: WindowsWanted, index: PackageIndex, progress: Progress
+) -> LockedImage:
     base = _by_digest(str(declared.base), progress)
     packages: list[str] = []
     if version := wanted.parts.delvewheel:
         target = {"python": DELVEWHEEL_PYTHON, "platform": PLATFORM}
-        packages += resolve([f"delvewheel=={version}"], **target, glibc=None, index=PackageIndex())
+        packages += resolve([f"delvewheel=={version}"], **target, glibc=None, index=index)
     downloads = [
         Download(name=name, url=url, sha256=_sha256(url, "*/*", f"windows.downloads.{name}", progress))
         for name, url in wanted.urls().items()

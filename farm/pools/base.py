@@ -50,6 +50,10 @@ class Surroundings:
     lock: Lock | None = None
     """The matrix file's lock, if the command has one."""
 
+    def describe(self, key: str = "") -> str:
+        """The pool's table, or one of its keys, as messages name it."""
+        return self.site.describe(f"pools.{self.name}{key and '.'}{key}")
+
 
 class Pool(Protocol):
     """Machines are known by names that the caller makes up and writes down before it asks for them.

@@ -47,8 +47,7 @@ _NOT_DELETED: "FilterTypeDef" = {
 
 
 def open_pool(config: Ec2PoolConfig, surroundings: Surroundings) -> CloudPool:
-    table = surroundings.site.describe(f"pools.{surroundings.name}")
-    return CloudPool(config, Ec2(config, table), surroundings)
+    return CloudPool(config, Ec2(config, surroundings.describe()), surroundings)
 
 
 class Ec2:

@@ -23,8 +23,7 @@ _STATES["RUNNING"] = "running"
 
 
 def open_pool(config: GcePoolConfig, surroundings: Surroundings) -> CloudPool:
-    table = surroundings.site.describe(f"pools.{surroundings.name}")
-    return CloudPool(config, Gce(config, table), surroundings)
+    return CloudPool(config, Gce(config, surroundings.describe()), surroundings)
 
 
 class Gce:

@@ -21,7 +21,7 @@ class KubernetesPool:
     def __init__(self, config: KubernetesPoolConfig, surroundings: Surroundings) -> None:
         self._config, self._around = config, surroundings
         site = surroundings.site
-        self._place = site.describe(f"pools.{surroundings.name}")
+        self._place = surroundings.describe()
         kubeconfig = site.resolve(config.kubeconfig) if config.kubeconfig else None
         self._cluster = Cluster(self._place, kubeconfig, config.context, config.namespace)
         self._images = PodImages(self._place, site, config.registry, surroundings.progress)

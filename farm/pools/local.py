@@ -51,7 +51,7 @@ class LocalPool:
         return Offer(self._platform, 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
 
     def check(self) -> str:
-        machine = self._open("farm-doctor", self._config.sandbox)
+        machine = self._open("farm-doctor", self._config.sandbox)[1]
         machine.sandbox.close()
         return machine.description
 
@@ -71,14 +71,16 @@ class LocalPool:
         return found
 
     def acquire(self, name: str, stop: threading.Event) -> Machine:
-        machine = self._machines[name] = self._open(name, self._config.sandbox)
-        write_atomically(self._around.state / name, machine.description.split()[0].lower().encode())
+        sandbox, machine = self._open(name, self._config.sandbox)
+        self._machines[name] = machine
+        # With "auto", a later controller might choose otherwise.
+        write_atomically(self._around.state / name, sandbox.encode())
         return machine
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
         if not (self._around.state / name).exists():
             raise InfrastructureError(f"{name} was not on this machine.")
-        machine = self._machines[name] = self._open(name, (self._around.state / name).read_text())
+        machine = self._machines[name] = self._open(name, (self._around.state / name).read_text())[1]
         return machine
 
     def release(self, name: str) -> None:
@@ -88,19 +90,19 @@ class LocalPool:
             machine.sandbox.close()
         (self._around.state / name).unlink(missing_ok=True)
 
-    def _open(self, name: str, sandbox: str) -> Machine:
-        machine = self._docker(name, sandbox) if sandbox in ("auto", "docker") else None
-        return replace(machine or self._without_engine(name, sandbox), hourly_price=self._config.hourly_price)
+    def _open(self, name: str, wanted: str) -> tuple[str, Machine]:
+        """Also the sandbox that `auto` came to."""
+        if wanted in ("auto", "docker") and (machine := self._docker(name, wanted)):
+            sandbox = "docker"
+        else:
+            sandbox = self._without_engine(wanted)
+            machine = self._bubblewrap(name) if sandbox == "bubblewrap" else self._host(name)
+        return sandbox, replace(machine, hourly_price=self._config.hourly_price)
 
-    def _without_engine(self, name: str, sandbox: str) -> Machine:
+    def _without_engine(self, sandbox: str) -> str:
         if self._platform == self._own_platform and sandbox != "docker" and sys.platform != "darwin":
-            if sandbox == "bubblewrap" or (sandbox == "auto" and sys.platform == "linux"):
-                return self._bubblewrap(name)
-            from farm.sandboxes.host import HostSandbox
-
-            host = HostSandbox(_host_access(), run=self._around.run, machine=name)
-            return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
-        place = self._around.site.describe(f"pools.{self._around.name}.sandbox")
+            return sandbox if sandbox != "auto" else "bubblewrap" if sys.platform == "linux" else "host"
+        place = self._around.describe("sandbox")
         if sandbox in ("auto", "docker"):
             raise Refused(
                 f"{place}: No Docker engine answers.",
@@ -145,6 +147,12 @@ class LocalPool:
             and "selinux" not in str(engine["SecurityOptions"]),
         )
         return Machine(sandbox, cpus, memory, description)
+
+    def _host(self, name: str) -> Machine:
+        from farm.sandboxes.host import HostSandbox
+
+        host = HostSandbox(_host_access(), run=self._around.run, machine=name)
+        return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
 
     def _bubblewrap(self, name: str) -> Machine:
         if sys.platform != "win32":

@@ -13,6 +13,7 @@ from farm.errors import InfrastructureError, InputError, Refused
 from farm.files import write_atomically
 from farm.pools.base import Machine, Offer, Surroundings
 from farm.sandboxes.leftovers import Leftover
+from farm.sandboxes.patience import Patience
 from farm.spec.ssh_pool import SshPoolConfig
 
 if TYPE_CHECKING:
@@ -58,13 +59,12 @@ class SshPool:
         )
 
     def check(self) -> str:
+        cache = self._around.site.config.cache
+
         def examine(host: str) -> Machine | InfrastructureError:
             try:
                 with closing(self._open(f"farm-{self._around.run}-check", host)) as opened:
-                    if (
-                        self._around.site.config.cache.mode != "off"
-                        and not self._around.site.config.cache.url
-                    ):
+                    if cache.mode != "off" and not cache.url:
                         opened.link.reverse(0)
                     return opened.machine
             except InfrastructureError as error:
@@ -81,12 +81,12 @@ class SshPool:
         pass
 
     def leftovers(self) -> list[Leftover]:
-        from farm.pools.remote.machine import leftovers_on
+        from farm.pools.remote.machine import Remote
 
         def look(host: str) -> list[Leftover]:
             link, found = self._link(host), []
             try:
-                found = leftovers_on(link, platform=self._config.platform, sandbox=self._config.sandbox)
+                found = Remote(link, self._config, self._around, host).leftovers()
             except InfrastructureError as error:
                 self._around.progress.warn(f"{host} was left out. {error}")
             if not found:
@@ -159,27 +159,15 @@ class SshPool:
             return host
 
     def _open(self, name: str, host: str) -> _Opened:
-        from farm.pools.remote.machine import open_machine
+        from farm.pools.remote.machine import Remote
 
         config = self._config
         with ExitStack() as on_failure:
             link = on_failure.enter_context(closing(self._link(host)))
-            found = open_machine(
-                link,
-                name=name,
-                platform=config.platform,
-                sandbox=config.sandbox,
-                around=self._around,
-                registry=config.registry,
-                patience=config.patience,
-                is_gone=lambda: False,
-                description=host,
-            )
+            found = Remote(link, config, self._around, host).open(name, Patience(config.patience))
             on_failure.pop_all()
-        cpus, memory = (
-            min(found.cpus, config.cpus or sys.maxsize),
-            min(found.memory, config.memory or sys.maxsize),
-        )
+        cpus = min(found.cpus, config.cpus or sys.maxsize)
+        memory = min(found.memory, config.memory or sys.maxsize)
         return _Opened(replace(found, cpus=cpus, memory=memory, hourly_price=config.hourly_price), link)
 
     def _link(self, host: str) -> "Link":
@@ -197,7 +185,7 @@ class SshPool:
     def _file(self, key: str, named: str | None) -> Path | None:
         path = self._around.site.resolve(named) if named else None
         if path and not path.is_file():
-            place = self._around.site.describe(f"pools.{self._around.name}.{key}")
+            place = self._around.describe(key)
             raise InputError(f"{place}: There is no file {path}.", "Correct the path, or remove the key.")
         return path
 

@@ -69,7 +69,7 @@ class Planner:
         self._file = TomlFile(path, "Name the matrix file with --matrix, or write one with `farm init`.")
         self._path, self._site, self._offers, self._progress = path, site, offers, progress
         self._lock, self._locking, self._running = lock, locking, running
-        self._catalog = Catalog(path.absolute().parent, site.config.mirrors.conda)
+        self._catalog = Catalog.with_mirrors(path.absolute().parent, site.config.mirrors)
         self._pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
         self._warned: set[str] = set()
         self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}

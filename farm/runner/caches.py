@@ -4,16 +4,19 @@ import os
 import shutil
 import socket
 import subprocess
+import time
+from contextlib import suppress
 from typing import Any, Callable, Dict, List, Optional
 from urllib.parse import urlsplit
 
 from .bazelrc import write_bazelrc
-from .places import WINDOWS, Places, write_script, write_text
-from .windows import write_program
+from .places import WINDOWS, Places, write_text
+from .wrappers import write_program, write_script
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
 _PORTS = {"http": 80, "https": 443, "grpc": 443, "grpcs": 443}
 
+_TUNNEL_SECONDS = 120
 Server = Dict[str, Any]
 
 
@@ -36,6 +39,7 @@ class Caches:
     def set_up(self, say: Callable[[str], None]) -> Dict[str, str]:
         """Write the clients' settings, and return the variables that lead to them."""
         places, path = self._places, self._job["env"]["PATH"]
+        self._await_tunnel()
         urls = {self._cache[client]["url"] for client in ("bazel", "ccache") if self._cache}
         answering = {url for url in urls if self._answers(url, say)}
         bazel, ccache = (
@@ -60,6 +64,14 @@ class Caches:
         self._ccache = program
         write_text(places.root + "/ccache/ccache.conf", self._ccache_settings(ccache), 0o600)
         return {"CCACHE_DIR": places.root + "/ccache"}
+
+    def _await_tunnel(self) -> None:
+        """The controller can open one only when the job has started."""
+        deadline = time.monotonic() + _TUNNEL_SECONDS
+        while self._attempt["tunnelled"] and time.monotonic() < deadline:
+            if os.path.exists(self._places.tunnel_is_open):
+                return
+            time.sleep(0.05)
 
     def _answers(self, url: str, say: Callable[[str], None]) -> bool:
         parts = urlsplit(url)
@@ -95,16 +107,19 @@ class Caches:
         return "".join(f"{name} = {value}\n" for name, value in settings.items())
 
     def sum_up(self, env: Dict[str, str], say: Callable[[str], None]) -> None:
-        used = self._ccache and any(len(name) == 1 for name in os.listdir(self._places.root + "/ccache"))
-        if self._ccache and used:
-            printed = subprocess.run([self._ccache, "--print-stats"], env=env, stdout=subprocess.PIPE).stdout
-            counts = {name: int(n) for name, n in (line.split() for line in printed.decode().splitlines())}
-            hits = counts.get("direct_cache_hit", 0) + counts.get("preprocessed_cache_hit", 0)
-            say("farm: ccache: {} hits, {} misses".format(hits, counts.get("cache_miss", 0)))
-            faults = counts.get("remote_storage_error", 0) + counts.get("remote_storage_timeout", 0)
-            if faults:
-                self._failed(f"{faults} of ccache's requests failed", say)
-        self.check_required()
+        """It never raises, since it also follows a failure, whose reason must stand."""
+        with suppress(OSError, ValueError, CacheUnavailable):
+            if self._ccache and any(len(name) == 1 for name in os.listdir(self._places.root + "/ccache")):
+                self._count(self._ccache, env, say)
+
+    def _count(self, ccache: str, env: Dict[str, str], say: Callable[[str], None]) -> None:
+        printed = subprocess.run([ccache, "--print-stats"], env=env, stdout=subprocess.PIPE).stdout
+        counts = {name: int(n) for name, n in (line.split() for line in printed.decode().splitlines())}
+        hits = counts.get("direct_cache_hit", 0) + counts.get("preprocessed_cache_hit", 0)
+        say("farm: ccache: {} hits, {} misses".format(hits, counts.get("cache_miss", 0)))
+        faults = counts.get("remote_storage_error", 0) + counts.get("remote_storage_timeout", 0)
+        if faults:
+            self._failed(f"{faults} of ccache's requests failed", say)
 
     def check_required(self) -> None:
         marker = self._places.job + "/cache-failed"

@@ -6,6 +6,7 @@ from typing import Any, Dict, List, Union
 
 from . import windows
 from .places import WINDOWS, Places
+from .visual_studio import with_compiler
 
 
 def prepare_folders(places: Places) -> None:
@@ -23,7 +24,7 @@ def step_environment(job: Dict[str, Any], attempt: Dict[str, Any]) -> Dict[str, 
     if not WINDOWS:
         return env
     # Tests go without the compiler's folders, whose DLLs users do not have.
-    return windows.with_system(env) if job["wheels"] else windows.with_compiler(windows.with_system(env))
+    return windows.with_system(env) if job["wheels"] else with_compiler(windows.with_system(env))
 
 
 def step_argv(step: Dict[str, Any], env: Dict[str, str]) -> Union[str, List[str]]:

@@ -21,7 +21,6 @@ else:
 
 MIB = 1 << 20
 _IDLE_WINDOW = 60.0
-_TUNNEL_SECONDS = 120
 
 
 class Stopped(Exception):
@@ -50,9 +49,12 @@ class Execution:
             prepare_folders(self.places)
             env = step_environment(self.job, self.attempt)
             env.update(self.caches.set_up(self.log.line))
-            for step in self.job["steps"]:
-                self._run_step(step, env)
-            self.caches.sum_up(env, self.log.line)
+            try:
+                for step in self.job["steps"]:
+                    self._run_step(step, env)
+            finally:
+                self.caches.sum_up(env, self.log.line)
+            self.caches.check_required()
         except Stopped as stop:
             result = stop.result
         except (CacheUnavailable, Failure, OSError) as error:
@@ -149,11 +151,6 @@ def main(places: Places, arguments: List[str]) -> int:
     # Keeps room for the result on a disk that the build fills.
     ballast = places.job + "/ballast"
     write_text(ballast, "." * (1 << 16))
-    deadline = time.monotonic() + _TUNNEL_SECONDS
-    while "after-tunnel" in arguments and time.monotonic() < deadline:
-        if os.path.exists(places.tunnel_is_open):
-            break
-        time.sleep(0.05)
     execution = Execution(places)
     result = execution.run()
     os.remove(ballast)

@@ -3,26 +3,33 @@
 import os
 import sys
 import time
-from typing import List
+from typing import IO, Callable, Iterator, List
 
 from .places import Places
 
 
 def main(places: Places, arguments: List[str]) -> int:
-    pause = 0.0
     with open(places.log, "ab+", buffering=0) as log:
-        log.seek(int(arguments[0]))
-        while True:
-            ended = os.path.exists(places.result)
-            # Some C libraries remember that they have met the end of a file, until the next seek.
-            log.seek(log.tell())
-            chunk = log.read(1 << 20)
-            if chunk:
-                sys.stdout.buffer.write(chunk)
-                sys.stdout.buffer.flush()
-                pause = 0.0
-            elif ended:
-                return 0
-            else:
-                pause = min(pause + 0.005, 0.2)
-                time.sleep(pause)
+        for chunk in tail(log, int(arguments[0]), lambda: os.path.exists(places.result)):
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+    return 0
+
+
+def tail(log: IO[bytes], offset: int, has_ended: Callable[[], bool]) -> Iterator[bytes]:
+    """A growing file from that byte on. An empty chunk comes for each look that found nothing new."""
+    pause = 0.0
+    while True:
+        ended = has_ended()
+        # Some C libraries remember that they have met the end of a file, until the next seek.
+        log.seek(offset)
+        chunk = log.read(1 << 18)
+        if ended and not chunk:
+            return
+        offset += len(chunk)
+        yield chunk
+        if chunk:
+            pause = 0.0
+        else:
+            pause = min(pause + 0.005, 0.2)
+            time.sleep(pause)

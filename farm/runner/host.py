@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List
 
 from . import host_root
+from .follow import tail
 from .places import Failure, Places, write_text
 
 REPLY = "farm-reply "
@@ -164,23 +165,16 @@ def _is_alive(spool: Places) -> bool:
 
 
 def _follow(spool: Places, offset: int) -> None:
-    spoke, pause = time.monotonic(), 0.0
+    def has_ended() -> bool:
+        return os.path.exists(spool.result) or _is_stopped(spool) or not _is_alive(spool)
+
+    spoke = time.monotonic()
     with open(spool.log, "rb", buffering=0) as log:
-        while True:
-            ended = os.path.exists(spool.result) or _is_stopped(spool) or not _is_alive(spool)
-            # Some C libraries remember that they have met the end of a file, until the next seek.
-            log.seek(offset)
-            chunk = log.read(1 << 18)
-            offset += len(chunk)
-            if ended and not chunk:
-                break
+        for chunk in tail(log, offset, has_ended):
             # Only by writing does this process learn that nobody listens any more.
             if chunk or time.monotonic() > spoke + _HEARTBEAT:
                 _reply(log=base64.b64encode(chunk).decode())
-                spoke, pause = time.monotonic(), 0.0
-            else:
-                pause = min(pause + 0.01, 0.2)
-                time.sleep(pause)
+                spoke = time.monotonic()
     _reply(done=None)
 
 

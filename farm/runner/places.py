@@ -82,10 +82,3 @@ def write_bytes(path: str, content: bytes, mode: int = 0o644) -> None:
         stream.write(content)
     os.chmod(path + ".partial", mode)
     os.replace(path + ".partial", path)
-
-
-def write_script(path: str, *argv: str) -> None:
-    """A program that runs `argv` with its own arguments added."""
-    from shlex import quote
-
-    write_text(path, '#!/bin/sh\nexec {} "$@"\n'.format(" ".join(map(quote, argv))), 0o755)

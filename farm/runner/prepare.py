@@ -12,7 +12,8 @@ import sysconfig
 import tarfile
 from typing import List
 
-from .places import WINDOWS, Failure, Places, write_script, write_text
+from .places import WINDOWS, Failure, Places, write_text
+from .wrappers import write_program, write_script
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -80,7 +81,6 @@ def _pip_among(wheels: List[str]) -> str:
 
 def _lend_pip_wheel(venv: str, python: str, wheel: str) -> None:
     """Windows is slow to make files, and pip has hundreds."""
-    from .windows import write_program
 
     write_text(venv + "/Lib/site-packages/pip.pth", wheel + "\n")
     write_program(venv + "/Scripts/pip", python, "-m", "pip")

@@ -11,6 +11,7 @@ from typing import Dict, List, Optional
 
 from . import windows
 from .places import WINDOWS
+from .visual_studio import toolset, with_compiler
 
 # These decide the bytes of what is cached, so they are looked for whether or not a definition names them.
 _COMPILERS = ("gcc", "clang", "ld", "nvcc")
@@ -79,13 +80,13 @@ class Survey:
 
     def _system(self) -> Dict[str, Optional[str]]:
         if sys.platform == "win32":
-            compiler = windows.toolset(self._env)
+            compiler = toolset(self._env)
             if not compiler:
                 return {}
             program = rf"{compiler.folder}\Tools\MSVC\{compiler.version}\bin\Hostx64\x64\cl.exe"
             with suppress(OSError), open(program, "rb") as stream:
                 self._digest.update(stream.read())
-            kit = windows.with_compiler(self._env).get("WINDOWSSDKVERSION", "")
+            kit = with_compiler(self._env).get("WINDOWSSDKVERSION", "")
             return {"msvc": compiler.version, "windows-sdk": kit.strip("\\")}
         with suppress(ValueError, OSError):
             return {"glibc": (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from farm.errors import InfrastructureError
+from farm.files import write_atomically
 from farm.plan.job import Job
 from farm.spec.locked_image import LockedImage
 
@@ -41,10 +42,30 @@ class Attempt:
     report_idle: bool = False
     """Whether other cells wait for this one, and would like the cores that it leaves idle."""
 
-    def job_files(self, linger: float = 0, env: Mapping[str, str] | None = None) -> dict[str, bytes | Path]:
-        """The content of the job's folder. The runner stays for `linger` seconds after its work."""
+    @property
+    def is_locked_down(self) -> bool:
+        """Built-in images get what bubblewrap gives them. Other images may want to install packages."""
+        return bool(self.image.layers)
+
+    @property
+    def dropped_capabilities(self) -> list[str]:
+        return ["ALL"] if self.is_locked_down else ["NET_RAW", "MKNOD"]
+
+    @property
+    def has_read_only_root(self) -> bool:
+        """A container's runtime has to put the GPU's driver there."""
+        return self.is_locked_down and not self.gpu
+
+    def job_files(
+        self, linger: float = 0, env: Mapping[str, str] | None = None, tunnelled: bool = False
+    ) -> dict[str, bytes | Path]:
+        """The content of the job's folder.
+
+        The runner stays for `linger` seconds after its work. If `tunnelled`, it first waits for the cache.
+        """
         names = ("cpus", "memory", "memory_limit", "first_cpu", "cache", "secrets", "report_idle")
-        settings = {name: getattr(self, name) for name in names} | {"linger": linger, "env": env or {}}
+        settings = {name: getattr(self, name) for name in names}
+        settings |= {"linger": linger, "env": env or {}, "tunnelled": tunnelled and bool(self.cache)}
         return {
             "runner.pyz": self.runner,
             "job.json": json.dumps(asdict(self.job)).encode(),
@@ -83,3 +104,9 @@ class Sandbox(Protocol):
 
     def close(self) -> None:
         """Remove all that this machine holds for the run, also what an earlier sandbox left."""
+
+
+def record_memory_kill(folder: Path, how: str) -> None:
+    """In `collect`, stand in for the result of a runner that was killed along with its job."""
+    verdict = {"status": "failed", "reason": f"out of memory: {how}"}
+    write_atomically(folder / "result.json", json.dumps(verdict).encode())

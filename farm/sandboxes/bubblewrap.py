@@ -14,15 +14,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from farm.errors import InfrastructureError, Refused
-from farm.files import CHUNK, remove_tree, write_atomically
+from farm.files import remove_tree, write_atomically
 from farm.images.assemble import mounts
 from farm.images.bubblewrap import bubblewrap
 from farm.progress import Progress
+from farm.runner.follow import tail
 from farm.runner.places import Places
 from farm.sandboxes.base import Attempt
-from farm.sandboxes.labels import expiry, labels
+from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.tar_streams import safe_path
+from farm.sandboxes.terminal import call_in_foreground
 from farm.spec.locked_image import LockedImage
 
 assert sys.platform != "win32"
@@ -31,7 +33,6 @@ PLACES = Places()
 # Docker forbids further namespaces too, so Bazel picks the same sandbox of its own in both.
 _ISOLATION = ["--unshare-user", "--unshare-pid", "--unshare-uts", "--unshare-ipc", "--disable-userns"]
 _ISOLATION += ["--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
-_LABELS = "labels.json"
 _DRIVER_FOLDER = "/farm/driver"
 
 
@@ -89,18 +90,8 @@ class BubblewrapSandbox:
             handle = os.open(self._folder / name / "job/log", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError:
             return
-        pause = 0.0
         with os.fdopen(handle, "rb", buffering=0) as log:
-            log.seek(offset)
-            while True:
-                ended = not self._is_running(name)
-                if chunk := log.read(CHUNK):
-                    pause = 0.0
-                    yield chunk
-                elif ended:
-                    return
-                else:
-                    time.sleep(pause := min(pause + 0.005, 0.2))
+            yield from filter(None, tail(log, offset, lambda: not self._is_running(name)))
 
     def collect(self, name: str, folder: Path) -> None:
         left = self._folder / name / "collect"
@@ -128,12 +119,7 @@ class BubblewrapSandbox:
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
         argv = [self._program, "--die-with-parent", *self._prepare(attempt), "shell", *command]
-        # Ctrl-C is meant for the command inside, which would inherit SIG_IGN.
-        before = signal.signal(signal.SIGINT, lambda *_: None)
-        try:
-            return subprocess.call(argv, env={"TERM": os.environ.get("TERM", "dumb")}, cwd="/")
-        finally:
-            signal.signal(signal.SIGINT, before)
+        return call_in_foreground(argv, env={"TERM": os.environ.get("TERM", "dumb")}, cwd="/")
 
     def close(self) -> None:
         for job in self._folder.glob("*/"):
@@ -148,8 +134,8 @@ class BubblewrapSandbox:
     def _prepare(self, attempt: Attempt) -> list[str]:
         folder = self._folder / attempt.name
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        marks = labels(self._run, self._folder.name, expiry(attempt.job))
-        write_atomically(self._folder / _LABELS, json.dumps(marks).encode())
+        marks = job_labels(self._run, self._folder.name, attempt.job)
+        write_atomically(self._folder / LABELS_FILE, json.dumps(marks).encode())
         self._downloads.mkdir(parents=True, exist_ok=True)
         argv = [*_image_arguments(self._mounts[attempt.image.identity]), *_ISOLATION]
         # Each is a mount of its own, so that the job cannot swap it for a link.
@@ -177,7 +163,7 @@ class BubblewrapSandbox:
 
 def in_work_folder(work: Path) -> list[Leftover]:
     found = []
-    for file in work.glob(f"*/{_LABELS}"):
+    for file in work.glob(f"*/{LABELS_FILE}"):
         sandbox = BubblewrapSandbox(file.parent, work, "", Progress(), None)
         with suppress(OSError, ValueError):
             found += marked("sandbox", file.parent.name, json.loads(file.read_bytes()), sandbox.close)

@@ -26,8 +26,9 @@ from farm.images.push import Registry
 from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
-from farm.sandboxes.base import Attempt, MachineLost
+from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
 from farm.sandboxes.docker_terminal import attach, hanging_up
+from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import only_file, pack, unpack
 from farm.sandboxes.terminal import on_terminal
 from farm.spec.locked_image import LockedImage
@@ -37,6 +38,7 @@ T = TypeVar("T")
 PLACES = Places()
 DOWNLOADS_VOLUME = "wheelfarm-downloads"
 _LINGER = 600
+_RESTART_SECONDS = 60
 _CUT = (OSError, HTTPError, SocketError, TarError)
 
 
@@ -50,15 +52,12 @@ class DockerSandbox:
         progress: Progress,
         mirror: str | None,
         reach: Callable[[int], str],
-        patience: float = 60,
-        is_gone: Callable[[], bool] = lambda: False,
+        patience: Patience | None = None,
         registry: Registry | None = None,
         description: str = "this machine",
         bind_layers: bool = False,
     ) -> None:
-        """An engine that does not answer is waited for until `patience` ends or `is_gone` says so.
-
-        `bind_layers` lays the assembled folders over the image's same files, for a local engine that
+        """`bind_layers` lays the assembled folders over the image's same files, for a local engine that
         reads its own slowly.
         """
         self._bind_layers = bind_layers
@@ -66,7 +65,7 @@ class DockerSandbox:
         self._client, self._api = client, client.api
         self._run, self._machine = run, machine
         self._progress, self._mirror = progress, mirror
-        self._reach, self._patience, self._is_gone = reach, patience, is_gone
+        self._reach, self._patience = reach, patience or Patience(_RESTART_SECONDS)
         self._registry, self._description = registry, description
         self._images: dict[str, str] = {}
         self._images_lock = threading.Lock()
@@ -160,11 +159,9 @@ class DockerSandbox:
         with engine_errors("collect a job's files"):
             with suppress(NotFound):
                 self._persist(lambda: unpack(self._api.get_archive(name, PLACES.collect)[0], folder))
-            result = folder / "result.json"
-            found = None if result.exists() else self._persist(lambda: self._inspect(name))
+            found = None if (folder / "result.json").exists() else self._persist(lambda: self._inspect(name))
             if found and found["State"]["OOMKilled"]:
-                folder.mkdir(parents=True, exist_ok=True)
-                result.write_text('{"status": "failed", "reason": "out of memory: the container was killed"}')
+                record_memory_kill(folder, "the container was killed")
 
     def remove(self, name: str) -> None:
         def remove_once() -> bool:
@@ -182,6 +179,9 @@ class DockerSandbox:
                 if self._persist(remove_once):
                     return
                 time.sleep(0.1)
+        raise InfrastructureError(
+            f"Docker on {self._description} has still not removed the container {name}.", "Run `farm gc`."
+        )
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
         with engine_errors("start a shell"):
@@ -201,7 +201,7 @@ class DockerSandbox:
         self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
     ) -> None:
         image = self._images[attempt.image.identity]
-        marks = labels.labels(self._run, self._machine, labels.expiry(attempt.job))
+        marks = labels.job_labels(self._run, self._machine, attempt.job)
         self._send_inputs(attempt.inputs, image, marks)
         mounts = [
             # Volumes are much faster than some engines' layered file systems.
@@ -209,16 +209,14 @@ class DockerSandbox:
             Mount(PLACES.inputs, self._inputs, read_only=True),
             Mount(PLACES.downloads, DOWNLOADS_VOLUME),
         ]
-        # Built-in images get what bubblewrap gives them. Other images may want to install packages.
-        strict = bool(attempt.image.layers)
         limited = attempt.job.limits.memory is not None
         binds = self._binds.get(attempt.image.identity, []) if not attempt.gpu else []
         host = self._api.create_host_config(
             mounts=mounts + binds,
             network_mode="host",
             extra_hosts={attempt.hostname: "127.0.0.1"},
-            read_only=strict and not attempt.gpu,
-            cap_drop=["ALL"] if strict else ["NET_RAW", "MKNOD"],
+            read_only=attempt.has_read_only_root,
+            cap_drop=attempt.dropped_capabilities,
             security_opt=["no-new-privileges"],
             mem_limit=attempt.memory_limit if limited else None,
             memswap_limit=attempt.memory_limit if limited else None,
@@ -289,19 +287,15 @@ class DockerSandbox:
 
     def _persist(self, call: Callable[[], T]) -> T:
         """Repeat a call while the connection fails, since the engine or the network may come back."""
-        deadline = None
+        since = None
         while True:
             try:
                 return call()
             except (EngineFailed, *_CUT) as error:
                 if not _is_cut(error):
                     raise
-                deadline = deadline or time.monotonic() + self._patience
-                if time.monotonic() >= deadline or self._is_gone():
-                    # The calls that clean up need not wait as long again.
-                    self._patience = 0
+                if not self._patience.pause(since := since or time.monotonic()):
                     raise MachineLost(f"Docker on {self._description} no longer answers.") from error
-                time.sleep(0.5)
 
 
 def _is_cut(error: BaseException | None) -> bool:

@@ -16,14 +16,14 @@ from farm.errors import InfrastructureError, InputError, Refused
 from farm.recipes.context import places_of
 from farm.runner.host import REPLY
 from farm.sandboxes.base import Attempt, MachineLost
-from farm.sandboxes.labels import expiry, labels
+from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import safe_path
 from farm.spec.locked_image import LockedImage
 
 T = TypeVar("T")
 
-_LABELS = "labels.json"
 _INPUTS = "in"
 
 
@@ -65,17 +65,9 @@ class NoReply(InfrastructureError):
 class HostSandbox:
     """The machine's name is a folder, which holds the inputs and one spool for each attempt."""
 
-    def __init__(
-        self,
-        access: Access,
-        *,
-        run: str,
-        machine: str,
-        patience: float = 0,
-        is_gone: Callable[[], bool] = lambda: False,
-    ) -> None:
+    def __init__(self, access: Access, *, run: str, machine: str, patience: Patience | None = None) -> None:
         self._access, self._run, self._machine = access, run, machine
-        self._patience, self._is_gone = patience, is_gone
+        self._patience = patience or Patience(0)
         self._inputs_lock, self._removal_lock = threading.Lock(), threading.Lock()
         self._sent: set[str] = set()
 
@@ -94,11 +86,11 @@ class HostSandbox:
         self._begin(attempt, "start", ())
 
     def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        deadline = None
+        since = None
         while True:
             try:
                 for reply in self._replies(name, "follow", str(offset)):
-                    deadline = None
+                    since = None
                     if chunk := base64.b64decode(reply.get("log", "")):
                         offset += len(chunk)
                         yield chunk
@@ -108,7 +100,7 @@ class HostSandbox:
                     raise
                 return
             except Cut as cut:
-                deadline = self._pause(cut, deadline)
+                since = self._pause(cut, since)
 
     def collect(self, name: str, folder: Path) -> None:
         for path in self._ask(name, "files") if self._exists(name) else ():
@@ -130,7 +122,7 @@ class HostSandbox:
 
     def close(self) -> None:
         for name in self._persist(lambda: self._access.names(self._machine)):
-            if name not in (_INPUTS, _LABELS):
+            if name not in (_INPUTS, LABELS_FILE):
                 self.remove(name)
         self._persist(lambda: self._access.remove(self._machine))
 
@@ -153,8 +145,8 @@ class HostSandbox:
             self._persist(lambda: self._access.put(path, content))
 
         with self._inputs_lock:
-            marks = labels(self._run, self._machine, expiry(attempt.job))
-            put(f"{self._machine}/{_LABELS}", json.dumps(marks).encode())
+            marks = job_labels(self._run, self._machine, attempt.job)
+            put(f"{self._machine}/{LABELS_FILE}", json.dumps(marks).encode())
             for name in attempt.inputs.keys() - self._sent:
                 path = f"{self._machine}/{_INPUTS}/{name}"
                 # A job of an earlier controller may be reading the file, so a whole one is left alone.
@@ -205,28 +197,25 @@ class HostSandbox:
         raise NoReply(noise.decode(errors="replace")[:300].rstrip("."))
 
     def _persist(self, call: Callable[[], T]) -> T:
-        deadline = None
+        since = None
         while True:
             try:
                 return call()
             except Cut as cut:
-                deadline = self._pause(cut, deadline)
+                since = self._pause(cut, since)
 
-    def _pause(self, cut: Cut, deadline: float | None) -> float:
-        deadline = deadline or time.monotonic() + self._patience
-        if time.monotonic() >= deadline or self._is_gone():
-            # The calls that clean up need not wait as long again.
-            self._patience = 0
+    def _pause(self, cut: Cut, since: float | None) -> float:
+        since = since or time.monotonic()
+        if not self._patience.pause(since):
             raise MachineLost(f"{self._access.description} no longer answers. {cut}") from cut
-        time.sleep(0.5)
-        return deadline
+        return since
 
 
 def on_host(access: Access) -> list[Leftover]:
     found = []
     for name in filter(re.compile(r"[\w-]+").fullmatch, access.names("")):
         with suppress(ValueError):
-            marks = json.loads(access.read(f"{name}/{_LABELS}") or b"{}")
+            marks = json.loads(access.read(f"{name}/{LABELS_FILE}") or b"{}")
             found += marked("sandbox", name, marks, HostSandbox(access, run="", machine=name).close)
     return found
 

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import signal
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from farm.files import CHUNK, remove_tree, replacing
+from farm.sandboxes.terminal import call_in_foreground
 
 
 class LocalAccess:
@@ -58,12 +58,7 @@ class LocalAccess:
                 process.kill()
 
     def interact(self, script: str, *words: str) -> int:
-        # Ctrl-C is meant for the command inside.
-        before = signal.signal(signal.SIGINT, lambda *_: None)
-        try:
-            return subprocess.call(self._argv(script, *words))
-        finally:
-            signal.signal(signal.SIGINT, before)
+        return call_in_foreground(self._argv(script, *words))
 
     def reach(self, port: int) -> str:
         return f"127.0.0.1:{port}"

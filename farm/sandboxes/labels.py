@@ -11,11 +11,13 @@ RUN = "wheelfarm-run"
 MACHINE = "wheelfarm-machine"
 EXPIRES = "wheelfarm-expires"
 """In seconds since 1970."""
+LABELS_FILE = "labels.json"
+"""Where a plain folder keeps them."""
 
 
 def labels(run: str, machine: str, expires: float) -> dict[str, str]:
     return {RUN: run, MACHINE: machine, EXPIRES: str(int(expires))}
 
 
-def expiry(job: Job) -> float:
-    return time.time() + job.limits.timeout + GRACE
+def job_labels(run: str, machine: str, job: Job) -> dict[str, str]:
+    return labels(run, machine, time.time() + job.limits.timeout + GRACE)

@@ -1,31 +1,27 @@
 """Jobs as pods. Files, the log and the cache's traffic all travel through the cluster's API."""
 
-import json
-import os
 import shutil
-import sys
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tarfile import TarError
 
 from farm.errors import InfrastructureError, Refused
-from farm.files import remove_tree, write_atomically
+from farm.files import remove_tree
 from farm.progress import Progress
 from farm.runner.places import Places
-from farm.sandboxes import labels, pod_agent, pod_status
-from farm.sandboxes.base import Attempt, MachineLost
+from farm.runner.tunnel import Multiplexer
+from farm.sandboxes import labels, pod_agent, pod_status, tunnel
+from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
 from farm.sandboxes.pod_api import Cluster, Json
 from farm.sandboxes.pod_images import PodImages
 from farm.sandboxes.pod_manifest import ATTEMPT, job_manifest, python_and_root
 from farm.sandboxes.pod_stream import ERRORS, Cut, Stream
-from farm.sandboxes.pod_tunnel import PORT_IN_POD, Tunnel
 from farm.sandboxes.tar_streams import pack, unpack
-from farm.sandboxes.terminal import on_terminal, raw_terminal
+from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
 from farm.spec.kubernetes_pool import KubernetesPoolConfig
 from farm.spec.locked_image import LockedImage
 
@@ -51,7 +47,8 @@ class PodSandbox:
         self._cluster, self._config, self._images = cluster, config, images
         self._run, self._machine, self._progress = run, machine, progress
         self._port = 0
-        self._tunnels: dict[str, Tunnel] = {}
+        self._tunnels: dict[str, Callable[[], None]] = {}
+        """What closes each attempt's."""
         self._removed: set[str] = set()
 
     def provide(self, image: LockedImage) -> None:
@@ -59,11 +56,11 @@ class PodSandbox:
 
     def reach(self, port: int) -> str:
         self._port = port
-        return f"127.0.0.1:{PORT_IN_POD}"
+        return tunnel.ADDRESS
 
     def start(self, attempt: Attempt) -> None:
         # A pod cannot know which cores its neighbours use, so only the cluster's limit holds it back.
-        files = replace(attempt, first_cpu=None).job_files(self._config.linger)
+        files = replace(attempt, first_cpu=None).job_files(self._config.linger, tunnelled=bool(self._port))
         pod = self._launch(attempt, shell=False)
         self._send(attempt, pod, files, last={pod_agent.READY: b""})
 
@@ -101,29 +98,19 @@ class PodSandbox:
 
     def remove(self, name: str) -> None:
         self._removed.add(name)
-        if tunnel := self._tunnels.pop(name, None):
-            tunnel.close()
+        if close_tunnel := self._tunnels.pop(name, None):
+            close_tunnel()
         self._cluster.delete_job(name)
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
-        def send_input() -> None:
-            with suppress(OSError):
-                while typed := os.read(0, 1 << 16):
-                    stream.write(typed)
-                stream.end_input()
-
         pod = self._launch(attempt, shell=True)
-        self._send(attempt, pod, attempt.job_files(), last={})
-        python, root = python_and_root(pod)
-        argv = [python, "-I", Places(root).runner, "shell", *command]
-        with closing(self._enter(pod, argv, on_terminal())) as stream, raw_terminal():
+        self._send(attempt, pod, attempt.job_files(tunnelled=bool(self._port)), last={})
+        with closing(self._runner(pod, ["shell", *command], on_terminal())) as stream, raw_terminal():
             if on_terminal():
                 stream.resize(*shutil.get_terminal_size())
-            threading.Thread(target=send_input, daemon=True).start()
+            forward_input(stream.write, stream.end_input)
             for channel, data in stream.frames():
-                out = sys.stderr if channel == ERRORS else sys.stdout
-                out.buffer.write(data)
-                out.buffer.flush()
+                show(data, is_error=channel == ERRORS)
         return stream.exit_code or 0
 
     def close(self) -> None:
@@ -132,7 +119,7 @@ class PodSandbox:
             self.remove(name)
 
     def _launch(self, attempt: Attempt, shell: bool) -> Json:
-        marks = labels.labels(self._run, self._machine, labels.expiry(attempt.job))
+        marks = labels.job_labels(self._run, self._machine, attempt.job)
         image = self._images.find(attempt.image)
         self._cluster.create_job(job_manifest(self._config, attempt, image, marks, shell))
         name, pause, since, told = attempt.name, 0.1, None, False
@@ -171,8 +158,6 @@ class PodSandbox:
     def _send(
         self, attempt: Attempt, pod: Json, files: Mapping[str, bytes | Path], last: Mapping[str, bytes]
     ) -> None:
-        if attempt.cache and (tunnel := self._open_tunnel(attempt.name, pod)):
-            tunnel.tried.wait()
         inputs = {f"in/{name}": path for name, path in attempt.inputs.items()}
         everything = {**inputs, **{f"job/{name}": content for name, content in files.items()}, **last}
         try:
@@ -180,22 +165,26 @@ class PodSandbox:
                 for chunk in pack(everything):
                     stream.write(chunk)
                 stream.end_input()
-                stream.read(1)
+                deque(stream.output(), maxlen=0)
         except Cut as error:
             if not self._running(attempt.name):
                 raise _lost(self._pod(attempt.name)) from None
             raise InfrastructureError(f"The job's files could not be sent to its pod: {error}.") from None
+        if attempt.cache:
+            self._open_tunnel(attempt.name, pod)
 
-    def _open_tunnel(self, name: str, pod: Json) -> Tunnel | None:
+    def _open_tunnel(self, name: str, pod: Json) -> None:
+        def carry() -> None:
+            with closing(self._runner(pod, tunnel.COMMAND)) as stream:
+                Multiplexer(stream.write).serve(stream.output(), self._port)
+
         if self._port and name not in self._tunnels and name not in self._removed:
-            self._tunnels[name] = Tunnel(partial(self._agent, pod, "tunnel", str(PORT_IN_POD)), self._port)
-        return self._tunnels.get(name)
+            self._tunnels[name] = tunnel.keep_open(carry)
 
     def _explain_end(self, name: str, folder: Path) -> None:
         pod = self._pod(name)
         if pod and pod_status.was_killed_for_memory(pod):
-            verdict = {"status": "failed", "reason": "out of memory: the pod was killed (OOMKilled)"}
-            write_atomically(folder / "result.json", json.dumps(verdict).encode())
+            record_memory_kill(folder, "the pod was killed (OOMKilled)")
         elif name not in self._removed:
             raise _lost(pod)
 
@@ -205,6 +194,10 @@ class PodSandbox:
         if failures >= _TRIES:
             raise MachineLost(f"The pod runs, but {problem}: {error}") from None
         time.sleep(min(0.1 * 2**failures, 15))
+
+    def _runner(self, pod: Json, arguments: Sequence[str], terminal: bool = False) -> Stream:
+        python, root = python_and_root(pod)
+        return self._enter(pod, [python, "-I", Places(root).runner, *arguments], terminal)
 
     def _agent(self, pod: Json, *arguments: str) -> Stream:
         python, root = python_and_root(pod)

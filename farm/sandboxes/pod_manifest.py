@@ -109,14 +109,12 @@ def _placement(config: KubernetesPoolConfig) -> Json:
 
 
 def _linux(container: Json, root: str, attempt: Attempt) -> Json:
-    # As in a Docker container: built-in images get nothing, and others may want to install packages.
-    strict = bool(attempt.image.layers)
     security = {
         "runAsUser": 0,
         "runAsGroup": 0,
         "allowPrivilegeEscalation": False,
-        "readOnlyRootFilesystem": strict and not attempt.gpu,
-        "capabilities": {"drop": ["ALL"] if strict else ["NET_RAW", "MKNOD"]},
+        "readOnlyRootFilesystem": attempt.has_read_only_root,
+        "capabilities": {"drop": attempt.dropped_capabilities},
         "seccompProfile": {"type": "RuntimeDefault"},
     }
     folders = {"farm": root, "tmp": "/tmp", "shm": "/dev/shm"}

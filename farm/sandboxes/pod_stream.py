@@ -24,8 +24,6 @@ class Stream:
         """`worth_waiting` is asked during a silence, since a dead node closes nothing."""
         self._socket, self._worth_waiting = websocket, worth_waiting
         self._socket.settimeout(_QUIET)
-        self._unread = bytearray()
-        self._output = self.output()
         self.exit_code: int | None = None
 
     def write(self, data: bytes) -> None:
@@ -37,14 +35,6 @@ class Stream:
 
     def resize(self, columns: int, lines: int) -> None:
         self._send(bytes([_RESIZE]) + json.dumps({"Width": columns, "Height": lines}).encode())
-
-    def read(self, size: int) -> bytes:
-        """Less only where the output ends."""
-        while len(self._unread) < size and (chunk := next(self._output, b"")):
-            self._unread += chunk
-        data = bytes(self._unread[:size])
-        del self._unread[:size]
-        return data
 
     def output(self) -> Iterator[bytes]:
         """Ends only if the process succeeded."""
@@ -69,7 +59,6 @@ class Stream:
                 return
 
     def close(self) -> None:
-        """Any thread may call this, to wake the one that reads."""
         with suppress(OSError, AttributeError):
             self._socket.abort()
         self._socket.shutdown()

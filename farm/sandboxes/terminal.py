@@ -1,8 +1,13 @@
 """The user's terminal, for a shell that runs elsewhere."""
 
+import os
+import signal
+import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 
 def on_terminal() -> bool:
@@ -23,3 +28,30 @@ def raw_terminal() -> Iterator[None]:
         yield
     finally:
         termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def forward_input(write: Callable[[bytes], object], end: Callable[[], object]) -> None:
+    """Pass on what the user types or pipes in, in the background."""
+
+    def forward() -> None:
+        with suppress(OSError, EOFError):
+            while typed := os.read(0, 1 << 16):
+                write(typed)
+            end()
+
+    threading.Thread(target=forward, daemon=True).start()
+
+
+def show(data: bytes, is_error: bool = False) -> None:
+    out = sys.stderr if is_error else sys.stdout
+    out.buffer.write(data)
+    out.buffer.flush()
+
+
+def call_in_foreground(argv: Sequence[str], **options: Any) -> int:
+    """Ctrl-C is meant for the command, which would inherit SIG_IGN."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return subprocess.call(argv, **options)
+    finally:
+        signal.signal(signal.SIGINT, before)

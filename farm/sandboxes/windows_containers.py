@@ -1,35 +1,32 @@
 """Jobs as Windows containers. Files go in before a container starts and come out after it has stopped."""
 
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from docker import DockerClient
-from docker.errors import DockerException
 from docker.utils.socket import SocketError, frames_iter
-from urllib3.exceptions import HTTPError
 
-from farm.errors import FarmError, InfrastructureError, Refused
+from farm.errors import InfrastructureError, Refused
 from farm.images.engine import engine_errors
 from farm.images.windows_engine import ensure_windows_image
 from farm.progress import Progress
 from farm.recipes.context import places_of
-from farm.runner.tunnel import Tunnel
-from farm.sandboxes import labels
+from farm.runner.tunnel import Multiplexer
+from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.docker import DockerSandbox
-from farm.sandboxes.docker_terminal import hanging_up
+from farm.sandboxes.docker_terminal import hanging_up, socket_of
+from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import pack
 from farm.spec.locked_image import LockedImage
 
 # The engine's default is 20 GB or 127 GB, by its version. The space is taken only as it is used.
 _DISK = "300GB"
 _STOPPING_SECONDS = 300
-# On the container's own loopback, below the ports that Windows hands out.
-_TUNNEL_PORT = 19392
 
 
 class WindowsContainers(DockerSandbox):
@@ -42,8 +39,7 @@ class WindowsContainers(DockerSandbox):
         run: str,
         machine: str,
         progress: Progress,
-        patience: float = 60,
-        is_gone: Callable[[], bool] = lambda: False,
+        patience: Patience | None = None,
         description: str = "this machine",
     ) -> None:
         super().__init__(
@@ -54,7 +50,6 @@ class WindowsContainers(DockerSandbox):
             mirror=None,
             reach=self._through_tunnel,
             patience=patience,
-            is_gone=is_gone,
             description=description,
         )
         with engine_errors(f"describe {description}"):
@@ -75,15 +70,10 @@ class WindowsContainers(DockerSandbox):
             self._isolations[image.identity], self._images[image.identity] = isolation, tag
 
     def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        ended = threading.Event()
-        if self._cache_port:
-            threading.Thread(
-                target=self._serve_cache, args=(name, self._cache_port, ended), daemon=True
-            ).start()
-        try:
+        with ExitStack() as cleanup:
+            if self._cache_port:
+                cleanup.callback(tunnel.keep_open(partial(self._carry, name, self._cache_port)))
             yield from super().follow(name, offset)
-        finally:
-            ended.set()
 
     def collect(self, name: str, folder: Path) -> None:
         with engine_errors("wait for a container"):
@@ -119,45 +109,30 @@ class WindowsContainers(DockerSandbox):
             cpu_count=attempt.cpus,
             storage_opt={"size": _DISK},
         )
-        if command == ["execute"] and attempt.cache and self._cache_port:
-            command = [*command, "after-tunnel"]
         self._create_once(
             attempt.name,
             self._images[attempt.image.identity],
             entrypoint=[attempt.job.python, "-I", places.runner],
             command=command,
             hostname=attempt.hostname,
-            labels=labels.labels(self._run, self._machine, labels.expiry(attempt.job)),
+            labels=labels.job_labels(self._run, self._machine, attempt.job),
             host_config=host,
             **options,
         )
         # The runner must not linger, since its files can be read only once it has gone.
-        contents = {f"farm/job/{name}": content for name, content in attempt.job_files().items()}
+        files = attempt.job_files(tunnelled=command == ["execute"] and bool(self._cache_port))
+        contents = {f"farm/job/{name}": content for name, content in files.items()}
         contents |= {f"farm/in/{name}": path for name, path in attempt.inputs.items()}
         self._persist(lambda: self._api.put_archive(attempt.name, "/", pack(contents)))
 
     def _through_tunnel(self, port: int) -> str:
         self._cache_port = port
-        return f"127.0.0.1:{_TUNNEL_PORT}"
+        return tunnel.ADDRESS
 
-    def _serve_cache(self, name: str, port: int, ended: threading.Event) -> None:
-        """A tunnel that breaks is made again. Until then the job has only misses."""
-        while not ended.is_set():
-            with suppress(DockerException, FarmError, HTTPError, OSError, SocketError, ValueError):
-                entrypoint = self._api.inspect_container(name)["Config"]["Entrypoint"]
-                argv = [*entrypoint, "tunnel", str(_TUNNEL_PORT)]
-                process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
-                with hanging_up(self._api.exec_start(process, socket=True)) as stream:
-                    _carry(stream, port)
-            ended.wait(1)
-
-
-def _carry(stream: Any, port: int) -> None:
-    connection = getattr(stream, "_sock", stream)
-    connection.settimeout(None)
-    tunnel = Tunnel(connection.sendall)
-    try:
-        for _, data in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
-            tunnel.feed(data, port)
-    finally:
-        tunnel.close()
+    def _carry(self, name: str, port: int) -> None:
+        with engine_errors("reach into a container"), suppress(SocketError, ValueError):
+            argv = [*self._api.inspect_container(name)["Config"]["Entrypoint"], *tunnel.COMMAND]
+            process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
+            with hanging_up(self._api.exec_start(process, socket=True)) as stream:
+                frames = frames_iter(stream, tty=False)  # type: ignore[no-untyped-call]
+                Multiplexer(socket_of(stream).sendall).serve((data for _, data in frames), port)

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from socketserver import TCPServer
 
 import pytest
@@ -47,10 +48,9 @@ def server(tmp_path_factory):
         yield running
 
 
-def address_of(server, **changes):
-    return replace(
-        Address("127.0.0.1", server.port, server.user, KEY.pkey, [server.host_key.public]), **changes
-    )
+def address_of(server, pair=KEY, **changes):
+    key = pair.write(Path.home() / "login")
+    return replace(Address("127.0.0.1", server.port, server.user, key, [server.host_key.public]), **changes)
 
 
 def greets(address):
@@ -63,10 +63,12 @@ def resolved(home, host, text):
     return Resolver(home / "config", None, None).address(host)
 
 
-def test_commands_get_and_give_any_amount(server, tmp_path):
+def test_commands_print_any_amount_and_have_no_input(server, tmp_path):
     data = secrets.token_bytes(20 << 20)
+    (tmp_path / "data").write_bytes(data)
     with closing(Link(address_of(server))) as link:
-        assert link.run("cat; head -c 20000000 /dev/zero >&2; exit 3", data) == (3, data, bytes(20_000_000))
+        command = f"cat - {tmp_path}/data; head -c 20000000 /dev/zero >&2; exit 3"
+        assert link.run(command) == (3, data, bytes(20_000_000))
         with link.sftp() as sftp, sftp.open(str(tmp_path / "file"), "wb") as file:
             file.write(b"by sftp")
         assert link.run(f"cat {tmp_path}/file") == (0, b"by sftp", b"")
@@ -150,7 +152,7 @@ def test_other_kinds_of_key(server, home, key):
 
 def test_refused_logins_say_why(server, home):
     with pytest.raises(LoginRefused, match="refused the login"):
-        greets(address_of(server, key=KeyPair.new().pkey))
+        greets(address_of(server, KeyPair.new()))
     many = [KeyPair.new().write(home / f"key{n}") for n in range(8)]
     with pytest.raises(LoginRefused, match="refused the login"):
         greets(address_of(server, key=None, identities=many))

@@ -16,6 +16,7 @@ from farm.pools.cloud.launch import Launch, choices
 from farm.pools.cloud.ledger import Entry, Ledger
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.patience import Patience
 from farm.spec.cloud_pool import CloudPoolTable, MachineImage
 
 if TYPE_CHECKING:
@@ -86,21 +87,12 @@ class CloudPool:
         launch.first_to_be_had(self._order(name, self._image()))
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
-        from farm.pools.remote.machine import open_machine
+        from farm.pools.remote.machine import Remote
 
         config, (entry, handle) = self.config, self.booted(name)
         link, is_gone = self.log_in(name, stop), _Watch(self, name, handle)
-        machine = open_machine(
-            link,
-            name=name,
-            platform=config.platform,
-            sandbox=config.sandbox,
-            around=self.around,
-            registry=config.registry,
-            patience=_CUT,
-            is_gone=is_gone,
-            description=f"{entry.choice} ({entry.address})",
-        )
+        remote = Remote(link, config, self.around, f"{entry.choice} ({entry.address})")
+        machine = remote.open(name, Patience(_CUT, is_gone))
 
         def hang_up() -> None:
             # The disk is about to go, so nothing on it is worth waiting for.
@@ -121,7 +113,8 @@ class CloudPool:
 
     def log_in(self, name: str, stop: threading.Event) -> "Link":
         """`release` closes the link."""
-        from farm.pools.remote.link import Address, Link
+        from farm.pools.remote.address import Address
+        from farm.pools.remote.link import Link
 
         entry, handle = self.booted(name)
         link = Link(Address(str(entry.address), 22, USER, self.ledger.key_file, [str(entry.host_key)]))

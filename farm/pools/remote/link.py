@@ -1,7 +1,7 @@
 """The way to one host: as many SSH connections as it takes, made again whenever they are needed."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from paramiko import Channel, ChannelException, SFTPClient
@@ -9,12 +9,8 @@ from paramiko import Channel, ChannelException, SFTPClient
 from farm.errors import InfrastructureError, Refused
 from farm.pools.remote.address import Address
 from farm.pools.remote.connection import Connection
-from farm.pools.remote.host_keys import HostKeyRefused
-from farm.pools.remote.login import LoginRefused
-from farm.pools.remote.streams import BROKEN, PIECE, copy, in_background
+from farm.pools.remote.streams import BROKEN, copy, in_background
 from farm.pools.remote.tunnels import Tunnels
-
-__all__ = ["Address", "HostKeyRefused", "Link", "LoginRefused"]
 
 # sshd allows ten by default, and frees one a moment after it is closed.
 _SESSIONS = 8
@@ -36,22 +32,21 @@ class Link:
         self._closed = threading.Event()
         self._tunnels = Tunnels(str(address), self._any_connection, self._closed)
 
-    def run(self, command: str, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+    def run(self, command: str) -> tuple[int, bytes, bytes]:
         """The exit code, standard output and standard error of a command for the login shell."""
-        out: list[bytes] = []
-        with self._running(command, stdin) as (channel, wait):
-            copy(channel.recv, out.append)
-            code, errors = wait()
-        return code, b"".join(out), errors
-
-    def stream(self, command: str) -> Iterator[bytes]:
-        """Standard output as it comes. It raises unless the command ends with 0."""
-        with self._running(command, b"") as (channel, wait):
-            yield from iter(lambda: channel.recv(PIECE), b"")
-            code, errors = wait()
-        if code:
-            said = errors.decode(errors="replace").strip()[-500:]
-            raise InfrastructureError(f"A command on {self.address} ended with {code}: {said}")
+        out, errors = list[bytes](), list[bytes]()
+        channel = self.start(command)
+        with suppress(*BROKEN):
+            channel.shutdown_write()
+        listener = in_background(lambda: copy(channel.recv_stderr, errors.append))
+        copy(channel.recv, out.append)
+        listener.join()
+        code = channel.recv_exit_status()
+        with suppress(*BROKEN):
+            channel.close()
+        if code == -1:
+            raise InfrastructureError(f"A command on {self.address} was cut off.")
+        return code, b"".join(out), b"".join(errors)
 
     def start(self, command: str) -> Channel:
         """The channel of a running command. The caller closes it."""
@@ -75,34 +70,6 @@ class Link:
         self._closed.set()
         for connection in self._connections:
             connection.close()
-
-    @contextmanager
-    def _running(
-        self, command: str, stdin: bytes
-    ) -> Iterator[tuple[Channel, Callable[[], tuple[int, bytes]]]]:
-        channel = self.start(command)
-        errors: list[bytes] = []
-
-        def send() -> None:
-            with suppress(*BROKEN):
-                for start in range(0, len(stdin), PIECE):
-                    channel.sendall(stdin[start : start + PIECE])
-                channel.shutdown_write()
-
-        def wait() -> tuple[int, bytes]:
-            listener.join()
-            if (code := channel.recv_exit_status()) == -1:
-                raise InfrastructureError(f"A command on {self.address} was cut off.")
-            return code, b"".join(errors)
-
-        in_background(send)
-        listener = in_background(lambda: copy(channel.recv_stderr, errors.append))
-        try:
-            with self._errors():
-                yield channel, wait
-        finally:
-            with suppress(*BROKEN):
-                channel.close()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -1,23 +1,22 @@
 """The host sandbox's access to a machine over SSH: files by SFTP, and scripts through the login shell."""
 
 import io
-import os
 import posixpath
 import stat
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TextIO
 
-from paramiko import Channel, SFTPClient
+from paramiko import SFTPClient
 
 from farm.errors import InfrastructureError, Refused
 from farm.pools.remote.link import Link
 from farm.pools.remote.streams import BROKEN, PIECE, copy, in_background
 from farm.sandboxes.base import MachineLost
 from farm.sandboxes.host import Cut
+from farm.sandboxes.terminal import forward_input, show
 
 # Below the folder in which the user's sessions start.
 _FOLDER = ".wheelfarm"
@@ -71,9 +70,9 @@ class RemoteAccess:
 
     def interact(self, script: str, *words: str) -> int:
         with self._cuts(), closing(self._link.start(self._command(script, *words))) as channel:
-            in_background(lambda: _send_input(channel))
-            errors = in_background(lambda: copy(channel.recv_stderr, lambda data: _show(sys.stderr, data)))
-            copy(channel.recv, lambda data: _show(sys.stdout, data))
+            forward_input(channel.sendall, channel.shutdown_write)
+            errors = in_background(lambda: copy(channel.recv_stderr, partial(show, is_error=True)))
+            copy(channel.recv, show)
             errors.join()
             return channel.recv_exit_status()
 
@@ -141,14 +140,3 @@ def _remove_folder(sftp: SFTPClient, folder: str) -> None:
             remove = _remove_folder if stat.S_ISDIR(entry.st_mode or 0) else SFTPClient.remove
             remove(sftp, f"{folder}/{entry.filename}")
         sftp.rmdir(folder)
-
-
-def _send_input(channel: Channel) -> None:
-    copy(lambda size: os.read(0, size), channel.sendall)
-    with suppress(*BROKEN):
-        channel.shutdown_write()
-
-
-def _show(stream: TextIO, data: bytes) -> None:
-    stream.buffer.write(data)
-    stream.buffer.flush()

@@ -1,0 +1,26 @@
+"""The controller's end of the runner's `tunnel`, by which a job with its own network reaches the cache."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from farm.errors import FarmError
+
+# On the job's own loopback, below the ports that Linux and Windows hand out.
+_PORT = 19392
+ADDRESS = f"127.0.0.1:{_PORT}"
+COMMAND = ("tunnel", str(_PORT))
+
+
+def keep_open(carry: Callable[[], None]) -> Callable[[], None]:
+    """Call `carry` in the background, and again after each cut, until the returned function is called."""
+    closed = threading.Event()
+
+    def keep() -> None:
+        while not closed.is_set():
+            with suppress(FarmError):
+                carry()
+            closed.wait(1)
+
+    threading.Thread(target=keep, daemon=True).start()
+    return closed.set
