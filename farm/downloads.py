@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit, urlunsplit
@@ -27,6 +28,15 @@ def without_credentials(url: str) -> str:
     if not parts.netloc:
         return url
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+
+def is_plain_url(text: str) -> bool:
+    """Whether it is an HTTP server's address, with nothing in it that could be a secret."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        plain = not re.search(r"[@?#\s]", text)
+        return plain and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    return False
 
 
 def scrubbed(text: str) -> str:

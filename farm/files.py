@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 CHUNK = 1 << 20
+REPORT_MARK = "<!-- A report by wheelfarm -->"
+"""Near the top of each report, so that one left in a project is not taken for source."""
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 

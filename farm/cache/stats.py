@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from farm.downloads import is_plain_url
 from farm.errors import InfrastructureError, InputError, Refused
 
 
@@ -44,8 +45,6 @@ def server_stats(url: str, token: str, authority: Path | None = None) -> dict[st
 
 
 def _origin(url: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and "@" not in url and parts.port != 0:
-            return f"{parts.scheme}://{parts.netloc}"
-    raise InputError("--url is not a server's address.", "Write https://HOST:PORT, without credentials.")
+    if not is_plain_url(url):
+        raise InputError("--url is not a server's address.", "Write https://HOST:PORT, without credentials.")
+    return "{}://{}".format(*urlsplit(url))

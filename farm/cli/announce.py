@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm.cli.output import warn
 from farm.errors import FarmError, InputError, describe
 
 if TYPE_CHECKING:
@@ -35,13 +36,13 @@ def announcing(
             path.parent.mkdir(parents=True, exist_ok=True)
     variable = site.config.notify.webhook_env
     if variable and not os.environ.get(variable):
-        _warn(
+        warn(
             f"{site.describe('notify.webhook_env')}: {variable} is not set, so nobody will hear of a failure."
         )
     webhook = os.environ.get(variable or "")
 
     def announce(run: "RunRecord") -> None:
-        location = runs.store.location(f"runs/{run.run}")
+        location = runs.location(run.run)
         if junit:
             from farm.files import write_atomically
             from farm.report.junit import junit as as_junit
@@ -49,8 +50,10 @@ def announcing(
             with _warning():
                 write_atomically(junit, as_junit(run, runs))
         if markdown:
+            from farm.report.markdown import markdown as as_markdown
+
             with _warning(), markdown.open("a", encoding="utf-8", errors="replace") as out:
-                out.write(notify.markdown(run, location))
+                out.write(as_markdown(run, location))
         if webhook and run.status != "passed":
             with _warning():
                 notify.post(webhook, notify.failure_message(run, location))
@@ -69,8 +72,4 @@ def _warning() -> Iterator[None]:
     try:
         yield
     except (FarmError, OSError) as error:
-        _warn(describe(error))
-
-
-def _warn(text: str) -> None:
-    typer.echo(f"warning: {text}", err=True)
+        warn(describe(error))

@@ -22,7 +22,7 @@ def bake(
     import signal
     from tempfile import TemporaryDirectory
 
-    from farm.pools import open_pools
+    from farm.pools import offers_of, open_pools
     from farm.pools.cloud import bake as baking
     from farm.pools.cloud.pool import CloudPool
     from farm.run.planner import Planner
@@ -37,10 +37,8 @@ def bake(
         if name not in clouds:
             advice = did_you_mean(name, clouds) or "Add one to config.toml."
             raise InputError(f"The config has no ec2 or gce pool {name!r}.", advice)
-        offers = {key: pool.offer() for key, pool in pools.items()}
-        plan = (
-            Planner(matrix, site, offers, progress, lock, locking=True, running=False).plan(only or ()).plan
-        )
+        planner = Planner(matrix, site, offers_of(pools), progress, lock, locking=True, running=False)
+        plan = planner.plan(only or ()).plan
         needed = {stage.job.image for cell in plan.cells for stage in cell.stages if stage.pool == name}
         if not needed:
             raise InputError(f"No job of {matrix} goes to the pool {name!r}.", "See `farm plan`.")

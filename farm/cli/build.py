@@ -1,5 +1,6 @@
-"""The commands that start from a matrix file, and those that steer a run."""
+"""The commands that start from a matrix file."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,16 +9,14 @@ import typer
 
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
-from farm.cli.output import AsJson, print_json, print_table, say
-from farm.cli.release import MaxCost, conclude
-from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only, RunName, open_site
+from farm.cli.ending import conclude
+from farm.cli.output import AsJson, print_json, print_table, say, warn
+from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only, open_site
+from farm.errors import InputError
 
 if TYPE_CHECKING:
-    from farm.pools.base import Offer
-    from farm.progress import Progress
     from farm.spec.config import Site
-    from farm.store.records import RunRecord
-    from farm.store.runs import Runs
+    from farm.wheels.signing import Signer
 
 app = typer.Typer()
 
@@ -72,6 +71,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show the cells, and what would be built and why. Starts nothing."""
+    from farm.pools import offers_of, open_pools
     from farm.report.text import duration
     from farm.run.forecast import forecast
     from farm.run.planner import Planner
@@ -80,11 +80,11 @@ def plan(
 
     site, runs = open_site(config)
     with output.progress() as progress:
-        offers = _offers(site, progress)
+        offers = offers_of(open_pools(site, "plan", Path(), progress))
         planner = Planner(matrix, site, offers, progress, Lock(matrix).load(), locking=False, running=False)
         dating = partial(nightly_date, runs.store, remember=False) if nightly else None
         planned = planner.plan(only or (), no_cache=no_cache, nightly=dating)
-    cells = forecast(planned, runs, offers, rebuild or no_cache)
+    cells = forecast(planned, runs, offers, rebuild or no_cache, _signer(site))
     cost = sum(cell.cost or 0 for cell in cells)
     if as_json:
         source = {**planned.plan.source.origin, "digest": planned.plan.source.digest}
@@ -107,71 +107,44 @@ def lock(
     config: ConfigPath = None,
 ) -> None:
     """Pin a matrix file's images and requirements without building."""
-    from farm.pools import open_pools
+    from farm.pools import offers_of, open_pools
     from farm.run.planner import Planner
     from farm.spec.config import load_site
     from farm.spec.lock import Lock
 
     site = load_site(config)
     pins = Lock(matrix) if upgrade else Lock(matrix).load()
+    if upgrade:
+        _warn_of_baked_images(matrix)
     with output.progress() as progress:
         pools = open_pools(site, "lock", Path(), progress, pins)
-        offers = {name: pool.offer() for name, pool in pools.items()}
-        planned = Planner(matrix, site, offers, progress, pins, locking=True, running=False).plan(
-            no_cache=True
-        )
+        planner = Planner(matrix, site, offers_of(pools), progress, pins, locking=True, running=False)
+        planned = planner.plan(no_cache=True)
         for pool in pools.values():
             pool.pin()
         planned.pinning.save()
     say(f"{pins.path} pins {len(pins.images)} images and {len(pins.requirements)} sets of requirements.")
 
 
-@app.command()
-def resume(
-    run: RunName,
-    max_cost: MaxCost = None,
-    junit: Junit = None,
-    markdown: Markdown = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Adopt the builds of a run that lost its controller, and finish the run."""
-    from farm.report.watch import Watch
-    from farm.run import submit as running
+def _signer(site: "Site") -> "Signer | None":
+    """A plan is also made where the key is not at hand."""
+    from farm.wheels.signing import load_signer
 
-    site, runs = open_site(config)
-    with announcing(site, runs, junit, markdown) as announce:
-        with output.progress() as progress:
-            record = running.resume(
-                _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
-            )
-        conclude(record, site, runs, announce, as_json)
+    try:
+        return load_signer(site)
+    except InputError as error:
+        warn(f"{error.message} So the plan takes all stored wheels to be signed with that key.")
+        return None
 
 
-@app.command()
-def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Stop a run from anywhere, and wait until its machines are gone."""
-    from farm.cli.shared import print_run
-    from farm.errors import InfrastructureError
-    from farm.run import submit as running
+def _warn_of_baked_images(matrix: Path) -> None:
+    """The lock is their only record here. It may be damaged, which an upgrade mends."""
+    from farm.spec.lock import Lock
 
-    site, runs = open_site(config)
-    with output.progress() as progress:
-        record = running.cancel(_steered(run, runs), site, runs, progress)
-    print_run(record, runs, as_json)
-    if left := [machine.name for machine in record.machines if not machine.released]:
-        raise InfrastructureError(
-            f"{', '.join(left)} may still exist.", "Mend the cause above and cancel again."
-        )
-
-
-def _steered(name: str, runs: "Runs") -> "RunRecord":
-    """The run, or else a recent verification of it that has work or machines left."""
-    record = runs.find(name)
-    return next((other for other in runs.latest(20) if other.verifies == record.run), record)
-
-
-def _offers(site: "Site", progress: "Progress") -> dict[str, "Offer"]:
-    from farm.pools import open_pools
-
-    return {name: pool.offer() for name, pool in open_pools(site, "plan", Path(), progress).items()}
+    with suppress(InputError):
+        for image in Lock(matrix).load().machine_images.values():
+            if image.baked:
+                warn(
+                    f"The new lock does without the baked image {image.baked} in {image.place}, which costs "
+                    "until you delete it. `farm images bake` makes a new one."
+                )

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from farm.cli.output import AsJson, print_json, print_table
+from farm.cli.shared import size_of
 from farm.errors import InputError
 from farm.home import farm_home
 
@@ -42,12 +43,8 @@ def serve(
     from farm.cache.disk import Disk
     from farm.cache.server import Tls, embedded
     from farm.report.text import size
-    from farm.spec.fields import parse_size
 
-    try:
-        cap = parse_size(max_size)
-    except ValueError as error:
-        raise InputError(f"--max-size: {error}") from None
+    cap = size_of("--max-size", max_size)
     writers = _tokens(WRITE_TOKEN, token_file, "--token-file")
     readers = _tokens(READ_TOKEN, read_token_file, "--read-token-file")
     if not writers and not readers:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli.output import AsJson, print_json, say
-from farm.errors import InputError
+from farm.cli.shared import size_of
 
 if TYPE_CHECKING:
     from farm.report.diagnosis import Failure, Slowness
@@ -28,7 +28,8 @@ def explain(
     """Say why a build failed, or why it was slow."""
     from farm.report.diagnosis.files import explain_files
 
-    failure, slowness = explain_files(file, events=events, profile=profile, memory=_bytes(memory))
+    limit = None if memory is None else size_of("--memory", memory)
+    failure, slowness = explain_files(file, events=events, profile=profile, memory=limit)
     if as_json:
         print_json({"failure": failure and asdict(failure), "slowness": slowness and asdict(slowness)})
     elif failure:
@@ -41,17 +42,6 @@ def explain(
         _print_slowness(slowness)
     else:
         say(f"{file} shows no error that the farm recognises, and none of Bazel's timings.")
-
-
-def _bytes(memory: str | None) -> int | None:
-    if memory is None:
-        return None
-    from farm.spec.fields import parse_size
-
-    try:
-        return parse_size(memory)
-    except ValueError as error:
-        raise InputError(f"--memory: {error}") from error
 
 
 def _print_failure(failure: "Failure") -> None:

@@ -198,7 +198,7 @@ def push(
     site = load_site(config)
     catalog = _catalog(matrix.absolute().parent, site)
     chosen = _platform(platform, catalog, name)
-    mirror, file = site.config.mirrors.conda, registry.digests_file(site)
+    mirror, file = site.config.mirrors.conda, site.registry_lock
     registry.read_digests(file)  # A damaged file is reported before gigabytes have moved.
     pinned = Lock(matrix).load().images.get((name, chosen))
     if not (client := local_engine()):

@@ -16,6 +16,10 @@ say: Callable[[str], None] = typer.echo
 _documents: list[object] = []
 
 
+def warn(text: object) -> None:
+    typer.echo(f"warning: {text}", err=True)
+
+
 def has_printed_json() -> bool:
     return bool(_documents)
 

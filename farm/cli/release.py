@@ -1,29 +1,18 @@
 """The commands that turn a run into a release."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from farm.cli import INTERRUPTED, output
-from farm.cli.output import AsJson, print_json, print_table, say
-from farm.cli.shared import ConfigPath, Only, RunName, end_with, open_site, print_run
-from farm.errors import FarmError, InputError
-
-if TYPE_CHECKING:
-    from farm.release.verify import Verification
-    from farm.spec.config import Site
-    from farm.store.records import RunRecord
-    from farm.store.runs import Runs
+from farm.cli import output
+from farm.cli.ending import end_verification
+from farm.cli.output import AsJson, print_json, print_table, say, warn
+from farm.cli.shared import ConfigPath, MaxCost, Only, RunName, open_site
+from farm.errors import InputError
 
 app = typer.Typer()
-
-MaxCost = Annotated[
-    float | None,
-    typer.Option("--max-cost", min=0, help="Stop the run when its machines have cost this much."),
-]
 
 
 @app.command()
@@ -55,7 +44,7 @@ def verify(
     cells = select(record.cells, only or ())
     with output.progress() as progress:
         verification = verifying.verify(record, cells, site, runs, progress, Watch(progress, runs), max_cost)
-    _end_verification(verification, runs, as_json)
+    end_verification(verification, runs, as_json)
 
 
 @app.command()
@@ -106,74 +95,6 @@ def publish(
         say(f"Index: {place}")
 
 
-def conclude(
-    record: "RunRecord", site: "Site", runs: "Runs", announce: Callable[["RunRecord"], None], as_json: bool
-) -> NoReturn:
-    """End a submit or a resume, after the rebuilds that `--verify` and the gates ask for."""
-    from farm.release import verify as verifying
-    from farm.release.wording import describe
-    from farm.report.watch import Watch
-
-    verification = None
-    try:
-        with output.progress() as progress:
-            if record.verifies:
-                verification = verifying.judge(record, runs, progress)
-            elif cells := verifying.awaiting_verdict(record):
-                budget = record.options.get("max_cost")
-                left = None if budget is None else max(budget - record.cost, 0)
-                verification = verifying.verify(
-                    record, cells, site, runs, progress, Watch(progress, runs), left
-                )
-    except FarmError:
-        print_run(record, runs, as_json)
-        raise
-    if not verification:
-        announce(record)
-        end_with(record, runs, as_json)
-    announce(verification.record)
-    if record.verifies:
-        _end_verification(verification, runs, as_json)
-    try:
-        end_with(verification.record, runs, as_json)
-    except typer.Exit as ending:
-        typer.echo(f"\n{describe(verification, runs)}", err=as_json)
-        raise typer.Exit(_exit_code(verification) or ending.exit_code) from None
-
-
-def _end_verification(verification: "Verification", runs: "Runs", as_json: bool) -> NoReturn:
-    from farm.release.wording import describe
-
-    typer.echo(f"\n{describe(verification, runs)}", err=as_json)
-    code = _exit_code(verification)
-    if as_json:
-        cells = [
-            asdict(f) | {"verdict": f.outcome if f.outcome in ("identical", "different") else None}
-            for f in verification.findings
-        ]
-        print_json(
-            {
-                "run": verification.record.run,
-                "status": {0: "passed", 1: "failed", INTERRUPTED: "cancelled"}.get(code, "error"),
-                "verification": verification.second and verification.second.run,
-                "cells": cells,
-            }
-        )
-    raise typer.Exit(code)
-
-
-def _exit_code(verification: "Verification") -> int:
-    from farm.run.controller import TOO_DEAR
-
-    second, outcomes = verification.second, {finding.outcome for finding in verification.findings}
-    if second and "cancelled" in outcomes and second.reason != TOO_DEAR:
-        return INTERRUPTED
-    if outcomes - {"identical", "error"}:
-        return 1
-    leaked = second and any(not machine.released for machine in second.machines)
-    return 3 if leaked or "error" in outcomes else 0
-
-
 def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_json: bool) -> None:
     from farm.release.wheel_file import check_file
     from farm.report.text import printable
@@ -193,6 +114,4 @@ def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_jso
         say(printable("\n".join([*lines, f"Signature: {attested.signature}"])))
     if not key:
         advice = "Give the publisher's public key with --key."
-        typer.echo(
-            f"warning: With no signature checked, this shows nothing about who built it. {advice}", err=True
-        )
+        warn(f"With no signature checked, this shows nothing about who built it. {advice}")

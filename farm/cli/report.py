@@ -37,7 +37,7 @@ def report(
     record = runs.find(run)
     history = runs.history(record.project)
     found = stored_review(record, runs) or review(record, runs, history, record.cells)
-    base = links or browsable(runs.store.location(f"runs/{record.run}"), site.config.store.endpoint)
+    base = links or browsable(runs.location(record.run), site.config.store.endpoint)
     content = page(record, found, history, Links(base))
     try:
         write_atomically(output, content)

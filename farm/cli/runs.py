@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.output import AsJson, print_json, print_table, say
+from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.shared import CellName, ConfigPath, Only, RunName, open_site, print_run
 from farm.errors import CheckFailed, InputError
 
@@ -34,7 +34,7 @@ def status(
         if not record.ended and not has_controller(record):
             typer.echo(f"Its controller is gone. Run `farm resume {record.run}`, or `farm cancel`.", err=True)
         return
-    records = runs.latest(limit, unreadable=lambda error: typer.echo(f"warning: {error}", err=True))
+    records = runs.latest(limit, unreadable=warn)
     if as_json:
         fields = {"run", "status", "project", "started", "ended", "cost"}
         print_json({"runs": [r.model_dump(include=fields) | {"cells": len(r.cells)} for r in records]})
@@ -117,7 +117,7 @@ def fetch(
             except Damaged as error:
                 damage.append(error)
         for stale in set((output / cell.id).glob("*.whl")) - {output / cell.id / w.name for w in cell.wheels}:
-            typer.echo(f"warning: {stale} was there before, and is not from this run.", err=True)
+            warn(f"{stale} was there before, and is not from this run.")
     if as_json:
         print_json({"run": record.run, "files": fetched})
     elif fetched:

@@ -1,15 +1,14 @@
 """The arguments and the wiring that several commands have."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli import INTERRUPTED
 from farm.cli.output import print_json, say
+from farm.errors import InputError
 
 if TYPE_CHECKING:
-    from farm.report.review import Review
     from farm.spec.config import Site
     from farm.store.records import RunRecord
     from farm.store.runs import Runs
@@ -27,6 +26,10 @@ Only = Annotated[
         "--only", metavar="SELECTOR", help="Only the cells that match, such as 'cp312-* *-cu129-*'."
     ),
 ]
+MaxCost = Annotated[
+    float | None,
+    typer.Option("--max-cost", min=0, help="Stop the run when its machines have cost this much."),
+]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="An id, a unique start of one, or 'latest'.")]
 CellName = Annotated[str, typer.Argument(metavar="CELL", help="An id, or a unique start of one.")]
 
@@ -42,39 +45,17 @@ def open_site(config: Path | None) -> tuple["Site", "Runs"]:
 
 def print_run(run: "RunRecord", runs: "Runs", as_json: bool) -> None:
     if as_json:
-        print_json(run.model_dump(mode="json") | {"location": runs.store.location(f"runs/{run.run}")})
+        print_json(run.model_dump(mode="json") | {"location": runs.location(run.run)})
     else:
         from farm.report.summary import summary
 
         say(summary(run, runs))
 
 
-def end_with(run: "RunRecord", runs: "Runs", as_json: bool) -> NoReturn:
-    """Show how a run that this command controlled has ended, and exit accordingly."""
-    from farm.report.summary import summary
-    from farm.run.controller import TOO_DEAR
+def size_of(flag: str, text: str) -> int:
+    from farm.spec.fields import parse_size
 
-    found, report = _keep_report(run, runs)
-    typer.echo(f"\n{summary(run, runs, found)}", err=as_json)
-    if report:
-        typer.echo(f"Report: {report}", err=as_json)
-    if as_json:
-        print_run(run, runs, as_json)
-    codes = {"passed": 0, "failed": 1, "cancelled": 1 if run.reason == TOO_DEAR else INTERRUPTED}
-    leaked = any(not machine.released for machine in run.machines)
-    raise typer.Exit(codes.get(run.status, 3) or (3 if leaked else 0))
-
-
-def _keep_report(run: "RunRecord", runs: "Runs") -> tuple["Review | None", str | None]:
-    from farm.report.keep import keep_report
-    from farm.report.review import review
-
-    found = None
     try:
-        history = runs.history(run.project)
-        found = review(run, runs, history, run.cells)
-        return found, keep_report(run, runs, found, history)
-    except Exception as error:
-        # Not even a bug in the report may change how a run ends.
-        typer.echo(f"warning: The report is not stored: {error} Try `farm report {run.run}`.", err=True)
-        return found, None
+        return parse_size(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None

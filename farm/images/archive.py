@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import InfrastructureError
-from farm.files import CHUNK
+from farm.files import CHUNK, chunks_of
 from farm.images.layout import DOCKER_ARCHITECTURES
 from farm.images.settle import EPOCH, walk
 from farm.spec.locked_image import LockedImage
@@ -45,7 +45,7 @@ class LayerTar:
             yield member.header
             if member.size:
                 with Path(member.file).open("rb", buffering=0) as stream:
-                    yield from iter(lambda: stream.read(CHUNK), b"")
+                    yield from chunks_of(stream)
                     if stream.tell() != member.size:
                         raise InfrastructureError(f"{member.file} changed as it was read.", "Try again.")
                 yield _padding(member.size)

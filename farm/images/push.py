@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 _HEADER = "# Written by `farm images push`: each image's identity, and its digest in the registry.\n"
 
 
-def digests_file(site: Site) -> Path:
-    return site.base / "registry.lock"
-
-
 def read_digests(path: Path) -> dict[str, str]:
     try:
         digests = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -68,7 +64,7 @@ class Registry:
 
     @classmethod
     def beside(cls, site: Site, repository: str) -> Self:
-        return cls(repository, read_digests(digests_file(site)))
+        return cls(repository, read_digests(site.registry_lock))
 
     def fetch(self, client: "DockerClient", image: LockedImage, progress: Progress) -> str | None:
         """The name under which the engine now has the image, or None if it must come by another way."""

@@ -30,11 +30,7 @@ def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: P
     tag = tag_of(image)
     with engine_errors(f"get the image {image.name!r}"):
         engine = client.api.info()
-        if engine["OSType"] != "windows":
-            raise Refused(
-                f"The image {image.name!r} is for Windows, and this Docker engine runs Linux containers.",
-                'Switch it to Windows containers, or use a pool with sandbox = "host".',
-            )
+        require_windows_containers(engine, "this machine")
         with one_at_a_time(engine, progress):
             built = inspected(client, tag)
             details = built or inspected(client, image.base) or _pull_base(client, image, progress)
@@ -42,6 +38,14 @@ def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: P
             if not built:
                 _build(client, image, isolation, progress)
     return tag, isolation
+
+
+def require_windows_containers(engine: dict[str, Any], machine: str) -> None:
+    if engine["OSType"] != "windows":
+        raise Refused(
+            f"Docker on {machine} runs Linux containers, which cannot build for win_amd64.",
+            'Switch it to Windows containers, or use a pool with sandbox = "host".',
+        )
 
 
 def choose_isolation(engine: dict[str, Any], image_version: str, name: str) -> str:

@@ -1,9 +1,10 @@
 """A pool yields machines. Each kind's module is imported only when a config uses it."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from farm.pools.base import Pool, Surroundings
+from farm.pools.base import Offer, Pool, Surroundings
 from farm.progress import Progress
 from farm.spec.config import Site
 from farm.spec.lock import Lock
@@ -19,3 +20,7 @@ def open_pools(
         )
         for name, table in site.pools.items()
     }
+
+
+def offers_of(pools: Mapping[str, Pool]) -> dict[str, Offer]:
+    return {name: pool.offer() for name, pool in pools.items()}

@@ -91,7 +91,7 @@ class Gce:
         with self._explained():
             stopping = self._client("Instances").stop_unary(self._about(handle), **_ONCE)
         if fault := self._await(handle.zone, stopping.name):
-            raise fault
+            raise _without_token(fault)
         image = {"name": name, "labels": dict(tags)}
         image["source_disk"] = f"projects/{self.place}/zones/{handle.zone}/disks/{handle.id}"
         request = {"project": self.place, "image_resource": image, "request_id": _token(name, "image")}
@@ -111,10 +111,9 @@ class Gce:
         with self._explained(404):
             deleting = self._client("Instances").delete_unary(self._about(handle), **_ONCE)
             # It fails if the instance was preempted or deleted meanwhile, which is just as good.
-            if (fault := self._await(handle.zone, deleting.name)) and self.look(
-                Handle(handle.id, handle.zone)
-            ):
-                raise fault
+            fault = self._await(handle.zone, deleting.name)
+            if fault and self.look(Handle(handle.id, handle.zone)):
+                raise _without_token(fault)
             return True
         return False
 
@@ -240,7 +239,7 @@ class Gce:
     def _failure(self, code: str, message: str, status: int) -> FarmError:
         """An operation's. Its token would only bring the same one back, so this is never `Busy`."""
         if code == "RESOURCE_OPERATION_RATE_EXCEEDED" or status == 429:
-            return PutOff(f"Compute Engine keeps putting launches off. {message}", "Lower max_machines.")
+            return PutOff(f"Compute Engine keeps putting operations off. {message}", "Lower max_machines.")
         if status >= 500:
             return NoCapacity(code)
         return self._fault(code, message, status)
@@ -273,6 +272,13 @@ class Gce:
             f"{self._table}: There are no usable Google credentials. {detail.rstrip('.')}.",
             "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
         )
+
+
+def _without_token(fault: FarmError) -> FarmError:
+    """The failure of an operation that, unlike a launch, can simply be asked for again."""
+    if isinstance(fault, PutOff | NoCapacity):
+        return Busy(f"Compute Engine keeps failing at the call. {fault.message}", "Try later.")
+    return fault
 
 
 def _token(name: str, purpose: str) -> str:

@@ -41,7 +41,7 @@ class KubernetesPool:
                 f"{self._place}: In the namespace {namespace}, this account may not: {', '.join(denied)}.",
                 "Bind it to the Role in deploy/kubernetes/controller.yaml.",
             )
-        return f"Kubernetes {version}, namespace {namespace}, up to {self._config.max_jobs} Jobs"
+        return f"Kubernetes {version}, namespace {namespace}"
 
     def pin(self) -> None:
         pass

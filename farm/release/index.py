@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from farm.errors import CheckFailed, InfrastructureError, InputError
+from farm.files import user_path
 from farm.release.pages import HTML_TYPE, JSON_TYPE, Page
 from farm.spec.config import Site, StoreConfig
 from farm.store import Store, open_store
@@ -84,13 +85,14 @@ def open_index(url: str, endpoint: str | None, site: Site) -> Index:
     scheme, _, rest = url.partition("://")
     own = site.config.store
     like = own if (own.url or "").startswith(f"{scheme}://") else StoreConfig()
-    if endpoint and not (rest and scheme in ("s3", "gs")):
+    is_bucket = rest and scheme in ("s3", "gs")
+    if endpoint and not is_bucket:
         raise InputError(
             "--endpoint is only for buckets.", "Give --to as s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."
         )
     if not url.strip():
         raise InputError("--to is empty.", "Give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.")
-    if not rest and Path(url).expanduser().is_file():
+    if not rest and user_path(url, Path.cwd()).is_file():
         raise InputError(f"--to: {url} is a file.", "Give a folder.")
     config = like.model_copy(update={"url": url, "endpoint": endpoint or like.endpoint})
     try:
@@ -101,14 +103,4 @@ def open_index(url: str, endpoint: str | None, site: Site) -> Index:
             for t in (error.message, error.next_step)
         )
         raise InputError(*texts) from None
-    if rest and scheme == "s3":
-        from farm.store.s3 import S3Store
-
-        return Index(
-            store, S3Store(_FolderPlace.parse(scheme, rest, config.endpoint), config.region, config.profile)
-        )
-    if rest and scheme == "gs":
-        from farm.store.gcs import GcsStore
-
-        return Index(store, GcsStore(_FolderPlace.parse(scheme, rest, config.endpoint)))
-    return Index(store)
+    return Index(store, open_store(config, Path.cwd(), _FolderPlace) if is_bucket else None)

@@ -1,6 +1,5 @@
 """Publish a run as one index for each accelerator: every check, then the files, and the pages last."""
 
-import hashlib
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from urllib.parse import unquote
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
+from farm.files import sha256_of_chunks
 from farm.plan.selectors import select
 from farm.progress import Progress
 from farm.release.index import Index
@@ -220,9 +220,4 @@ def _key(accelerator: str, file: Listed) -> str:
 
 
 def _sha256(store: Store, key: str) -> str | None:
-    if (chunks := store.open(key)) is None:
-        return None
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
+    return None if (chunks := store.open(key)) is None else sha256_of_chunks(chunks)

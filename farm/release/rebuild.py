@@ -9,13 +9,13 @@ from farm.cache.session import CacheSession
 from farm.errors import FarmError, InputError
 from farm.package_index import PackageIndex
 from farm.plan.run_plan import BUILD, CellPlan, RunPlan, Stage
-from farm.pools import open_pools
+from farm.pools import offers_of, open_pools
 from farm.pools.base import Offer
 from farm.progress import Progress
 from farm.run.local_state import Notes, run_folder
 from farm.run.pinning import Pinning
-from farm.run.session import Options
-from farm.run.submit import Show, start
+from farm.run.session import Options, Show
+from farm.run.submit import start
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
 from farm.spec.lock import Lock
@@ -39,7 +39,7 @@ def rebuild(
     run, first_plan = new_run_id(), runs.plan(original)
     lock = Lock(run_folder(run) / "release.toml")
     pools = open_pools(site, run, run_folder(run) / "pools", progress)
-    offers = {name: pool.offer() for name, pool in pools.items()}
+    offers = offers_of(pools)
     plan = replace(first_plan, cells=_cells(first_plan, results, offers, site, runs), verifies=original)
     pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
     options, notes = Options(rebuild=True, no_cache=True, max_cost=max_cost), Notes()

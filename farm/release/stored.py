@@ -1,6 +1,5 @@
 """A finished run's files in the store."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from farm.errors import InputError
@@ -25,7 +24,7 @@ def damage(runs: Runs, run: str, cell: CellRecord, files: Iterable[StoredFile]) 
     found = []
     for file in files:
         try:
-            deque(runs.checked(cell_key(run, cell.id, file.name), file.sha256), maxlen=0)
+            runs.check(cell_key(run, cell.id, file.name), file.sha256)
         except Damaged as error:
             found.append(error.message)
     return found

@@ -13,8 +13,7 @@ from typing import Literal
 from farm.progress import Progress
 from farm.release.rebuild import rebuild
 from farm.release.stored import damage, require_finished
-from farm.run.session import status_of
-from farm.run.submit import Show
+from farm.run.session import Show, status_of
 from farm.run.workshop import SECOND_HOSTNAME
 from farm.spec.config import Site
 from farm.store.records import CellRecord, Result, RunRecord, StoredFile

@@ -17,3 +17,7 @@ def seconds_so_far(cell: CellRecord, now: float) -> float:
 
 def tally(run: RunRecord) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())
+
+
+def headline(run: RunRecord) -> str:
+    return f"{run.project}: run {run.run} {run.status} ({tally(run)})"

@@ -5,11 +5,11 @@ import time
 from xml.etree import ElementTree
 
 from farm.errors import FarmError
+from farm.files import REPORT_MARK
 from farm.report.text import printable
 from farm.store.records import NO_GPU, RunRecord
-from farm.store.runs import LOG, Runs, cell_key
+from farm.store.runs import Runs
 
-_TAIL_BYTES = 16 << 10
 _TAGS = {"failed": "failure", "error": "error", "cancelled": "error", "pending": "error", "running": "error"}
 
 
@@ -24,7 +24,7 @@ def junit(run: RunRecord, runs: Runs) -> bytes:
             fault = ElementTree.SubElement(
                 case, _TAGS[cell.status], message=_xml_text(cell.reason or cell.status)
             )
-            fault.text = _xml_text(_log_end(runs, cell_key(run.run, cell.id, LOG)))
+            fault.text = _xml_text(_log_end(runs, run.run, cell.id))
         elif cell.tests == NO_GPU:
             ElementTree.SubElement(case, "skipped", message=NO_GPU)
     for count, tag in (
@@ -37,14 +37,13 @@ def junit(run: RunRecord, runs: Runs) -> bytes:
     suites = ElementTree.Element("testsuites")
     suites.append(suite)
     ElementTree.indent(suites)
-    return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True))
+    text = ElementTree.tostring(suites, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{REPORT_MARK}\n{text}'.encode(errors="xmlcharrefreplace")
 
 
-def _log_end(runs: Runs, key: str) -> str:
+def _log_end(runs: Runs, run: str, cell: str) -> str:
     try:
-        log = runs.store.stat(key)
-        chunks = runs.store.open(key, max(0, log.size - _TAIL_BYTES)) if log else None
-        return b"".join(chunks or ()).decode(errors="replace")
+        return runs.end_of_log(run, cell) or ""
     except (FarmError, OSError):
         return ""
 

@@ -14,7 +14,6 @@ from farm.store.runs import LOG, Runs, cell_key
 
 _EVENTS = "bazel.events.json"
 _TAIL_LINES = 15
-_TAIL_BYTES = 16 << 10
 _THREADS = 8
 
 
@@ -37,7 +36,6 @@ class Pace(Record):
     slowest: list[tuple[str, float]] = []
     verdict: str | None = None
     advice: str = ""
-    speedup: float | None = None
 
 
 class Review(Document):
@@ -48,6 +46,16 @@ class Review(Document):
     failures: dict[str, Trouble] = {}
     paces: dict[str, Pace] = {}
     slowdowns: dict[str, Slowdown] = {}
+
+    def worst_slowdowns(self) -> list[tuple[str, Slowdown]]:
+        return sorted(self.slowdowns.items(), key=lambda item: item[1].usual - item[1].seconds)
+
+    def by_verdict(self) -> dict[str | None, list[tuple[str, Pace]]]:
+        """The longest build comes first, and speaks for all that have its verdict."""
+        groups: dict[str | None, list[tuple[str, Pace]]] = {}
+        for cell, pace in sorted(self.paces.items(), key=lambda item: -item[1].elapsed):
+            groups.setdefault(pace.verdict, []).append((cell, pace))
+        return groups
 
 
 def is_troubled(cell: CellRecord) -> bool:
@@ -97,12 +105,11 @@ def _key(run: RunRecord) -> str:
 def _trouble(run: RunRecord, cell: CellRecord, runs: Runs) -> Trouble | None:
     from farm.report.diagnosis import explain_failure
 
-    key = cell_key(run.run, cell.id, LOG)
-    if not (log := runs.store.stat(key)):
+    if (end := runs.end_of_log(run.run, cell.id)) is None:
         return None
-    end = b"".join(runs.store.open(key, max(0, log.size - _TAIL_BYTES)) or ())
-    tail = [printable(line)[:300] for line in end.decode(errors="replace").splitlines()[-_TAIL_LINES:]]
-    failure = explain_failure(runs.store.open(key, cell.spans[-1].log_start) or ())
+    tail = [printable(line)[:300] for line in end.splitlines()[-_TAIL_LINES:]]
+    last_attempt = runs.store.open(cell_key(run.run, cell.id, LOG), cell.spans[-1].log_start)
+    failure = explain_failure(last_attempt or ())
     found = {name: value for name, value in asdict(failure).items() if name != "line"} if failure else {}
     return Trouble(tail=tail, **found)
 

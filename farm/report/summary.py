@@ -62,7 +62,7 @@ def _details(run: RunRecord, cell: CellRecord, trouble: Trouble) -> Iterator[str
 
 
 def _slowdowns(found: Review) -> Iterator[str]:
-    worst = sorted(found.slowdowns.items(), key=lambda item: item[1].usual - item[1].seconds)
+    worst = found.worst_slowdowns()
     for cell, slower in worst[:_MOST_EXPLAINED]:
         yield f"{cell} has become much slower. {' '.join(slower.sentences())}"
         for action in slower.grown:
@@ -72,13 +72,9 @@ def _slowdowns(found: Review) -> Iterator[str]:
 
 
 def _verdicts(found: Review) -> Iterator[str]:
-    """The longest build speaks for all that have its verdict."""
-    cells: dict[str, list[str]] = {}
-    for cell, pace in sorted(found.paces.items(), key=lambda item: -item[1].elapsed):
-        if pace.verdict:
-            cells.setdefault(pace.verdict, []).append(cell)
-    for verdict, names in cells.items():
-        yield f"{_some(names)}: {verdict}. {found.paces[names[0]].advice}"
+    for verdict, paces in found.by_verdict().items():
+        if verdict:
+            yield f"{_some([cell for cell, _ in paces])}: {verdict}. {paces[0][1].advice}"
 
 
 def _closing(run: RunRecord, runs: Runs, now: float) -> Iterator[str]:
@@ -89,6 +85,6 @@ def _closing(run: RunRecord, runs: Runs, now: float) -> Iterator[str]:
         yield f"Stopped early: {run.reason}. `farm resume {run.run}` does the rest."
     if run.source.get("dirty"):
         yield "The source had uncommitted changes, and they were built."
-    yield f"Wheels and logs: {runs.store.location(f'runs/{run.run}')}"
+    yield f"Wheels and logs: {runs.location(run.run)}"
     if any(cell.wheels for cell in run.cells):
         yield f"To copy them: farm fetch {run.run} -o wheelhouse"

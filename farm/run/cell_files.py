@@ -1,18 +1,14 @@
 """A cell's log and wheels: on the controller while it runs, and in the store."""
 
 import shutil
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from farm.errors import CheckFailed
 from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
 from farm.home import farm_home
 from farm.run.local_state import is_running_here
 from farm.store.records import Result, StoredFile
 from farm.store.runs import LOG, TEXT, Damaged, Runs, cell_key
-from farm.wheels.provenance import ENVELOPE
-from farm.wheels.signing import PublicKey
 
 RESULT = "result.json"
 
@@ -100,19 +96,9 @@ class CellFiles:
         """Copy another cell's files into this one's folder. Raises `Damaged` if a byte has changed."""
         for file in result.files:
             theirs = cell_key(result.run, result.cell, file.name)
-            deque(self._runs.checked(theirs, file.sha256), maxlen=0)
+            self._runs.check(theirs, file.sha256)
             if theirs != self.key(file.name) and not self._store.copy(theirs, self.key(file.name)):
                 raise Damaged(f"{self._store.location(theirs)} is missing.")
-
-    def check_signed(self, result: Result, key: PublicKey) -> None:
-        """A key vouches only for builds that its holder has seen, so others' results are not signed later."""
-        envelopes = {file.name: file.sha256 for file in result.attestations}
-        for name in (wheel.name + ENVELOPE for wheel in result.wheels):
-            theirs = cell_key(result.run, result.cell, name)
-            if name not in envelopes or not key.has_signed(
-                b"".join(self._runs.checked(theirs, envelopes[name]))
-            ):
-                raise CheckFailed("the stored wheels' provenance is not signed with this config's key")
 
     def take_log(self, result: Result, whole: bool) -> None:
         """Take the log too: all of it, or only the build's part so that new tests can follow."""

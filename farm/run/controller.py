@@ -12,6 +12,7 @@ from typing import assert_never
 
 from farm.errors import describe
 from farm.plan.run_plan import BUILD
+from farm.pools import offers_of
 from farm.pools.base import Pool
 from farm.run import events as e
 from farm.run.local_state import save_journal
@@ -67,7 +68,7 @@ class Controller:
     def run(
         self, tasks: list[Task], rules: Rules, max_cost: float | None, cancelled: str | None
     ) -> RunRecord:
-        offers = {name: pool.offer() for name, pool in self._pools.items()}
+        offers = offers_of(self._pools)
         scheduler = Scheduler(tasks, offers, rules, self._machines.new_name, self._machines.unreleased())
         recorder = Recorder(self._shop.runs, self._record, partial(self.cancel, ASKED))
         try:

@@ -21,6 +21,7 @@ from farm.progress import Progress
 from farm.run.local_state import run_folder
 from farm.spec.config import Site
 from farm.store import open_store
+from farm.store.base import content_of
 
 _LEAST_FREE = 2 << 30
 
@@ -68,7 +69,7 @@ def _store(site: Site) -> str:
     store = open_store(site.config.store, site.base)
     key, content = f"doctor/{secrets.token_hex(8)}", secrets.token_bytes(16)
     store.put(key, content)
-    read = b"".join(store.open(key) or ())
+    read = content_of(store, key)
     store.delete([key])
     if read != content:
         raise InfrastructureError(
@@ -112,4 +113,5 @@ def _is_only_for_workers(host: str, site: Site) -> bool:
 
 def _pool(pool: Pool) -> str:
     offer = pool.offer()
-    return f"{pool.check()}; {offer.platform}, {offer.slots} at once, {'a' if offer.gpu else 'no'} GPU"
+    jobs = offer.machines * offer.slots
+    return f"{pool.check()}; {offer.platform}, up to {jobs} at once, {'a' if offer.gpu else 'no'} GPU"

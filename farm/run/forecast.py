@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
+from farm.errors import CheckFailed
 from farm.plan.run_plan import CellPlan
 from farm.pools.base import Offer
 from farm.run.history import estimate
@@ -11,6 +13,8 @@ from farm.run.planner import Draft, Planned
 from farm.run.testing import test_job, test_key
 from farm.store.records import History, Result
 from farm.store.runs import Runs
+from farm.wheels.provenance import check_signed
+from farm.wheels.signing import Signer
 
 # Past this many cells, one listing is quicker than a request for each.
 _WORTH_A_LISTING = 200
@@ -32,14 +36,16 @@ class Forecast:
     cost: float | None
 
 
-def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild: bool) -> list[Forecast]:
+def forecast(
+    planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild: bool, signer: Signer | None
+) -> list[Forecast]:
     history = runs.history(planned.plan.project)
     keys = [] if rebuild else [cell.build.job.key for cell in planned.plan.cells]
     if len(keys) > _WORTH_A_LISTING:
         listed = {entry.key for entry in runs.store.entries("results")}
         keys = [key for key in keys if f"results/{key}.json" in listed]
     with ThreadPoolExecutor(16) as workers:
-        results = dict(zip(keys, workers.map(runs.result, keys), strict=True))
+        stored = dict(zip(keys, workers.map(partial(_stored, runs, signer), keys), strict=True))
 
     def one(draft: Draft) -> Forecast:
         cell, plan = draft.cell, draft.plan
@@ -47,14 +53,14 @@ def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild:
         changed: list[str] = []
         if not plan:
             action, why = "build", "its image or requirements are not locked yet"
-        elif key and (result := results.get(key)):
-            action, why = _with_result(planned, plan, result)
+        elif result := stored.get(plan.build.job.key):
+            action, why = (
+                ("build", result) if isinstance(result, str) else _with_result(planned, plan, result)
+            )
         else:
             changed = _changed(plan, history)
-            action, why = (
-                "build",
-                "stored results are ignored" if rebuild else _why_build(plan, history, changed),
-            )
+            action = "build"
+            why = "stored results are ignored" if rebuild else _why_build(plan, history, changed)
         seconds = estimate(history, cell.id) if action == "build" else 0.0
         offer = offers.get(draft.pool or "")
         cost = offer.hourly_price * seconds / 3600 / offer.slots if offer and seconds is not None else None
@@ -63,6 +69,17 @@ def forecast(planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild:
         )
 
     return [one(draft) for draft in planned.drafts]
+
+
+def _stored(runs: Runs, signer: Signer | None, key: str) -> Result | str | None:
+    """The key's result, or why a submit would refuse it."""
+    result = runs.result(key)
+    try:
+        if result and signer:
+            check_signed(result, signer.public, runs)
+    except CheckFailed as refusal:
+        return refusal.message
+    return result
 
 
 def _with_result(planned: Planned, plan: CellPlan, result: Result) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 
+from farm.recipes import bazel_processes
 from farm.store.records import CacheUse, Counts
 
 _LONGEST_LINE = 4096
@@ -51,10 +52,9 @@ class LogWatch:
         return news
 
     def _count_actions(self, summary: str) -> None:
-        for count, kind in re.findall(r"(\d[\d,]{0,11}) ([a-z][a-z -]*)", summary):
-            # Bazel neither runs nor caches internal actions, and those in its own memory are no news.
-            if kind not in ("internal", "action cache hit"):
-                self._bazel[0 if kind.endswith("cache hit") else 1] += int(count.replace(",", ""))
+        runners = bazel_processes.by_runner(summary)
+        self._bazel[0] += bazel_processes.cache_hits(runners)
+        self._bazel[1] += bazel_processes.executed(runners)
 
     def _hear(self, text: str) -> None:
         if counted := _CCACHE.fullmatch(text):

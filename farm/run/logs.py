@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from farm.files import CHUNK
+from farm.files import chunks_of
 from farm.run.local_state import has_controller, run_folder
 from farm.store.records import UNFINISHED
 from farm.store.runs import LOG, Runs, cell_key, find_cell
@@ -13,7 +13,7 @@ def read_log(runs: Runs, run: str, cell: str, offset: int = 0) -> Iterator[bytes
     try:
         with (run_folder(run) / "cells" / cell / LOG).open("rb") as log:
             log.seek(offset)
-            yield from iter(lambda: log.read(CHUNK), b"")
+            yield from chunks_of(log)
     except FileNotFoundError:
         key = cell_key(run, cell, LOG)
         if (stored := runs.store.stat(key)) and stored.size > offset:

@@ -4,33 +4,27 @@ The scheduler gives a cell one order at a time, so one thread at a time works in
 from another.
 """
 
-import json
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
-from farm.files import CHUNK, remove_tree, sha256_of_data
-from farm.plan.run_plan import BUILD, CellPlan, Stage
+from farm.files import remove_tree
+from farm.plan.run_plan import CellPlan, Stage
 from farm.run import events as e
 from farm.run.cell_files import CellFiles
+from farm.run.cell_state import CellState
 from farm.run.harvest import harvest
-from farm.run.log_watch import LogWatch
-from farm.run.sharing import are_for_many_pythons
+from farm.run.job_output import follow_job, require_passed
 from farm.run.testing import test_job, test_key
 from farm.run.workshop import Workshop
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.store.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.store.runs import Damaged
 from farm.wheels.gates import check_gates
-
-Tell = Callable[[e.Event | CellRecord], None]
-
-_LOG_UPLOAD_PAUSE = 60.0
+from farm.wheels.provenance import check_signed
 
 
 class Stopped(Exception):
@@ -43,19 +37,22 @@ class Pipeline:
         shop: Workshop,
         plan: CellPlan,
         record: CellRecord,
-        tell: Tell,
+        tell: Callable[[e.Event | CellRecord], None],
         save: Callable[[CellRecord], None],
     ) -> None:
-        """`tell` reports to the controller. `save` does too, but returns only when that is on disk."""
-        self.plan, self.record = plan, record
+        self.plan = plan
         self.result: Result | None = None
         self.files = CellFiles(shop.runs, shop.run, plan.id, shop.folder / "cells" / plan.id)
         self.stop = threading.Event()
-        self._shop, self._tell, self._save = shop, tell, save
+        self._shop, self._state = shop, CellState(shop.run, record, self.files, tell, save)
         self._key = plan.build.job.key
         self._gate: str | None = None
         """Why the wheels miss a gate: empty if they miss none, and None until that is known."""
         self._running: tuple[Sandbox, str] | None = None
+
+    @property
+    def record(self) -> CellRecord:
+        return self._state.record
 
     def reuse(self, rebuild: bool) -> None:
         """Take what the store, or this machine, already has for the cell's key."""
@@ -69,10 +66,10 @@ class Pipeline:
             return
         try:
             if shop.signer:
-                self.files.check_signed(found, shop.signer.public)
+                check_signed(found, shop.signer.public, shop.runs)
             self.files.take_over(found)
         except CheckFailed as refusal:
-            self._change(notes=[*self.record.notes, f"built again: {refusal.message}"])
+            self._state.change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
         self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
         self._recall_verdict(found)
@@ -85,7 +82,7 @@ class Pipeline:
             earlier = self._shop.runs.cell(result.run, result.cell)
             if earlier and earlier.verdict == "different" and not self.record.must_reproduce:
                 notes = [*self.record.notes, f"the rebuild in {earlier.verified_in} gave other bytes"]
-                self._change(verdict="different", verified_in=earlier.verified_in, notes=notes)
+                self._state.change(verdict="different", verified_in=earlier.verified_in, notes=notes)
 
     def stages_left(self) -> list[Stage]:
         stages = [stage for stage in self.plan.stages if stage.pool]
@@ -113,7 +110,7 @@ class Pipeline:
 
     def run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         stage = next(stage for stage in self.plan.stages if stage.name == order.stage)
-        span = self.record.spans[-1] if order.reattach else self._new_span(order)
+        span = self.record.spans[-1] if order.reattach else self._state.begin_attempt(order)
         self._running = sandbox, span.name
         try:
             self._attempt(stage, order, span, sandbox)
@@ -128,7 +125,7 @@ class Pipeline:
             threading.Thread(target=_remove, args=(sandbox, span.name), daemon=True).start()
         elif ended.outcome not in ("machine lost", "stopped"):
             _remove(sandbox, span.name)
-        self._end_span(ended.outcome, ended.reason)
+        self._state.end_attempt(ended.outcome, ended.reason)
         return ended
 
     def remove_from(self, machine: str, sandbox: Sandbox) -> None:
@@ -144,8 +141,7 @@ class Pipeline:
 
     def finish(self, status: Status, reason: str | None) -> None:
         shop, wheels = self._shop, self.result.wheels if self.result else []
-        if self.record.spans and not self.record.spans[-1].ended:
-            self._end_span("stopped", reason)
+        self._state.end_attempt("stopped", reason)
         tests = self._verdict_of_tests(status)
         try:
             # Wheels that were reused or shared meet the gates here.
@@ -153,38 +149,23 @@ class Pipeline:
                 status, reason = "failed", missed
         except (FarmError, OSError) as error:
             status, reason = "error", f"the gates could not be checked: {error}"
-        final: dict[str, object] = {}
+        end: dict[str, object] = {"status": status, "reason": reason, "tests": tests}
+        end |= {"step": None, "progress": None}
         if status == "passed" and (result := self.result):
-            final = {"wheels": wheels, "outputs": result.outputs, "attestations": result.attestations}
-            final["held_wheels"] = []
-        record = self.record.model_copy(
-            update={
-                "status": status,
-                "reason": reason,
-                "tests": tests,
-                "step": None,
-                "progress": None,
-                **final,
-            }
-        )
+            end |= {"wheels": wheels, "outputs": result.outputs, "attestations": result.attestations}
+            end["held_wheels"] = []
         try:
             if reason and not self.files.log_size() and not self.result:
                 self.files.add_to_log(reason)
             self.files.store_log()
             if self.result:
                 shop.runs.save_result(self._key, self.result)
-            shop.runs.save_cell(shop.run, record)
+            shop.runs.save_cell(shop.run, self.record.model_copy(update=end))
             remove_tree(self.files.folder)
         except (FarmError, OSError) as error:
-            reason = f"{reason + '; then ' if reason else ''}the cell could not be stored: {error}"
-            unstored = {
-                "status": "error" if status == "passed" else status,
-                "wheels": [],
-                "held_wheels": wheels,
-            }
-            record = record.model_copy(update={"reason": reason, **unstored})
-        self.record = record
-        self._tell(record)
+            end["reason"] = f"{reason + '; then ' if reason else ''}the cell could not be stored: {error}"
+            end |= {"status": "error" if status == "passed" else status, "wheels": [], "held_wheels": wheels}
+        self._state.change(**end)
 
     def _verdict_of_tests(self, status: Status) -> str | None:
         if status == "failed" and self.result and not self._gate:
@@ -210,12 +191,12 @@ class Pipeline:
             self._raise_if_stopped()
             sandbox.start(attempt)
         self._raise_if_stopped()
-        self._follow(stage, span, sandbox)
+        follow_job(sandbox, span, self.plan, self._state, self.files, self.stop)
         self._raise_if_stopped()
         collected = self.files.folder / "collected"
         remove_tree(collected)
         sandbox.collect(span.name, collected)
-        self._judge(collected)
+        require_passed(collected, self._state)
         if self.result:
             passed = [key for key in self.result.passed_tests if key in self._test_keys()]
             self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
@@ -256,61 +237,14 @@ class Pipeline:
         if self.stop.is_set():
             raise Stopped
 
-    def _follow(self, stage: Stage, span: Span, sandbox: Sandbox) -> None:
-        watch, notes = LogWatch(), self.record.notes
-
-        def read(chunk: bytes) -> None:
-            was_built, idle_reports = bool(watch.built), watch.idle_reports
-            if not watch.feed(chunk):
-                return
-            cache = {"cache": watch.cache} if stage.name == BUILD else {}
-            all_notes = list(dict.fromkeys([*notes, *watch.notes]))
-            self._change(step=watch.step, progress=watch.progress, notes=all_notes, **cache)
-            if watch.built and not was_built and not (self.plan.twins and are_for_many_pythons(watch.built)):
-                self._tell(e.Compiled(self.plan.id))
-            if watch.idle_reports > idle_reports:
-                self._tell(e.LeavesCoresIdle(self.plan.id))
-
-        self.files.folder.mkdir(parents=True, exist_ok=True)
-        with self.files.log.open("ab+", buffering=0) as log:
-            # After `farm resume`, the first part is here already.
-            log.seek(span.log_start)
-            for chunk in iter(lambda: log.read(CHUNK), b""):
-                read(chunk)
-            next_upload = time.monotonic() + _LOG_UPLOAD_PAUSE
-            for chunk in sandbox.follow(span.name, max(0, self.files.log_size() - span.log_start)):
-                rest = memoryview(chunk)
-                while rest:
-                    rest = rest[log.write(rest) :]
-                read(chunk)
-                self._raise_if_stopped()
-                if (now := time.monotonic()) > next_upload:
-                    with suppress(InfrastructureError):
-                        self.files.store_log()
-                    next_upload = time.monotonic() + max(_LOG_UPLOAD_PAUSE, 20 * (time.monotonic() - now))
-
-    def _judge(self, collected: Path) -> None:
-        try:
-            with (collected / "result.json").open("rb") as stream:
-                said = json.loads(stream.read(CHUNK))
-            seconds = {str(step): round(float(took), 3) for step, took in said.get("steps", {}).items()}
-            peak = max(self.record.peak_memory, int(said.get("peak_memory", 0)))
-            status, code = said["status"], said.get("exit_code")
-            self._change(step_seconds=self.record.step_seconds | seconds, peak_memory=peak)
-            self._change(exit_code=None if code is None else int(code))
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            raise InfrastructureError("the job was cut off before it ended") from None
-        if status != "passed":
-            raise (CheckFailed if status == "failed" else InfrastructureError)(str(said.get("reason"))[:2000])
-
     def _keep_build(self, collected: Path, started: float, cpus: int) -> None:
-        self._change(step="check")
+        self._state.change(step="check")
         try:
             result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
         except CheckFailed as refusal:
             self.files.add_to_log(str(refusal))
             raise
-        self._change(step="store")
+        self._state.change(step="store")
         try:
             self.files.store_build(self._key, result, collected / "wheels")
         except InfrastructureError as error:
@@ -322,7 +256,7 @@ class Pipeline:
     def _have(self, result: Result, reused: bool) -> None:
         self.result = result
         shared = result.built_by if result.built_by != self.plan.id else None
-        self._change(reused=reused, held_wheels=result.wheels, shared_from=shared)
+        self._state.change(reused=reused, held_wheels=result.wheels, shared_from=shared)
 
     def _outcome_of(self, error: Exception) -> e.Outcome:
         if self.stop.is_set():
@@ -332,52 +266,6 @@ class Pipeline:
         if isinstance(error, CheckFailed):
             return "failed"
         return "machine lost" if isinstance(error, MachineLost) else "lost"
-
-    def _new_span(self, order: e.Start) -> Span:
-        if self.record.spans and not self.record.spans[-1].ended:
-            self._end_span("machine lost", "its machine was lost")
-        spans = self.record.spans
-        name = f"farm-{self._shop.run}-{sha256_of_data(self.plan.id)[:10]}-{len(spans) + 1}"
-        if spans and spans[-1].outcome != "passed" and spans[-1].log is None:
-            self._set_last_log_aside()
-        if order.stage == BUILD:
-            self.files.log.unlink(missing_ok=True)
-        span = Span(
-            stage=order.stage,
-            name=name,
-            machine=order.machine,
-            memory=order.memory_limit,
-            started=time.time(),
-            log_start=self.files.log_size(),
-        )
-        spans = [*self.record.spans, span]
-        # A cell has had as many attempts as the stage that needed most.
-        attempts = max(self.record.attempts, sum(span.stage == order.stage for span in spans))
-        update = {"status": "running", "step": "start", "spans": spans, "attempts": attempts, "reason": None}
-        self.record = self.record.model_copy(update=update)
-        self._save(self.record)
-        return span
-
-    def _set_last_log_aside(self) -> None:
-        *earlier, last = self.record.spans
-        name = f"attempt-{len(earlier) + 1}.log"
-        with suppress(FarmError, OSError):
-            self.files.set_log_aside(last.log_start, name)
-            self._change(spans=[*earlier, last.model_copy(update={"log": name})])
-
-    def _end_span(self, outcome: e.Outcome, reason: str | None) -> None:
-        *earlier, last = self.record.spans
-        now = time.time()
-        if outcome not in ("passed", "failed"):
-            with suppress(OSError):
-                self.files.add_to_log(reason or "stopped")
-        spans = [*earlier, last.model_copy(update={"ended": now, "outcome": outcome, "reason": reason})]
-        seconds = round(self.record.seconds + now - last.started, 3)
-        self._change(spans=spans, seconds=seconds, step="waiting", progress=None)
-
-    def _change(self, **changes: Any) -> None:
-        self.record = self.record.model_copy(update=changes)
-        self._tell(self.record)
 
 
 def _remove(sandbox: Sandbox, name: str) -> None:

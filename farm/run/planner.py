@@ -24,15 +24,13 @@ from farm.run.checks import axis_key, check_cell, suits
 from farm.run.pinning import Pinning
 from farm.run.placement import NoPool, choose_pool
 from farm.run.project import Sources
+from farm.run.sharing import names_the_python
 from farm.sources import Snapshot
 from farm.spec.config import Site
 from farm.spec.lock import Lock
 from farm.spec.locked_image import LockedImage
 from farm.spec.matrix import MatrixFile
 from farm.spec.toml_file import TomlFile
-
-# Settings that name the Python could make different wheels for each, whatever the tags say.
-NAMES_THE_PYTHON = re.compile("FARM_(PYTHON|CELL)")
 
 
 @dataclass(frozen=True)
@@ -256,7 +254,7 @@ class Planner:
                 job = test_job(context, commands, whole)
                 stages.append(Stage(name, job, pools[name], tuple(cell.test.requires)))
         settings = repr((vars(cell.build), context.project.digest))
-        shares = cell.build.share_wheels and not NAMES_THE_PYTHON.search(settings)
+        shares = cell.build.share_wheels and not names_the_python(settings)
         twins = sha256_of_data(settings) if shares else None
         alone = cell.build.recipe == "pep517" and has_little_to_share(context.project)
         return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates, alone)

@@ -33,7 +33,7 @@ class Sources:
         self._base = matrix_file.absolute().parent
         self._index = PackageIndex(site.config.mirrors.pypi)
         # The farm's own files would change the source's digest with each run, or give a build secrets.
-        own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
+        own = [matrix_file.absolute(), lock.path.absolute(), site.registry_lock, farm_home(), farm_images()]
         own += [site.path.absolute()] if site.path else []
         named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
         named += [getattr(pool, "key_file", None) for pool in site.pools.values()]

@@ -23,6 +23,7 @@ from farm.run.tasks import Need, Task
 from farm.run.workshop import Workshop
 from farm.store.records import UNFINISHED, CellRecord, History, RunRecord, Status
 
+Show = Callable[[RunRecord], None]
 _LOOKUP_THREADS = 16
 
 
@@ -70,7 +71,7 @@ def carry_out(
     *,
     options: Options,
     attempts: int,
-    show: Callable[[RunRecord], None],
+    show: Show,
     cancelled: str | None = None,
 ) -> RunRecord:
     """Bring every unfinished cell to its end, and release every machine. The caller is `controlling`."""
@@ -161,7 +162,7 @@ def _store_end(shop: Workshop, record: RunRecord, lessons: Callable[[History], H
     with suppress(FarmError):
         if not record.verifies:
             shop.runs.update_history(shop.plan.project, lessons)
-    if all(machine.released for machine in record.machines) and not any(shop.folder.glob("cells/*")):
+    if not record.unreleased and not any(shop.folder.glob("cells/*")):
         remove_tree(shop.folder)
 
 

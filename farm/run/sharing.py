@@ -9,6 +9,13 @@ from farm.plan.run_plan import CellPlan
 from farm.store.records import Result
 from farm.wheels.check import allows, fits
 
+# Whatever looks at these variables may build another wheel for each Python, whatever the tags say.
+_NAMING_THE_PYTHON = ("FARM_PYTHON", "FARM_CELL")
+
+
+def names_the_python(settings: str) -> bool:
+    return any(name in settings for name in _NAMING_THE_PYTHON)
+
 
 def are_for_many_pythons(file_names: Iterable[str]) -> bool:
     tags = [name.split("-")[-3:-1] for name in file_names]
@@ -17,11 +24,11 @@ def are_for_many_pythons(file_names: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=4)
 def reads_the_python(archive: Path) -> bool:
-    """A source that looks at these variables may build another wheel for each Python, whatever the tags."""
     with archive.open("rb") as stream:
         tail = b""
         while chunk := stream.read(CHUNK):
-            if b"FARM_PYTHON" in (text := tail + chunk) or b"FARM_CELL" in text:
+            text = tail + chunk
+            if any(name.encode() in text for name in _NAMING_THE_PYTHON):
                 return True
             tail = chunk[-16:]
     return False

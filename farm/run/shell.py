@@ -11,8 +11,8 @@ from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.events import Start
 from farm.run.local_state import controlling, run_folder
+from farm.run.resume import stored_workshop
 from farm.run.session import Options
-from farm.run.submit import stored_workshop
 from farm.spec.config import Site
 from farm.store.runs import Runs, new_run_id
 

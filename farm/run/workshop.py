@@ -18,6 +18,7 @@ from farm.run.events import Start
 from farm.run.pinning import Pinning
 from farm.runner.places import Places
 from farm.sandboxes.base import Attempt, Sandbox
+from farm.store.base import content_of
 from farm.store.runs import Damaged, Runs, runner_key, source_key
 from farm.wheels.signing import Signer
 
@@ -84,9 +85,7 @@ class Workshop:
         path = farm_images() / "sources" / "stored" / f"{digest}.tar"
         with self._lock:
             if not path.exists():
-                checksum = b"".join(self.runs.store.open(_checksum_key(digest)) or ()).decode(
-                    errors="replace"
-                )
+                checksum = content_of(self.runs.store, _checksum_key(digest)).decode(errors="replace")
                 try:
                     self.runs.download(source_key(digest), checksum, path)
                 except Damaged:

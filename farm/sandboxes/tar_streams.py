@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from farm.errors import CheckFailed
-from farm.files import CHUNK, replacing
+from farm.files import CHUNK, chunks_of, replacing
 
 
 def pack(files: Mapping[str, bytes | Path]) -> Iterator[bytes]:
@@ -22,7 +22,7 @@ def pack(files: Mapping[str, bytes | Path]) -> Iterator[bytes]:
         member.size = len(content) if isinstance(content, bytes) else content.stat().st_size
         yield member.tobuf()
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as stream:
-            yield from iter(lambda: stream.read(CHUNK), b"")
+            yield from chunks_of(stream)
         if member.size % tarfile.BLOCKSIZE:
             yield bytes(-member.size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)
@@ -52,7 +52,7 @@ def only_file(chunks: Iterable[bytes], offset: int) -> Iterator[bytes]:
         if member and member.isreg() and member.size > offset and (content := archive.extractfile(member)):
             while offset:
                 offset -= len(content.read(min(offset, CHUNK)))
-            yield from iter(lambda: content.read(CHUNK), b"")
+            yield from chunks_of(content)
 
 
 class _Reader(io.RawIOBase):

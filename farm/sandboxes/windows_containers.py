@@ -12,7 +12,7 @@ from docker.utils.socket import SocketError, frames_iter
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.engine import engine_errors
-from farm.images.windows_engine import ensure_windows_image
+from farm.images.windows_engine import ensure_windows_image, require_windows_containers
 from farm.progress import Progress
 from farm.recipes.context import places_of
 from farm.runner.tunnel import Multiplexer
@@ -54,11 +54,7 @@ class WindowsContainers(DockerSandbox):
         )
         with engine_errors(f"describe {description}"):
             engine = client.api.info()
-        if engine["OSType"] != "windows":
-            raise Refused(
-                f"Docker on {description} runs Linux containers, and the pool is for win_amd64.",
-                'Switch it to Windows containers, or set sandbox = "host".',
-            )
+        require_windows_containers(engine, description)
         self.cpus: int = engine["NCPU"]
         self.memory: int = engine["MemTotal"]
         self._isolations: dict[str, str] = {}

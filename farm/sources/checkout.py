@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from farm.files import REPORT_MARK
 from farm.progress import Progress
 from farm.sources.git import records
 from farm.sources.trees import SUBMODULE, parents
 
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
+_REPORTS = {".htm", ".html", ".md", ".xml"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,20 @@ class Listing:
 def _is_litter(path: Path) -> bool:
     if path.name in _LITTER or os.path.isfile(path / "pyvenv.cfg"):  # noqa: PTH113 - never raises
         return True
+    if path.suffix in _REPORTS and _is_our_report(path):
+        return True
     # Bazel's shortcuts to its outputs are links, or on Windows junctions.
     return path.name.startswith("bazel-") and (
         path.is_symlink() or path.resolve() != path.parent.resolve() / path.name
     )
+
+
+def _is_our_report(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return REPORT_MARK.encode() in stream.read(100)
+    return False
 
 
 def list_folder(root: Path, exclude: Collection[str]) -> Listing:

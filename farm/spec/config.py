@@ -131,6 +131,11 @@ class Site:
         return self.path.absolute().parent if self.path else Path.cwd()
 
     @property
+    def registry_lock(self) -> Path:
+        """Where `farm images push` notes digests."""
+        return self.base / "registry.lock"
+
+    @property
     def pools(self) -> dict[str, PoolConfig]:
         return self.config.pools or {"local": LocalPoolConfig(kind="local")}
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["Entry", "Store", "open_store"]
 
 
-def open_store(config: "StoreConfig", base: Path) -> Store:
+def open_store(config: "StoreConfig", base: Path, place: type[Place] = Place) -> Store:
     """The store that the settings name. A relative folder starts at `base`. Nothing is contacted yet."""
     from farm.store.folder import FolderStore
 
@@ -28,11 +28,11 @@ def open_store(config: "StoreConfig", base: Path) -> Store:
     if scheme == "s3":
         from farm.store.s3 import S3Store
 
-        return S3Store(Place.parse(scheme, rest, config.endpoint), config.region, config.profile)
+        return S3Store(place.parse(scheme, rest, config.endpoint), config.region, config.profile)
     if scheme == "gs":
         from farm.store.gcs import GcsStore
 
-        return GcsStore(Place.parse(scheme, rest, config.endpoint))
+        return GcsStore(place.parse(scheme, rest, config.endpoint))
     raise InputError(
         f"store.url starts with {scheme}://, which is no kind of store.",
         "Use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or a folder. A server's address goes in store.endpoint.",

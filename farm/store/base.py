@@ -58,6 +58,11 @@ class Store(Protocol):
         """Remove objects. A missing one is no error."""
 
 
+def content_of(store: Store, key: str, offset: int = 0) -> bytes:
+    """A small object's bytes, which are none if it is missing."""
+    return b"".join(store.open(key, offset) or ())
+
+
 def checked_key(key: str) -> str:
     """The key, if it means the same in every store and cannot name anything outside one."""
     if _UNPORTABLE.search(key) or any(part in ("", ".", "..") for part in key.split("/")):

@@ -1,10 +1,9 @@
 """What the S3 and Google stores share: where in which bucket their keys lie."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
+from farm.downloads import is_plain_url
 from farm.errors import InputError
 from farm.store.base import checked_key, folder_prefix
 
@@ -28,7 +27,7 @@ class Place:
             raise InputError(
                 "store.url does not name a bucket.", f"Write {scheme}://BUCKET/PREFIX, without credentials."
             )
-        if endpoint is not None and not _is_plain_url(endpoint):
+        if endpoint is not None and not is_plain_url(endpoint):
             raise InputError(
                 "store.endpoint is not a server's address.", "Write https://HOST:PORT, without credentials."
             )
@@ -46,11 +45,3 @@ class Place:
 
     def below(self, folder: str) -> str:
         return self.prefix + folder_prefix(folder)
-
-
-def _is_plain_url(text: str) -> bool:
-    with suppress(ValueError):
-        url = urlsplit(text)
-        plain = not re.search(r"[@?#\s]", text)
-        return plain and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    return False

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from farm.errors import InfrastructureError, InputError, Refused
-from farm.files import CHUNK
+from farm.files import chunks_of
 from farm.store.base import Entry, checked_key, folder_prefix, opened
 
 # The store's own files lie at its top, under names that no key may have.
@@ -127,8 +127,7 @@ class FolderStore:
         with self._explained(key), suppress(*_ABSENT), self._path(key).open("rb") as stream:
             yield b""
             stream.seek(offset)
-            while chunk := stream.read(CHUNK):
-                yield chunk
+            yield from chunks_of(stream)
 
     @contextmanager
     def _staged(self, content: Path | bytes) -> Iterator[Path]:

@@ -132,6 +132,15 @@ class RunRecord(Document):
     verifies: str | None = None
     """The run whose builds this one repeats."""
 
+    @property
+    def unreleased(self) -> list[MachineRecord]:
+        """The machines that may still exist."""
+        return [machine for machine in self.machines if not machine.released]
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.ended) and not self.unreleased
+
 
 class Result(Document):
     """What a key built. The files are in the folder of `cell` in `run`, the last to use them."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
+from farm.store.base import content_of
 from farm.store.records import RunRecord
 from farm.store.runs import Runs
 
@@ -13,7 +14,7 @@ def expired_runs(runs: Runs, before: float, is_alive: Callable[[RunRecord], bool
     return [
         record.run
         for record in runs.latest(len(runs.ids()), verifications=True)
-        if record.updated < before and not is_alive(record) and all(m.released for m in record.machines)
+        if record.updated < before and not is_alive(record) and not record.unreleased
     ]
 
 
@@ -46,7 +47,7 @@ def _remove_unused_inputs(runs: Runs, before: float) -> None:
         if not unused:
             return
         # Looking for the digests in the text also works for a plan of a newer format.
-        plan = b"".join(store.open(f"runs/{run}/plan.json") or ())
+        plan = content_of(store, f"runs/{run}/plan.json")
         unused = {key for key in unused if PurePosixPath(key).name.partition(".")[0].encode() not in plan}
     # A checksum says that its source is whole, so it goes first.
     store.delete(sorted(unused, reverse=True))

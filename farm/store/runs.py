@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,13 +16,14 @@ from pydantic import TypeAdapter, ValidationError
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import replacing
 from farm.plan.run_plan import RunPlan
-from farm.store.base import Store
+from farm.store.base import Store, content_of
 from farm.store.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
 
 LOG = "build.log"
 JSON, TEXT = "application/json", "text/plain; charset=utf-8"
+_END_OF_LOG = 16 << 10
 
 
 class Damaged(CheckFailed):
@@ -65,6 +67,9 @@ class Runs:
         """The oldest first."""
         return self.store.folders("runs")
 
+    def location(self, run: str) -> str:
+        return self.store.location(f"runs/{run}")
+
     def find(self, name: str) -> RunRecord:
         """By id, by a unique start of one, or `latest`, which is never a verification."""
         ids = self.ids()
@@ -96,8 +101,7 @@ class Runs:
             except (Damaged, InputError) as error:
                 unreadable(error)
                 return None
-            is_over = record and record.ended and all(machine.released for machine in record.machines)
-            return None if record and record.verifies and is_over and not verifications else record
+            return None if record and record.verifies and record.is_over and not verifications else record
 
         ids, found = self.ids()[::-1], list[RunRecord]()
         with ThreadPoolExecutor(16) as workers:
@@ -126,7 +130,7 @@ class Runs:
     def plan(self, run: str) -> RunPlan:
         key = f"runs/{run}/plan.json"
         try:
-            return _plans().validate_json(b"".join(self.store.open(key) or ()))
+            return _plans().validate_json(content_of(self.store, key))
         except ValidationError:
             raise Damaged(f"{self.store.location(key)} is missing or damaged.", "Submit again.") from None
 
@@ -186,6 +190,14 @@ class Runs:
         if chunks is None or digest.hexdigest() != sha256:
             fault = "is missing" if chunks is None else f"has changed: its sha256 is not {sha256}"
             raise Damaged(f"{self.store.location(key)} {fault}.", "Submit again to build it anew.")
+
+    def check(self, key: str, sha256: str) -> None:
+        deque(self.checked(key, sha256), maxlen=0)
+
+    def end_of_log(self, run: str, cell: str) -> str | None:
+        if not (log := self.store.stat(key := cell_key(run, cell, LOG))):
+            return None
+        return content_of(self.store, key, max(0, log.size - _END_OF_LOG)).decode(errors="replace")
 
     def download(self, key: str, sha256: str, target: Path) -> None:
         with replacing(target) as out:

@@ -33,7 +33,8 @@ class Difference:
 
 
 def compare(name: str, first: Path, second: Path, around: Circumstances) -> list[Difference]:
-    if not name.endswith(".whl"):
+    # A further output may have any name.
+    if not (name.endswith(".whl") and zipfile.is_zipfile(first) and zipfile.is_zipfile(second)):
         with mapped(first.open("rb")) as one, mapped(second.open("rb")) as other:
             return [_in_contents(name, None, one, other, around)]
     with zipfile.ZipFile(first) as old, zipfile.ZipFile(second) as new:

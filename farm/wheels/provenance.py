@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from farm.errors import CheckFailed
 from farm.plan.run_plan import CellPlan, RunPlan
 from farm.spec.locked_image import LockedImage
 from farm.store.records import Result, StoredFile
+from farm.store.runs import Runs, cell_key
 from farm.wheels.materials import Json, bill_of_materials
-from farm.wheels.signing import Signer
+from farm.wheels.signing import PublicKey, Signer
 
 # What each file adds to its wheel's name.
 STATEMENT, ENVELOPE, BILL = ".provenance.json", ".intoto.jsonl", ".cdx.json"
@@ -38,6 +40,15 @@ def sealed(wheel: str, statement: Json, bill: Json, signer: Signer | None) -> di
     if signer:
         files[wheel + ENVELOPE] = signer.envelope(files[wheel + STATEMENT])
     return files
+
+
+def check_signed(result: Result, key: PublicKey, runs: Runs) -> None:
+    """A key vouches only for builds that its holder has seen, so others' results are not signed later."""
+    digests = {file.name: file.sha256 for file in result.attestations}
+    for name in (wheel.name + ENVELOPE for wheel in result.wheels):
+        stored = cell_key(result.run, result.cell, name)
+        if name not in digests or not key.has_signed(b"".join(runs.checked(stored, digests[name]))):
+            raise CheckFailed("the stored wheels' provenance is not signed with this config's key")
 
 
 def resource(name: str, sha256: str) -> Json:

@@ -115,11 +115,12 @@ def _tensorflow_bazel(given: Combination) -> Problem | None:
     hopeless = parse(given.bazel) not in limits().bazel_for_release.get(
         series(row.tensorflow), Span(major, major)
     )
+    return _off_the_table(hopeless, str(given.tensorflow), f"Bazel {given.bazel}", str(row.bazels))
+
+
+def _off_the_table(hopeless: bool, tensorflow: str, used: str, tested: str) -> Problem:
     verb = "cannot be built with" if hopeless else "is untested with"
-    return Problem(
-        hopeless,
-        f"TensorFlow {given.tensorflow} {verb} Bazel {given.bazel}: it was tested with {row.bazels}.",
-    )
+    return Problem(hopeless, f"TensorFlow {tensorflow} {verb} {used}: it was tested with {tested}.")
 
 
 def _bazelversion(given: Combination) -> Problem | None:
@@ -136,10 +137,7 @@ def _bazelversion(given: Combination) -> Problem | None:
 def _library(row: TestedBuild, name: str, version: str, tested: str, releases: dict[int, Span]) -> Problem:
     major, release = parse(version)[0], series(row.tensorflow)
     hopeless = major not in releases or release not in releases[major]
-    verb = "cannot be built with" if hopeless else "is untested with"
-    return Problem(
-        hopeless, f"TensorFlow {dotted(release)} {verb} {name} {version}: it was tested with {tested}."
-    )
+    return _off_the_table(hopeless, dotted(release), f"{name} {version}", tested)
 
 
 def _tensorflow_cuda(given: Combination) -> Problem | None:
@@ -169,8 +167,7 @@ def _tensorflow_compiler(given: Combination) -> Problem | None:
         same = family == "GCC" and parse(given.gcc)[0] == parse(tested)[0]
     else:
         return None
-    message = f"TensorFlow {given.tensorflow} is untested with {used}: it was tested with {row.compiler}."
-    return None if same else Problem(False, message)
+    return None if same else _off_the_table(False, str(given.tensorflow), used, row.compiler)
 
 
 def _eigen_nvcc(given: Combination) -> Problem | None:

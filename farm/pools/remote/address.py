@@ -1,10 +1,8 @@
 """Where a host is, how to know it, and how to log in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-from paramiko import PKey
 
 
 @dataclass(frozen=True)
@@ -12,10 +10,10 @@ class Address:
     host: str
     port: int
     user: str
-    key: PKey | Path | None = field(default=None, repr=False)
+    key: Path | None = None
     """The only key to offer. Without one, the agent's keys and `identities` are tried."""
-    host_keys: Sequence[PKey | str] = ()
-    """Keys that the host may show. A string is `TYPE BASE64`, as in a `.pub` file."""
+    host_keys: Sequence[str] = ()
+    """Keys that the host may show. Each is `TYPE BASE64`, as in a `.pub` file."""
     known_hosts: Sequence[Path] = ()
     """Files with more of them."""
     alias: str | None = None

@@ -18,7 +18,7 @@ class HostKeyCheck(MissingHostKeyPolicy):
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._trusted = {_text(key) for key in address.host_keys}
+        self._trusted = {tuple(key.split()[:2]) for key in address.host_keys}
         self._revoked: set[tuple[str, ...]] = set()
         for marker, key in _entries(address):
             if marker in ("", "@revoked"):
@@ -31,10 +31,11 @@ class HostKeyCheck(MissingHostKeyPolicy):
     def missing_host_key(self, client: SSHClient, hostname: str, key: PKey) -> None:
         address = self._address
         files = " or ".join(map(str, address.known_hosts))
+        text = key.get_name(), key.get_base64()
         shown = f"{key.get_name()} {key.fingerprint}"
-        if _text(key) in self._revoked:
+        if text in self._revoked:
             raise HostKeyRefused(f"The host key of {address} is revoked ({shown}).", "Give it a new one.")
-        if _text(key) in self._trusted:
+        if text in self._trusted:
             return
         check = "Compare that with `ssh-keygen -lf /etc/ssh/ssh_host_*_key.pub` on the host"
         if not self._trusted:
@@ -46,10 +47,6 @@ class HostKeyCheck(MissingHostKeyPolicy):
             f"The host key of {address} has changed, so this may be another machine. It shows {shown}.",
             f"{check}. If they agree, replace the line for {address.known_as} in {files}." if files else "",
         )
-
-
-def _text(key: PKey | str) -> tuple[str, ...]:
-    return tuple(key.split()[:2]) if isinstance(key, str) else (key.get_name(), key.get_base64())
 
 
 def _entries(address: Address) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -46,9 +46,6 @@ class Login:
 
     def _keys(self) -> Iterator[PKey]:
         address = self._address
-        if isinstance(address.key, PKey):
-            yield address.key
-            return
         files = [address.key] if address.key else [file for file in address.identities if file.exists()]
         loaded = [key for file in files if (key := self._load(file))]
         yield from loaded

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.recipes import bazel_processes
 from farm.report.diagnosis.json_stream import objects
 from farm.report.text import printable
 
@@ -16,9 +17,7 @@ Timed = list[tuple[str, float]]
 _NUMBER = rb"(\d{1,9}(?:[.,]\d{1,9})?)"
 _ELAPSED = re.compile(rb"Elapsed time: " + _NUMBER + rb"s(?:, Critical Path: " + _NUMBER + rb"s)?")
 _PROCESSES = re.compile(r"INFO: (\d[\d,]{0,12}) process(?:es)?([:.,][^\n]{0,500})")
-_PART = re.compile(r"(\d[\d,]{0,12}) ([a-z][a-z -]*)")
 _CHAIN_LINK = re.compile(r"^\s*(\d{1,9}(?:\.\d+)?) ?(m?s)\b.*? action '(.*)'", re.MULTILINE)
-_SHARED_CACHES = ("remote cache hit", "disk cache hit")
 # What a field of an unexpected shape raises. Bazel's files differ from version to version.
 _ODD_SHAPE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _MEBIBYTE = 1024 * 1024
@@ -39,9 +38,12 @@ class Timings:
 
     def count(self, total: int, runners: dict[str, int]) -> None:
         self.processes = total
-        self.cache_hits = sum(runners.get(name, 0) for name in _SHARED_CACHES)
-        ran = (count for name, count in runners.items() if name != "internal" and "cache hit" not in name)
-        self.executed = sum(ran) if runners else total
+        self.cache_hits = bazel_processes.cache_hits(runners)
+        self.executed = bazel_processes.executed(runners) if runners else total
+
+    def count_from(self, text: str) -> None:
+        if match := _PROCESSES.search(text):
+            self.count(int(match[1].replace(",", "")), bazel_processes.by_runner(match[2]))
 
 
 class ClosingLines:
@@ -61,11 +63,7 @@ class ClosingLines:
                 self._following = block[match.end() - 1 : match.end() + 2000]
 
     def result(self) -> Timings:
-        if match := _PROCESSES.search(
-            self._following.partition(b"Elapsed time: ")[0].decode(errors="replace")
-        ):
-            runners = {name.strip(): int(n.replace(",", "")) for n, name in _PART.findall(match[2])}
-            self.timings.count(int(match[1].replace(",", "")), runners)
+        self.timings.count_from(self._following.partition(b"Elapsed time: ")[0].decode(errors="replace"))
         return self.timings
 
 
@@ -109,11 +107,8 @@ def _read_tool_log(name: str, text: str, timings: Timings) -> None:
         timings.chain = [
             (printable(what), float(n) / (1000 if unit == "ms" else 1)) for n, unit, what in links
         ]
-    elif (
-        name == "process stats" and timings.processes is None and (match := _PROCESSES.match(f"INFO: {text}"))
-    ):
-        runners = {runner.strip(): int(n.replace(",", "")) for n, runner in _PART.findall(match[2])}
-        timings.count(int(match[1].replace(",", "")), runners)
+    elif name == "process stats" and timings.processes is None:
+        timings.count_from(f"INFO: {text}")
 
 
 def _seconds(value: str | float) -> float:

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from farm.files import REPORT_MARK
 from farm.report.figures import seconds_so_far
 from farm.report.page import cells, findings, timeline
 from farm.report.page.links import Links
@@ -35,7 +36,7 @@ def page(run: RunRecord, found: Review, history: History, links: Links) -> bytes
         findings.slowest_actions(found),
         cells.details(run, found, history, links, now),
     )
-    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
+    return f"<!doctype html>\n{REPORT_MARK}\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
 
 
 def _heading(run: RunRecord) -> Html:

@@ -57,8 +57,7 @@ def _with_code(text: str) -> Content:
 
 
 def slowdowns(found: Review) -> Html | None:
-    worst = sorted(found.slowdowns.items(), key=lambda item: item[1].usual - item[1].seconds)
-    cards = [_slowdown(cell, slower) for cell, slower in worst]
+    cards = [_slowdown(cell, slower) for cell, slower in found.worst_slowdowns()]
     return section("Slower than before", first_few(cards, 3, "cells")) if cards else None
 
 
@@ -80,10 +79,6 @@ def _slowdown(cell: str, slower: Slowdown) -> Html:
 
 
 def verdicts(found: Review) -> Html | None:
-    """The longest build speaks for all that have its verdict."""
-    groups: dict[str | None, list[tuple[str, Pace]]] = {}
-    for cell, pace in sorted(found.paces.items(), key=lambda item: -item[1].elapsed):
-        groups.setdefault(pace.verdict, []).append((cell, pace))
     cards = [
         tag(
             "article",
@@ -91,7 +86,7 @@ def verdicts(found: Review) -> Html | None:
             tag("p", paces[0][1].advice),
             tag("div.paces", first_few([_pace(cell, pace) for cell, pace in paces], 4, "cells")),
         )
-        for verdict, paces in sorted(groups.items(), key=lambda item: item[0] is None)
+        for verdict, paces in sorted(found.by_verdict().items(), key=lambda item: item[0] is None)
     ]
     return (
         section("Verdicts", tag("div.cards", cards), note="the advice is for the first cell listed")

@@ -1,0 +1,65 @@
+"""The commands that take up a run which has been started."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from farm.cli import output
+from farm.cli.announce import Junit, Markdown, announcing
+from farm.cli.ending import conclude, store_report
+from farm.cli.output import AsJson
+from farm.cli.shared import ConfigPath, MaxCost, RunName, open_site, print_run
+from farm.errors import InfrastructureError
+
+if TYPE_CHECKING:
+    from farm.store.records import RunRecord
+    from farm.store.runs import Runs
+
+
+app = typer.Typer()
+
+
+@app.command()
+def resume(
+    run: RunName,
+    max_cost: MaxCost = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Adopt the builds of a run that lost its controller, and finish the run."""
+    from farm.report.watch import Watch
+    from farm.run import resume as running
+
+    site, runs = open_site(config)
+    with announcing(site, runs, junit, markdown) as announce:
+        with output.progress() as progress:
+            record = running.resume(
+                _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
+            )
+        conclude(record, site, runs, announce, as_json)
+
+
+@app.command()
+def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Stop a run from anywhere, and wait until its machines are gone."""
+    from farm.run import resume as running
+
+    site, runs = open_site(config)
+    before = _steered(run, runs)
+    with output.progress() as progress:
+        record = running.cancel(before, site, runs, progress)
+    if record.ended != before.ended and not record.verifies:
+        store_report(record, runs)
+    print_run(record, runs, as_json)
+    if left := [machine.name for machine in record.unreleased]:
+        raise InfrastructureError(
+            f"{', '.join(left)} may still exist.", "Mend the cause above and cancel again."
+        )
+
+
+def _steered(name: str, runs: "Runs") -> "RunRecord":
+    """The run, or else a recent verification of it that has work or machines left."""
+    record = runs.find(name)
+    return next((other for other in runs.latest(20) if other.verifies == record.run), record)
