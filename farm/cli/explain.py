@@ -17,7 +17,12 @@ app = typer.Typer()
 
 @app.command()
 def explain(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A build log, or Bazel's events or profile.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A build log, or Bazel's events or profile. - is standard input."
+        ),
+    ],
     profile: Annotated[Path | None, typer.Option(metavar="FILE", help="From Bazel's --profile.")] = None,
     events: Annotated[Path | None, typer.Option(metavar="FILE", help="From --build_event_json_file.")] = None,
     memory: Annotated[

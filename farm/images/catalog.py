@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from farm.errors import InputError, did_you_mean
 from farm.files import sha256_of_data
 from farm.images import dockerfile, hand_kept
 from farm.images.layout import ASSEMBLY
-from farm.images.locks import SHIPPED, damage, read_lock, write_lock
+from farm.images.locks import SHIPPED, damage, is_farm_lock, read_lock, write_lock
 from farm.images.solve import Wanted, solve_image
 from farm.images.windows import INSTALLATION, PLATFORM, WindowsWanted
 from farm.package_index import PackageIndex
@@ -239,3 +239,15 @@ class Catalog:
     def _inherited(self, entry: Entry, platform: str, progress: Progress) -> LockedImage:
         catalog = Catalog(SHIPPED.parent) if entry.built_in else self
         return catalog.locked(entry.reference, platform) or self._lock(entry, platform, progress)
+
+
+def own_files(base: Path) -> list[Path]:
+    """The project's definitions and locks. Their folder may hold other things too, such as pictures."""
+    folder, found = base / "images", []
+    if folder.resolve() == SHIPPED:
+        return []
+    for file in folder.glob("*.toml"):
+        with suppress(InputError):
+            read_definition(file)
+            found.append(file)
+    return found + [file for file in folder.glob("*.lock") if is_farm_lock(file)]

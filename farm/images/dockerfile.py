@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 
 from farm.errors import InputError
 from farm.files import sha256_of_data, sha256_of_file
+from farm.images.locks import is_farm_lock
 
 _FILE_NAME = re.compile(r"(.*\.)?(Dockerfile|Containerfile)(\..*)?|.*\.dockerfile")
 _FARM_BASE = re.compile(r"(?im)^([ \t]*FROM[ \t]+(?:--\S+[ \t]+)*)wheelfarm/([\w.-]+)(?=\s|$)")
@@ -48,7 +49,8 @@ def copied_files(path: Path) -> list[str]:
                 continue
             for match in path.parent.glob(pattern) if parts else [path.parent]:
                 found |= {match, *match.rglob("*")}
-    names = (file.relative_to(path.parent) for file in found if not _is_farm_lock(file))
+    # A lock holds the Dockerfile's digest, so the digest cannot hold the lock.
+    names = (file.relative_to(path.parent) for file in found if not is_farm_lock(file))
     return sorted(name.as_posix() for name in names if name.parts and ".git" not in name.parts)
 
 
@@ -58,14 +60,6 @@ def _words(arguments: str) -> list[str]:
     except ValueError:
         listed = None
     return [str(word) for word in listed] if isinstance(listed, list) else arguments.replace('"', "").split()
-
-
-def _is_farm_lock(file: Path) -> bool:
-    """A lock holds this digest, so the digest cannot hold the lock."""
-    if file.suffix != ".lock" or not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return stream.readline(200).startswith((b"# Written by wheelfarm", b"# Written by `farm "))
 
 
 def digest(path: Path) -> str:

@@ -65,3 +65,11 @@ def require_assembly(image: LockedImage, ours: int) -> None:
             f"The image {image.name!r} was locked by another version of wheelfarm.",
             "Use that version, or submit the matrix again.",
         )
+
+
+def is_farm_lock(file: Path) -> bool:
+    """As against another tool's file of that name."""
+    if file.suffix != ".lock" or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.readline(200).startswith((b"# Written by wheelfarm", b"# Written by `farm "))

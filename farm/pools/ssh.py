@@ -141,7 +141,8 @@ class SshPool:
             (self._opened.pop(name, None) or self._open(name, host)).close()
         except InfrastructureError as error:
             self._faults[host] = error
-            self._around.progress.warn(f"{error.message} `farm gc` removes what the run left on {host}.")
+            advice = f"`farm gc --run {self._around.run}` removes what the run left on {host}."
+            self._around.progress.warn(f"{error.message} {advice}")
         with self._lock:
             self._record(name).unlink(missing_ok=True)
 

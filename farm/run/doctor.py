@@ -82,17 +82,23 @@ def _cache(site: Site) -> str:
     config = site.config.cache
     if config.mode == "off" or not (server := external_server(site)):
         return "off" if config.mode == "off" else f"embedded, in {farm_home() / 'cache'}"
+    import requests
+    from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
     url = urlsplit(str(server["url"]))
     try:
         if url.scheme.startswith("grpc"):
             socket.create_connection((str(url.hostname), url.port or 443), timeout=10).close()
             return f"{config.url} accepts connections"
-        import requests
 
         headers = {"Authorization": str(server["authorization"])} if server["authorization"] else {}
-        verify = str(site.resolve(config.ca_file)) if config.ca_file else True
+        # Builds have the public authorities, and none that only this machine trusts.
+        verify = str(site.resolve(config.ca_file)) if config.ca_file else DEFAULT_CA_BUNDLE_PATH
         absent = f"{url.geturl()}/ac/{secrets.token_hex(32)}"
         code = requests.get(absent, headers=headers, verify=verify, timeout=10).status_code
+    except requests.exceptions.SSLError:
+        advice = "Name the authority that signed it in cache.ca_file."
+        raise Refused(f"Builds would not trust the certificate of {config.url}.", advice) from None
     except OSError as error:
         if _is_only_for_workers(str(url.hostname), site):
             return f"{config.url} is out of this machine's reach, so it was not tried; only the pools need it"

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from farm.home import farm_home, farm_images
+from farm.images.catalog import own_files
 from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.sources import Snapshot, snapshot
@@ -35,6 +36,8 @@ class Sources:
         # The farm's own files would change the source's digest with each run, or give a build secrets.
         own = [matrix_file.absolute(), lock.path.absolute(), site.registry_lock, farm_home(), farm_images()]
         own += [site.path.absolute()] if site.path else []
+        # setuptools would even take their folder for the project's package.
+        own += own_files(self._base)
         named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
         named += [getattr(pool, "key_file", None) for pool in site.pools.values()]
         own += [site.resolve(path) for path in named if path]

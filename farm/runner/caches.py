@@ -4,7 +4,6 @@ import os
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, Optional
 from urllib.parse import urlsplit
@@ -16,7 +15,6 @@ from .wrappers import write_program, write_script
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
 _PORTS = {"http": 80, "https": 443, "grpc": 443, "grpcs": 443}
 
-_TUNNEL_SECONDS = 120
 Server = Dict[str, Any]
 
 
@@ -39,7 +37,6 @@ class Caches:
     def set_up(self, say: Callable[[str], None]) -> Dict[str, str]:
         """Write the clients' settings, and return the variables that lead to them."""
         places, path = self._places, self._job["env"]["PATH"]
-        self._await_tunnel()
         urls = {self._cache[client]["url"] for client in ("bazel", "ccache") if self._cache}
         answering = {url for url in urls if self._answers(url, say)}
         bazel, ccache = (
@@ -64,14 +61,6 @@ class Caches:
         self._ccache = program
         write_text(places.root + "/ccache/ccache.conf", self._ccache_settings(ccache), 0o600)
         return {"CCACHE_DIR": places.root + "/ccache"}
-
-    def _await_tunnel(self) -> None:
-        """The controller can open one only when the job has started."""
-        deadline = time.monotonic() + _TUNNEL_SECONDS
-        while self._attempt["tunnelled"] and time.monotonic() < deadline:
-            if os.path.exists(self._places.tunnel_is_open):
-                return
-            time.sleep(0.05)
 
     def _answers(self, url: str, say: Callable[[str], None]) -> bool:
         parts = urlsplit(url)

@@ -13,6 +13,7 @@ from .caches import Caches, CacheUnavailable
 from .environment import prepare_folders, step_argv, step_environment
 from .log import Log
 from .places import Failure, Places, write_text
+from .tunnel import await_tunnel
 
 if sys.platform == "win32":
     from .processes_windows import Processes as Processes
@@ -151,6 +152,7 @@ def main(places: Places, arguments: List[str]) -> int:
     # Keeps room for the result on a disk that the build fills.
     ballast = places.job + "/ballast"
     write_text(ballast, "." * (1 << 16))
+    await_tunnel(places)
     execution = Execution(places)
     result = execution.run()
     os.remove(ballast)

@@ -2,12 +2,13 @@
 
 import json
 import os
+import zipfile
 from typing import Any, Dict, List
 
 from . import repair_linux, repair_windows
 from .normalise import normalise
 from .places import WINDOWS, Failure, Places, say
-from .wheel_check import check_wheel
+from .wheel_check import check_wheel, dist_info
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -22,11 +23,20 @@ def main(places: Places, arguments: List[str]) -> int:
         raise Failure("no wheel: the build left none in $FARM_OUT")
     for wheel in wheels:
         check_wheel(wheel)
+        _mention_emptiness(wheel)
     say("built " + " ".join(map(os.path.basename, wheels)))
     os.makedirs(places.wheels)
     for wheel in wheels:
         _finish(places, wheel, settings)
     return 0
+
+
+def _mention_emptiness(wheel: str) -> None:
+    """It is what a package of dependencies looks like, but also a build that did not find the code."""
+    with zipfile.ZipFile(wheel) as archive:
+        own = dist_info(archive) + "/"
+        if all(name.startswith(own) or name.endswith("/") for name in archive.namelist()):
+            say(f"note: {os.path.basename(wheel)} holds nothing but its metadata")
 
 
 def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:

@@ -6,17 +6,23 @@ import subprocess
 from typing import List
 
 from . import windows
-from .caches import Caches
+from .caches import Caches, CacheUnavailable
 from .environment import prepare_folders, step_argv, step_environment
 from .places import WINDOWS, Places, say
+from .tunnel import await_tunnel
 
 
 def main(places: Places, arguments: List[str]) -> int:
     os.umask(0o022)
     job, attempt = places.read("job"), places.read("attempt")
+    await_tunnel(places)
     prepare_folders(places)
     env = step_environment(job, attempt)
-    env.update(Caches(places, job, attempt).set_up(say), TERM=os.environ.get("TERM", "dumb"))
+    try:
+        env.update(Caches(places, job, attempt).set_up(say), TERM=os.environ.get("TERM", "dumb"))
+    except CacheUnavailable as error:
+        say(str(error))
+        return 3
     prepare, *others = job["steps"]
     if subprocess.call(step_argv(prepare, env), env=env, cwd=prepare["cwd"], stdin=subprocess.DEVNULL):
         return 1

@@ -20,6 +20,7 @@ _HEADER = struct.Struct("!BII")
 _OPEN, _DATA, _END = range(3)
 _PIECE = 1 << 16
 _MOST_CONNECTIONS = 512
+_PATIENCE = 120
 
 
 class Multiplexer:
@@ -89,6 +90,13 @@ class Multiplexer:
     def _send(self, kind: int, number: int, data: bytes = b"") -> None:
         with self._writing:
             self._write(_HEADER.pack(kind, number, len(data)) + data)
+
+
+def await_tunnel(places: Places) -> None:
+    """If the job is to have one. The controller can open it only when the job's files are there."""
+    deadline = time.monotonic() + (_PATIENCE if places.read("attempt")["tunnelled"] else 0)
+    while time.monotonic() < deadline and not os.path.exists(places.tunnel_is_open):
+        time.sleep(0.05)
 
 
 def main(places: Places, arguments: List[str]) -> int:

@@ -180,7 +180,8 @@ class DockerSandbox:
                     return
                 time.sleep(0.1)
         raise InfrastructureError(
-            f"Docker on {self._description} has still not removed the container {name}.", "Run `farm gc`."
+            f"Docker on {self._description} has still not removed the container {name}.",
+            f"Later, run `farm gc --run {self._run}`.",
         )
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:

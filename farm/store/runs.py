@@ -55,7 +55,8 @@ def find_cell(run: RunRecord, name: str) -> CellRecord:
     found = [cell for cell in run.cells if cell.id == name] or [c for c in run.cells if c.id.startswith(name)]
     if len(found) != 1:
         advice = did_you_mean(name, (cell.id for cell in found or run.cells))
-        raise InputError(f"The run {run.run} has no cell {name!r}.", advice)
+        problem = f"has {len(found)} cells that start with" if found else "has no cell"
+        raise InputError(f"The run {run.run} {problem} {name!r}.", advice)
     return found[0]
 
 

@@ -67,6 +67,8 @@ def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it
     assert (gpu.image, gpu.guest.lines("installed")) == (baked, [])
     assert (gpu.guest.lines("devices"), cpu.guest.lines("devices")) == (["NVIDIA_VISIBLE_DEVICES=all"], [])
     assert not cloud.alive
+    # The cloud has closed the network, so nothing may be left to resolve.
+    assert baked in prepare(farm, pools)("lock", "--upgrade").err
 
 
 @only("gce")

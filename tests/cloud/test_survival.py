@@ -103,6 +103,14 @@ def test_gc_needs_no_state_and_touches_nothing_else(farm, cloud):
     assert (cloud.alive, fetched(farm)) == (others, [1])
 
 
+@only("gce")
+def test_a_deletion_that_is_put_off_or_fails_is_asked_for_again(farm, cloud):
+    cloud.add_stranger(labels.labels("earlier", "farm-earlier-m1", time.time() - 1))
+    cloud.failing_deletes = [(403, "RESOURCE_OPERATION_RATE_EXCEEDED", "Often."), (503, "INTERNAL_ERROR", "")]
+    prepare(farm, cloud.pool())("gc")
+    assert (cloud.failing_deletes, cloud.alive) == ([], [])
+
+
 def test_a_forgotten_machine_deletes_itself(farm, cloud):
     process = start_held(prepare(farm, cloud.pool(lifetime="10h"), hold=True), 1)
     kill(process)

@@ -15,6 +15,11 @@ def test_a_known_failure(explain):
     assert "Cause: The build ran out of memory." in done.out
 
 
+def test_a_dash_is_standard_input(explain):
+    with (Path(__file__).parent / "logs/gcc-killed.log").open() as log:
+        assert explain("-", stdin=log).out == explain("gcc-killed.log").out
+
+
 def test_an_unknown_failure_guesses_nothing(explain):
     said = explain("bazel-compile-error.log").out
     assert "> a.cc:2:23: error: 'missing' was not declared" in said

@@ -70,3 +70,10 @@ def test_a_long_line_is_shown_where_it_differs(tmp_path):
     (found,) = differences(tmp_path, {"f": "x " * 5000 + "12:00:01"}, {"f": "x " * 5000 + "12:00:07"})
     assert found.second[0].endswith("12:00:07")
     assert len(found.second[0]) < 200
+
+
+def test_an_output_that_is_only_named_like_a_wheel_is_compared_as_it_is(tmp_path):
+    for name, text in (("first", "at 12:00:01"), ("second", "at 12:00:07")):
+        (tmp_path / name).write_text(text)
+    (found,) = compare("outputs/a.whl", tmp_path / "first", tmp_path / "second", AROUND)
+    assert [cause.name for cause in found.causes] == ["a date"]

@@ -102,7 +102,10 @@ def test_a_change_to_the_wheel_or_any_file_beside_it_is_caught(farm):
 def test_a_key_never_vouches_for_a_build_that_it_has_not_seen(farm):
     unsigned = tiny(farm).submit()
     sign_with(farm)
+    planned = farm("plan", "--json").cell
+    assert (planned["action"], "not signed" in planned["why"]) == ("build", True)
     signed = farm.submit()
+    assert farm("plan", "--json").cell["action"] == "reuse"
     assert (signed.cell["reused"], signed.digests) == (False, unsigned.digests)
     assert "not signed with this config's key" in signed.cell["notes"][0]
     again = farm.submit().cell

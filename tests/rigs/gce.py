@@ -30,6 +30,8 @@ class Gce(FakeCloud):
     def prepare(self, disk):
         self.put_off = 0
         """How many launches are accepted, and then fail for their rate."""
+        self.failing_deletes = []
+        """The status, code and message with which the next deletions are accepted, and then fail."""
         self._operations, self._tokens = {}, {}
         self.settings = {"kind": "gce", "project": PROJECT, "zones": self.zones}
         self.settings |= {"machine_types": self.types, "image": self.add_image(disk)}
@@ -163,6 +165,8 @@ class Gce(FakeCloud):
             instance.state = "stopped"
         else:
             assert method == "DELETE"
+            if self.failing_deletes:
+                return self._operation(failure=self.failing_deletes.pop())
             self.end(instance)
         return self._operation()
 

@@ -69,7 +69,11 @@ def test_a_team_cache_over_tls_with_a_read_only_token_that_cannot_write(farm, tm
     with team_cache(tmp_path, f"--tls-cert={certificate}", f"--tls-key={key}") as port:
         table = f"url = 'https://localhost:{port}'\nca_file = '{certificate}'\ntoken_env = 'TOKEN'\n"
         assert "cache.token_env" in project(farm, table).submit(expect=2).err
-        farm.submit(env={"TOKEN": "read-token"})
+        trusting = {"TOKEN": "read-token", "REQUESTS_CA_BUNDLE": str(certificate)}
+        farm("doctor", env=trusting)
+        project(farm, table.replace("ca_file", "# ca_file"))
+        assert "cache.ca_file" in farm("doctor", env=trusting, expect=3).out
+        project(farm, table).submit(env={"TOKEN": "read-token"})
         assert not list(tmp_path.glob("cache/cas/*/*"))
         project(farm, table, ["cat ~/.bazelrc", *BOTH])
         cold = farm.submit(env={"TOKEN": "write-token"}).cell
@@ -97,6 +101,12 @@ def test_a_cache_that_is_down_stops_a_build_only_if_it_is_required(farm):
     assert "went on without the cache" in project(farm, down, MAKE).submit().err
     cell = project(farm, f"{down}required = true", MAKE).submit("--rebuild", expect=3).cell
     assert (cell["status"], "the cache is required" in cell["reason"]) == ("error", True)
+    assert "the cache is required" in farm("shell", "latest", "cp", "--", "true", expect=3).err
+
+
+def test_a_failed_build_still_says_what_it_compiled(farm):
+    cell = project(farm, run=[BOTH[1], "false"]).submit(expect=1).cell
+    assert (cell["cache"]["ccache"]["misses"], cell["reason"]) == (1, "run failed with exit code 1")
 
 
 def test_a_cache_that_is_full_costs_only_time(farm, tmp_path):

@@ -87,8 +87,9 @@ def test_a_shell_has_the_cells_image_source_and_environment(any_sandbox):
 
 def test_unknown_runs_and_cells_are_named(farm):
     assert "There is no run 'latest'" in farm("status", "latest", expect=2).err
-    script(farm).submit()
+    script(farm, axes="n = [1, 2]").submit()
     farm.submit()
+    assert "2 cells that start with 'cp'" in farm("logs", "latest", "cp", expect=2).err
     assert "2 runs start with '2'" in farm("logs", "2", "cp", expect=2).err
     assert "Did you mean" in farm("logs", "latest", "cp313-cpu-linux_x86_64", expect=2).err
 

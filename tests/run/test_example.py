@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from farm.images.assemble import mounts
+from farm.pools.this_machine import has_gpu
 from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.engine import docker_engine
@@ -21,6 +22,7 @@ CUDA = "cp312-cu129-linux_x86_64"
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     farm = Farm(tmp_path_factory.mktemp("example"), **NO_ENGINE).use_example()
+    farm.sandbox("auto", "gpu = false")
     return farm, farm.submit()
 
 
@@ -34,6 +36,12 @@ def test_four_cells_pass_without_an_engine_and_the_gpu_test_is_not_called_passed
         "cp313-cu129-linux_x86_64": ("passed", "not run: no GPU"),
     }
     assert run.cells["cp313-cu129-linux_x86_64"]["cache"]["bazel"]["hits"] >= 4
+
+
+@pytest.mark.hardware
+@pytest.mark.skipif(not has_gpu(), reason="this machine has no NVIDIA GPU")
+def test_the_cuda_wheel_computes_on_a_gpu(tmp_path):
+    assert Farm(tmp_path).use_example().submit("--only", CUDA).cell["tests"] == "passed"
 
 
 def test_docker_with_no_cache_gives_the_same_bytes(example, tmp_path):

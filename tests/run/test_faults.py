@@ -185,6 +185,7 @@ def test_an_abandoned_run_can_be_cleaned_up(farm, cleaning):
     assert left_behind(farm, run)
     farm(*cleaning)
     assert left_behind(farm, run) == []
+    assert (farm.home / "store/runs" / run / "report.html").exists() == ("cancel" in cleaning)
 
 
 def test_gc_applies_the_retention_and_keeps_what_later_runs_use(farm):

@@ -117,6 +117,17 @@ def test_an_abi3_wheel_is_built_once_and_tested_on_each_python(farm):
     assert (stages(added), added["shared_from"]) == (["test"], "cp311-cpu-linux_x86_64")
 
 
+def test_image_definitions_do_not_mislead_setuptools_and_an_empty_wheel_is_mentioned(farm):
+    shutil.copy(PROJECTS / "hello/pyproject.toml", farm.project)
+    farm.write("hello.py", "")
+    farm.write("images/linux.toml", 'extends = "linux"\nenv = { A = "b" }')
+    assert farm.matrix().submit().cell["notes"] == []
+    with zipfile.ZipFile(fetched(farm)) as wheel:
+        assert "hello.py" in wheel.namelist()
+    farm.write("images/logo.png", "")
+    assert farm.submit().cell["notes"] == ["hello-1.0-py3-none-any.whl holds nothing but its metadata"]
+
+
 def test_a_script_can_call_pip_with_the_locked_requirements(farm):
     farm.use("hello").matrix("[build]\nrecipe = 'script'\nrun = 'pip wheel . --no-deps -w $FARM_OUT'")
     assert farm.submit().cell["wheels"][0]["name"].startswith("hello-1.0-cp312-cp312-manylinux")

@@ -130,6 +130,20 @@ def test_fetching_into_the_project_changes_no_key_and_resume_leaves_a_whole_run_
     assert farm("plan", "--json").cell["action"] == "build"
 
 
+def test_the_farms_own_files_in_the_project_change_no_key(farm):
+    script(farm).submit("--junit", "results/ci/junit.xml", "--markdown", "summary.md")
+    farm("report", "latest")
+    farm("fetch", "latest", "-o", "out")
+    farm("report", "latest", "-o", "out/index.html", "--links", ".")
+    farm.write("images/other.toml", 'extends = "linux"')
+    farm("images", "lock")
+    assert farm("plan", "--json").cell["action"] == "reuse"
+    for name in ("images/labels.toml", "images/other-tool.lock", "report.html"):
+        own = farm.write(name, "colour = 'red'")
+        assert farm("plan", "--json").cell["changed"] == ["source"]
+        own.unlink()
+
+
 def test_a_rebuild_that_differed_is_remembered_when_the_wheel_is_reused(farm):
     script(farm, f"{MAKE} --text $RANDOM$RANDOM").submit("--verify", expect=1)
     assert [farm.submit().cell["verdict"] for _ in range(2)] == ["different"] * 2

@@ -118,6 +118,13 @@ def test_a_built_in_images_lock_is_the_projects(farm, server):
     assert catalog.locked("windows", "win_amd64").downloads == locked.downloads
 
 
+def test_delvewheel_is_looked_for_on_the_configs_mirror(farm, server):
+    redirect(farm, server)
+    server.files["/simple/delvewheel/"] = None
+    farm.write("config.toml", f'[mirrors]\npypi = "http://{server.host}/simple/"')
+    assert "delvewheel was not found" in farm("images", "lock", expect=2).err
+
+
 def test_a_download_that_is_no_file_pins_nothing(farm, server):
     redirect(farm, server)
     server.files["/git"] = None

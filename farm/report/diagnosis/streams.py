@@ -2,8 +2,10 @@
 
 import codecs
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +17,8 @@ _ESCAPE = re.compile(rb"\x1b\[[0-?]{0,32}[@-~]|\x1b\][^\x07\x1b\n]{0,512}(?:\x07
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+    """`-` is standard input."""
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
         while chunk := file.read(CHUNK):
             yield chunk
 
