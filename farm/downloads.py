@@ -1,17 +1,15 @@
-"""Downloads over HTTP, and addresses as messages may show them."""
+"""Downloads over HTTP."""
 
 import hashlib
-import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import urlsplit, urlunsplit
 
 from farm.errors import InfrastructureError, InputError
 from farm.files import CHUNK, replacing
 from farm.progress import Progress, counted
+from farm.urls import without_credentials
 
 if TYPE_CHECKING:
     from requests import Session
@@ -20,28 +18,6 @@ T = TypeVar("T")
 TRIES = 4
 TIMEOUT = 60
 NETWORK_ADVICE = "Check the network, the proxy and REQUESTS_CA_BUNDLE, then run the command again."
-
-
-def without_credentials(url: str) -> str:
-    """The URL as it may appear in messages and records: no password, and no query, which may be a token."""
-    parts = urlsplit(url)
-    if not parts.netloc:
-        return url
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
-
-
-def is_plain_url(text: str) -> bool:
-    """Whether it is an HTTP server's address, with nothing in it that could be a secret."""
-    with suppress(ValueError):
-        url = urlsplit(text)
-        plain = not re.search(r"[@?#\s]", text)
-        return plain and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    return False
-
-
-def scrubbed(text: str) -> str:
-    """The same for every URL in another program's words."""
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", text)
 
 
 def retrying_session() -> "Session":

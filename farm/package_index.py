@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from farm.downloads import NETWORK_ADVICE, TIMEOUT, retrying_session, without_credentials
+from farm.downloads import NETWORK_ADVICE, TIMEOUT, retrying_session
 from farm.errors import InfrastructureError, InputError
+from farm.urls import without_credentials
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import requests
 
-from farm.downloads import is_plain_url
 from farm.errors import InfrastructureError, InputError, Refused
+from farm.urls import is_plain_url
 
 
 def server_stats(url: str, token: str, authority: Path | None = None) -> dict[str, int]:

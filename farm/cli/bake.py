@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from farm.cli import output
+from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only
 from farm.cli.output import AsJson, print_json, say
-from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only
 from farm.errors import InputError, did_you_mean
 
 

@@ -9,9 +9,10 @@ import typer
 
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
+from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only
 from farm.cli.ending import conclude
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only, open_site
+from farm.cli.stored import open_site
 from farm.errors import InputError
 
 if TYPE_CHECKING:

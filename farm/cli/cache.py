@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
+from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, print_table
-from farm.cli.shared import size_of
 from farm.errors import InputError
 from farm.home import farm_home
 

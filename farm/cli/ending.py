@@ -8,7 +8,7 @@ import typer
 
 from farm.cli import INTERRUPTED, output
 from farm.cli.output import print_json, warn
-from farm.cli.shared import print_run
+from farm.cli.stored import print_run
 from farm.errors import FarmError
 
 if TYPE_CHECKING:

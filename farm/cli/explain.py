@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, say
-from farm.cli.shared import size_of
 
 if TYPE_CHECKING:
     from farm.report.diagnosis import Failure, Slowness

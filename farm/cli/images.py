@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm.cli.arguments import DEFAULT_MATRIX
 from farm.cli.bake import bake
 from farm.cli.output import AsJson, print_json, print_table, progress, say
-from farm.cli.shared import DEFAULT_MATRIX
 from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:

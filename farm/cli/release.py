@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from farm.cli import output
+from farm.cli.arguments import ConfigPath, MaxCost, Only, RunName
 from farm.cli.ending import end_verification
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.shared import ConfigPath, MaxCost, Only, RunName, open_site
+from farm.cli.stored import open_site
 from farm.errors import InputError
 
 app = typer.Typer()

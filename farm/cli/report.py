@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from farm.cli.arguments import ConfigPath, RunName
 from farm.cli.output import say
-from farm.cli.shared import ConfigPath, RunName, open_site
+from farm.cli.stored import open_site
 from farm.errors import InputError
 
 app = typer.Typer()

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from farm.cli.arguments import CellName, ConfigPath, Only, RunName
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.shared import CellName, ConfigPath, Only, RunName, open_site, print_run
+from farm.cli.stored import open_site, print_run
 from farm.errors import CheckFailed, InputError
 
 app = typer.Typer()

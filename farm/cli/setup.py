@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from farm.cli import output
+from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath
 from farm.cli.output import AsJson, print_json, print_table, say
-from farm.cli.shared import DEFAULT_MATRIX, ConfigPath, MatrixPath
 from farm.errors import InputError, did_you_mean
 
 app = typer.Typer()

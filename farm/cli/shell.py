@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from farm.cli import output
-from farm.cli.shared import CellName, ConfigPath, RunName, open_site
+from farm.cli.arguments import CellName, ConfigPath, RunName
+from farm.cli.stored import open_site
 
 app = typer.Typer()
 

@@ -6,9 +6,10 @@ import typer
 
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
+from farm.cli.arguments import ConfigPath, MaxCost, RunName
 from farm.cli.ending import conclude, store_report
 from farm.cli.output import AsJson
-from farm.cli.shared import ConfigPath, MaxCost, RunName, open_site, print_run
+from farm.cli.stored import open_site, print_run
 from farm.errors import InfrastructureError
 
 if TYPE_CHECKING:

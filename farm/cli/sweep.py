@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from farm.cli import output
+from farm.cli.arguments import ConfigPath
 from farm.cli.output import AsJson, print_json, say
-from farm.cli.shared import ConfigPath, open_site
+from farm.cli.stored import open_site
 from farm.errors import InfrastructureError
 
 app = typer.Typer()

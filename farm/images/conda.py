@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from farm.downloads import scrubbed
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.images.layout import CHANNEL, Package
 from farm.progress import Progress
+from farm.urls import scrubbed
 
 _INSTALL_TRIES = 3
 _WORKER = Path(__file__).with_name("conda_worker.py")

@@ -6,7 +6,7 @@ from functools import cache
 from docker.auth import resolve_repository_name
 from docker.utils import parse_repository_tag
 
-from farm.downloads import receive, without_credentials
+from farm.downloads import receive
 from farm.errors import InputError
 from farm.files import sha256_of_chunks
 from farm.images.windows import DELVEWHEEL_PYTHON, PLATFORM, WindowsWanted
@@ -14,6 +14,7 @@ from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.requirements.resolve import resolve
 from farm.spec.locked_image import Download, LockedImage
+from farm.urls import without_credentials
 
 _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",

@@ -1,9 +1,12 @@
 """A run's plan: all that is needed to carry it out, with no matrix file and no checkout."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from farm.plan.job import Job
+from farm.spec.cloud_pool import MachineImage
 from farm.spec.gates import Gates
+from farm.spec.lock import Lock, Wanted
 from farm.spec.locked_image import LockedImage
 
 BUILD, TEST, GPU_TEST = "build", "test", "gpu-test"
@@ -69,3 +72,17 @@ class RunPlan:
     schema: int = 1
     verifies: str | None = None
     """The run whose builds this one repeats. It then reuses nothing, and nothing of it is reused."""
+    requirements: tuple[tuple[Wanted, tuple[str, ...]], ...] = ()
+    machine_images: tuple[MachineImage, ...] = ()
+    """These two are from the lock, which is not at hand when a run is taken up from the store."""
+
+    def with_pins_of(self, lock: Lock) -> "RunPlan":
+        images = tuple(lock.machine_images.values())
+        return replace(self, requirements=tuple(lock.requirements.items()), machine_images=images)
+
+    def lock_in(self, folder: Path) -> Lock:
+        """A lock of the run's own, with those pins."""
+        lock = Lock(folder / "release.toml").load()
+        lock.requirements.update(self.requirements)
+        lock.machine_images.update((image.key, image) for image in self.machine_images)
+        return lock

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.pools.base import Surroundings
-from farm.pools.cloud.api import Busy, Handle, NoCapacity, Order, Unanswered, Vm
+from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, Unanswered, Vm
 from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
@@ -153,8 +153,7 @@ class Ec2:
                 for found in self._ec2.describe_images(ImageIds=[id])["Images"]:
                     self._images[id] = found
         if not (image := self._images.get(id)):
-            advice = "Correct it, or if the lock pins one that is gone, run `farm lock --upgrade`."
-            raise InputError(f"{self._table}.image: {self.place} has no image {id}.", advice)
+            raise InputError(f"{self._table}.image: {self.place} has no image {id}.", NO_IMAGE_ADVICE)
         is_windows = image.get("Platform", "").lower() == "windows"
         if (image["Architecture"], is_windows) != (self._architecture, self._config.is_windows):
             system = f"{'Windows' if is_windows else 'Linux'} on {image['Architecture']}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.pools.base import Surroundings
-from farm.pools.cloud.api import Busy, Handle, NoCapacity, Order, PutOff, Unanswered, Vm
+from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, PutOff, Unanswered, Vm
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 from farm.spec.gce_pool import GcePoolConfig
@@ -125,8 +125,7 @@ class Gce:
             else:
                 image = self._client("Images").get({"project": project, "image": name}, **_ONCE)
             return f"projects/{project}/global/images/{image.name}"
-        advice = "Correct it, or if the lock pins one that is gone, run `farm lock --upgrade`."
-        raise InputError(f"{self._table}.image: There is no {path}.", advice)
+        raise InputError(f"{self._table}.image: There is no {path}.", NO_IMAGE_ADVICE)
 
     def _instance(self, order: Order) -> dict[str, Any]:
         config, choice = self._config, order.choice

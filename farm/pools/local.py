@@ -13,7 +13,7 @@ from farm.pools.base import Machine, Offer, Surroundings
 from farm.sandboxes.host_local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
 from farm.spec.axes import native_platform
-from farm.spec.pools import LocalPoolConfig
+from farm.spec.local_pool import LocalPoolConfig
 
 _MEMORY_OF_A_SLOT = 4 << 30
 _MOST_SLOTS = 8

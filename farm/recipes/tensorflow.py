@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 
 from farm.errors import did_you_mean
+from farm.images.layout import packages_of
 from farm.plan.cells import Cell
 from farm.plan.compat.tables import limits
 from farm.plan.compat.versions import dotted, series
@@ -12,6 +13,7 @@ from farm.recipes import bazel
 from farm.recipes.bazel_options import LEGACY_FILE, options_by_config
 from farm.recipes.context import Complain, Context
 from farm.recipes.tensorflow_answers import FIRST_WITH_CLANG, VERSION_FILES, Configuration, version_of
+from farm.spec.locked_image import LockedImage
 
 _OLDEST = (1, 12)
 _FIRST_WITH_WHEEL_TARGET = (2, 17)
@@ -74,12 +76,22 @@ def _check_settings(given: Configuration, complain: Callable[[str], None]) -> No
     first = FIRST_WITH_CLANG["windows" if context.is_windows else "linux"]
     if settings.clang and given.release < first:
         complain(f"On this platform TensorFlow builds with Clang from {dotted(first)} on. Remove clang.")
+    elif settings.clang and _lacks_clang(context.image):
+        complain(
+            f'The image {context.image.name} has no Clang. Add "clangxx" to its packages, or remove clang.'
+        )
     known = options_by_config(context.project).keys() - {""}
     # Commands may write further configs, and an old configure.py writes some itself.
     script = (context.project.read("configure.py") or b"").decode(errors="replace")
     for name in () if context.cell.build.before else settings.configs:
         if name not in known and f"'{name}'" not in script:
             complain(f"The source's .bazelrc has no config {name!r}. {did_you_mean(name, known)}")
+
+
+def _lacks_clang(image: LockedImage) -> bool:
+    """Only an image of packages says all that it has."""
+    names = {package.name for layer in image.layers for package in packages_of(layer)}
+    return bool(names) and not any(name.startswith("clang") for name in names)
 
 
 def requires(context: Context) -> tuple[str, ...]:

@@ -18,7 +18,6 @@ from farm.run.session import Options, Show
 from farm.run.submit import start
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
-from farm.spec.lock import Lock
 from farm.store.records import Result, RunRecord
 from farm.store.runs import Runs, new_run_id
 
@@ -37,8 +36,8 @@ def rebuild(
 ) -> RunRecord:
     """`results` are by cell. Cells that share a wheel get one rebuild between them."""
     run, first_plan = new_run_id(), runs.plan(original)
-    lock = Lock(run_folder(run) / "release.toml")
-    pools = open_pools(site, run, run_folder(run) / "pools", progress)
+    lock = first_plan.lock_in(run_folder(run))
+    pools = open_pools(site, run, run_folder(run) / "pools", progress, lock)
     offers = offers_of(pools)
     plan = replace(first_plan, cells=_cells(first_plan, results, offers, site, runs), verifies=original)
     pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)

@@ -82,7 +82,8 @@ def _closing(run: RunRecord, runs: Runs, now: float) -> Iterator[str]:
     cost = f", at a cost of {run.cost:.2f}" if run.cost else ""
     yield f"Run {run.run}: {run.status} ({tally(run)}) in {took}{cost}"
     if run.reason:
-        yield f"Stopped early: {run.reason}. `farm resume {run.run}` does the rest."
+        budget = " --max-cost MORE" if "--max-cost" in run.reason else ""
+        yield f"Stopped early: {run.reason}. `farm resume {run.run}{budget}` does the rest."
     if run.source.get("dirty"):
         yield "The source had uncommitted changes, and they were built."
     yield f"Wheels and logs: {runs.location(run.run)}"

@@ -14,11 +14,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from farm.downloads import scrubbed
 from farm.errors import FarmError, InfrastructureError, InputError
 from farm.home import farm_images
 from farm.package_index import PackageIndex
 from farm.requirements.targets import Target
+from farm.urls import scrubbed
 
 TIMEOUT = 600
 

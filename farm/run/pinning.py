@@ -15,6 +15,7 @@ class Pinning:
     def __init__(self, lock: Lock, index: PackageIndex, progress: Progress) -> None:
         self.lock, self.index, self._progress = lock, index, progress
         self._resolving: dict[Wanted, threading.Lock] = defaultdict(threading.Lock)
+        self._has_told = False
 
     def known(self, wanted: Wanted) -> tuple[str, ...] | None:
         return self.lock.requirements.get(wanted) if wanted.requires else ()
@@ -43,7 +44,8 @@ class Pinning:
 
     def save(self) -> None:
         try:
-            if self.lock.save():
+            if self.lock.save() and not self._has_told:
+                self._has_told = True
                 self._progress.note(f"Wrote {self.lock.path}")
         except OSError as error:
             self._progress.warn(f"{self.lock.path} cannot be written ({error.strerror}), so it pins nothing.")

@@ -22,15 +22,13 @@ from farm.wheels.signing import load_signer
 
 
 def stored_workshop(run: str, site: Site, runs: Runs, options: Options, progress: Progress) -> Workshop:
-    notes = Notes.load(run)
-    # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
+    plan, notes = runs.plan(run), Notes.load(run)
     beside = Path(notes.matrix_file or "")
-    lock = Lock(
-        beside if beside.is_file() else run_folder(run) / "release.toml", options.locked and beside.is_file()
-    )
-    pinning = Pinning(lock.load(), PackageIndex(site.config.mirrors.pypi), progress)
+    # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
+    lock = Lock(beside, options.locked).load() if beside.is_file() else plan.lock_in(run_folder(run))
+    pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
     cache = CacheSession(site, options.no_cache, notes.cache_token, notes.cache_port)
-    return Workshop(run, runs.plan(run), runs, run_folder(run), cache, pinning, progress)
+    return Workshop(run, plan, runs, run_folder(run), cache, pinning, progress)
 
 
 def resume(

@@ -43,9 +43,10 @@ def submit(
         pools[name].pin()
     planned.pinning.save()
     archives = {digest: snapshot.archive for digest, snapshot in planned.snapshots.items()}
-    shop = Workshop(run, planned.plan, runs, run_folder(run), cache, planned.pinning, progress, archives)
+    plan = planned.plan.with_pins_of(lock)
+    shop = Workshop(run, plan, runs, run_folder(run), cache, planned.pinning, progress, archives)
     shop.signer = signer
-    count = len(planned.plan.cells)
+    count = len(plan.cells)
     progress.note(f"Run {run}: {count} cell{'s' * (count != 1)}")
     return start(shop, pools, notes, options, site.config.attempts, show)
 

@@ -5,7 +5,8 @@ import re
 from shlex import quote
 from typing import Any, Dict, List, Optional, Tuple
 
-from .places import WINDOWS, Places, write_text
+from .files import write_text
+from .places import WINDOWS, Places
 
 Version = Tuple[int, ...]
 

@@ -9,7 +9,8 @@ from typing import Any, Callable, Dict, List, Optional
 from urllib.parse import urlsplit
 
 from .bazelrc import write_bazelrc
-from .places import WINDOWS, Places, write_text
+from .files import write_text
+from .places import WINDOWS, Places
 from .wrappers import write_program, write_script
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")

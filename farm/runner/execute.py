@@ -11,8 +11,9 @@ from typing import Any, Callable, Dict, List, Optional
 
 from .caches import Caches, CacheUnavailable
 from .environment import prepare_folders, step_argv, step_environment
+from .files import write_text
 from .log import Log
-from .places import Failure, Places, write_text
+from .places import Failure, Places
 from .tunnel import await_tunnel
 
 if sys.platform == "win32":

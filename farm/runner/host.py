@@ -17,8 +17,9 @@ from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List
 
 from . import host_root
+from .files import write_text
 from .follow import tail
-from .places import Failure, Places, write_text
+from .places import Failure, Places
 
 REPLY = "farm-reply "
 _HEARTBEAT = 10

@@ -1,9 +1,10 @@
 """The fixed paths inside a sandbox, and what the runner's commands tell each other through them."""
 
 import json
-import os
 import sys
 from typing import Any, Dict
+
+from .files import write_text
 
 WINDOWS = sys.platform == "win32"
 
@@ -70,15 +71,3 @@ class Places:
                 return stream.read(2000)
         except OSError:
             return ""
-
-
-def write_text(path: str, text: str, mode: int = 0o644) -> None:
-    write_bytes(path, text.encode("utf-8", "replace"), mode)
-
-
-def write_bytes(path: str, content: bytes, mode: int = 0o644) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path + ".partial", "wb") as stream:
-        stream.write(content)
-    os.chmod(path + ".partial", mode)
-    os.replace(path + ".partial", path)

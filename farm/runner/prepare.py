@@ -12,7 +12,8 @@ import sysconfig
 import tarfile
 from typing import List
 
-from .places import WINDOWS, Failure, Places, write_text
+from .files import write_text
+from .places import WINDOWS, Failure, Places
 from .wrappers import write_program, write_script
 
 

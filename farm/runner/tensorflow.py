@@ -12,7 +12,8 @@ import subprocess
 import sys
 from typing import Any, Dict, List
 
-from .places import Failure, Places, say, write_text
+from .files import write_text
+from .places import Failure, Places, say
 
 _WRITTEN = ".tf_configure.bazelrc"
 _MUST_BE_KEPT = (

@@ -14,7 +14,8 @@ import time
 from contextlib import suppress
 from typing import Callable, Dict, Iterable, List
 
-from .places import WINDOWS, Places, write_text
+from .files import write_text
+from .places import WINDOWS, Places
 
 _HEADER = struct.Struct("!BII")
 _OPEN, _DATA, _END = range(3)

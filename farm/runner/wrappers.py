@@ -7,7 +7,8 @@ import sys
 import zipfile
 from shlex import quote
 
-from .places import Failure, write_bytes, write_text
+from .files import write_bytes, write_text
+from .places import Failure
 
 
 def write_program(path: str, *argv: str) -> None:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from farm.downloads import scrubbed
 from farm.errors import InputError
 from farm.files import read_up_to
+from farm.urls import scrubbed
 
 # A git hook sets these, and they would point every command at the hook's repository.
 _INHERITED = re.compile(

@@ -3,9 +3,9 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from farm.downloads import without_credentials
 from farm.errors import InputError
 from farm.files import user_path
+from farm.urls import without_credentials
 
 
 def local_path(location: str, base: Path) -> Path:

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from farm.files import user_path
 from farm.spec.fields import Duration, Name, Size, Table, Text, Variable
+from farm.spec.local_pool import LocalPoolConfig
 from farm.spec.pool_kinds import PoolConfig
-from farm.spec.pools import LocalPoolConfig
 from farm.spec.toml_file import TomlFile
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from farm.spec.ec2_pool import Ec2PoolConfig
 from farm.spec.gce_pool import GcePoolConfig
 from farm.spec.kubernetes_pool import KubernetesPoolConfig
-from farm.spec.pools import LocalPoolConfig
+from farm.spec.local_pool import LocalPoolConfig
 from farm.spec.ssh_pool import SshPoolConfig
 
 PoolConfig = Annotated[

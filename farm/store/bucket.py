@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from farm.downloads import is_plain_url
 from farm.errors import InputError
 from farm.store.base import checked_key, folder_prefix
+from farm.urls import is_plain_url
 
 # A write that succeeded but whose reply was lost is sent again, and then fails its own condition.
 # A random value under this name in the object's metadata tells that case from another writer's win.

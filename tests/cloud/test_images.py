@@ -33,6 +33,20 @@ def test_an_alias_moves_only_when_the_lock_is_renewed(farm, cloud):
     assert not (farm.project / "cloud").exists()
 
 
+@only("gce")
+def test_a_run_that_has_ended_keeps_its_image_without_the_lock(farm, cloud):
+    first = cloud.settings["image"]
+    prepare(farm, cloud.pool(image=cloud.moving_image, hourly_price=3600))
+    stopped = farm("submit", "--max-cost", 0.1, expect=1)
+    assert "--max-cost MORE" in stopped.out
+    assert stopped.err.count("Wrote ") == 1
+    (farm.project / "release.lock").unlink()
+    cloud.add_image(Disk())
+    farm("resume", "latest", "--max-cost", 1000)
+    farm("verify", "latest")
+    assert [each.image for each in cloud.instances[-2:]] == [first, first]
+
+
 @only("ec2")
 def test_a_name_means_the_newest_image_that_matches(farm, cloud):
     newer = cloud.add_image(Disk())

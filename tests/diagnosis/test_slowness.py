@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from farm.report.diagnosis import explain_slowness, read_chunks
+from farm.report.diagnosis import explain_slowness
+from farm.report.diagnosis.streams import read_chunks
 from tests.rigs.memory import allocating_less_than
 
 LOGS = Path(__file__).parent / "logs"

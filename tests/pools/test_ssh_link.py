@@ -16,9 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.pools.remote.address import Address
-from farm.pools.remote.host_keys import HostKeyRefused
 from farm.pools.remote.link import Link
-from farm.pools.remote.login import LoginRefused
 from farm.pools.remote.ssh_config import Resolver
 from tests.rigs.programs import program
 from tests.rigs.servers import free_port, in_a_thread, is_listening
@@ -139,7 +137,7 @@ def test_known_hosts(server, home, lines, refusal):
     (home / "known_hosts").write_text(lines.format(name=f"[127.0.0.1]:{server.port}", **keys))
     address = address_of(server, host_keys=[], known_hosts=[home / "known_hosts"])
     if refusal:
-        with pytest.raises(HostKeyRefused, match=refusal):
+        with pytest.raises(Refused, match=refusal):
             greets(address)
     else:
         assert greets(address)
@@ -151,12 +149,12 @@ def test_other_kinds_of_key(server, home, key):
 
 
 def test_refused_logins_say_why(server, home):
-    with pytest.raises(LoginRefused, match="refused the login"):
+    with pytest.raises(Refused, match="refused the login"):
         greets(address_of(server, KeyPair.new()))
     many = [KeyPair.new().write(home / f"key{n}") for n in range(8)]
-    with pytest.raises(LoginRefused, match="refused the login"):
+    with pytest.raises(Refused, match="refused the login"):
         greets(address_of(server, key=None, identities=many))
-    with pytest.raises(LoginRefused, match="not a private key"):
+    with pytest.raises(Refused, match="not a private key"):
         greets(address_of(server, key=home / "key0.pub"))
 
 
@@ -172,12 +170,12 @@ def test_a_key_with_a_passphrase_comes_from_the_agent(server, home, monkeypatch)
             [program("ssh-add"), "-q", file], env=os.environ | {"SSH_AUTH_SOCK": "agent"}, check=True
         )
         subprocess.run([program("ssh-keygen"), "-qp", "-a1", "-N", "passphrase", "-f", file], check=True)
-        with pytest.raises(LoginRefused, match="has a passphrase"):
+        with pytest.raises(Refused, match="has a passphrase"):
             greets(address_of(server, key=file))
         monkeypatch.setenv("SSH_AUTH_SOCK", "agent")
         assert greets(address_of(server, key=file))
         assert greets(address_of(server, key=None))
-        with pytest.raises(LoginRefused, match="none to offer"):
+        with pytest.raises(Refused, match="none to offer"):
             greets(address_of(server, key=None, identities_only=True))
 
 
@@ -202,7 +200,7 @@ def test_jump_hosts_have_their_keys_checked_too(server, home):
         text = f"Host far\n ProxyJump near,near\n Port {server.port}\nHost near\n Port {jump.port}\n"
         address = resolved(home, "far", text + "Host *\n HostName 127.0.0.1\n")
         (home / "known_hosts").write_text(server.known_hosts_line)
-        with pytest.raises(HostKeyRefused, match=f":{jump.port} is not known"):
+        with pytest.raises(Refused, match=f":{jump.port} is not known"):
             greets(address)
         (home / "known_hosts").write_text(server.known_hosts_line + jump.known_hosts_line)
         assert greets(address)

@@ -144,6 +144,18 @@ def test_the_farms_own_files_in_the_project_change_no_key(farm):
         own.unlink()
 
 
+def test_a_run_that_is_taken_up_from_the_store_tests_with_its_locks_pins(farm):
+    script(farm, rest="[test]\nrequires = 'six'\nrun = 'test -e /farm/requirements/six-1.16.0-*'")
+    matrix, lock = farm.project / "release.toml", farm.project / "release.lock"
+    loose = matrix.read_text()
+    matrix.write_text(loose.replace("'six'", "'six==1.16.0'"))
+    farm("lock")
+    matrix.write_text(loose)
+    lock.write_text(lock.read_text().replace('"six==1.16.0"', '"six"'))
+    farm.sandbox("bubblewrap", "hourly_price = 3600").submit("--max-cost", 0, expect=1)
+    assert farm("resume", "latest", "--max-cost", 1000, "--json").cell["tests"] == "passed"
+
+
 def test_a_rebuild_that_differed_is_remembered_when_the_wheel_is_reused(farm):
     script(farm, f"{MAKE} --text $RANDOM$RANDOM").submit("--verify", expect=1)
     assert [farm.submit().cell["verdict"] for _ in range(2)] == ["different"] * 2

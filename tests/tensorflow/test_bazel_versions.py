@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from farm.report.diagnosis import explain_slowness, read_chunks
+from farm.report.diagnosis import explain_slowness
+from farm.report.diagnosis.streams import read_chunks
 from farm.runner.bazelrc import write_bazelrc
 from farm.runner.places import Places
 from tests.cache.client import served

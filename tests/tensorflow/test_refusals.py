@@ -78,6 +78,7 @@ MISTAKES = [
     ("2.16.1", f'{CUDA}{RECIPE}env.TF_CUDNN_VERSION = "new"', "'new' is not a version of cuDNN"),
     ("2.10.0", RECIPE, "cannot be built for Python 3.12"),
     ("2.10.0", f"{RECIPE}tensorflow.clang = true", "with Clang from 2.13"),
+    ("2.20.0", f"{RECIPE}tensorflow.clang = true", "has no Clang"),
     ("1.11.0", RECIPE, "starts with TensorFlow 1.12"),
     ("x.y.z", RECIPE, "This source is not TensorFlow's"),
     ("2.20.0", '[build]\nrecipe = "script"\nrun = "true"\ncanary = "//:a"', "has no canaries"),

@@ -13,6 +13,10 @@ T = TypeVar("T")
 
 PATIENCE = 300.0
 """For how long a call is repeated while the cloud is busy."""
+NO_IMAGE_ADVICE = (
+    "Correct it. If the lock pins one that is gone, run `farm lock --upgrade`, "
+    "or for a stored run name another image here."
+)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
 
 

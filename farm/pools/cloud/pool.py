@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.errors import FarmError, InfrastructureError, Refused
 from farm.pools.base import Machine, Offer, Surroundings
 from farm.pools.cloud.api import Cloud, Handle, Order, Stopped, persist
 from farm.pools.cloud.boot import USER, boot_script, excerpt
@@ -168,11 +168,9 @@ class CloudPool:
         """The same for all of a run, also if the lock changes before `farm resume`."""
         if kept := self.ledger.image:
             return kept
-        pinned = self.around.lock.machine_images.get(self.image_key) if self.around.lock else None
-        if not pinned and self.cloud.image_moves:
-            raise InputError(f"No lock pins the VM image {self.config.image}.", "Submit the matrix again.")
-        image = (pinned.baked or pinned.id) if pinned else self.config.image
-        self.ledger.keep_image(image)
+        # A stored run may come to a pool that its lock did not know.
+        base = self.base_image()
+        self.ledger.keep_image(image := base.baked or base.id)
         return image
 
     def _order(self, name: str, image: str) -> Order:

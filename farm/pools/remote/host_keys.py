@@ -9,10 +9,6 @@ from farm.errors import Refused
 from farm.pools.remote.address import Address
 
 
-class HostKeyRefused(Refused):
-    """The host is not known to be the one that was meant."""
-
-
 class HostKeyCheck(MissingHostKeyPolicy):
     """For a client that has no keys loaded, so that each one comes here."""
 
@@ -34,16 +30,16 @@ class HostKeyCheck(MissingHostKeyPolicy):
         text = key.get_name(), key.get_base64()
         shown = f"{key.get_name()} {key.fingerprint}"
         if text in self._revoked:
-            raise HostKeyRefused(f"The host key of {address} is revoked ({shown}).", "Give it a new one.")
+            raise Refused(f"The host key of {address} is revoked ({shown}).", "Give it a new one.")
         if text in self._trusted:
             return
         check = "Compare that with `ssh-keygen -lf /etc/ssh/ssh_host_*_key.pub` on the host"
         if not self._trusted:
-            raise HostKeyRefused(
+            raise Refused(
                 f"The host key of {address} is not known. It shows {shown}.",
                 f"{check}, and add a line for {address.known_as} to {files or 'known_hosts'}.",
             )
-        raise HostKeyRefused(
+        raise Refused(
             f"The host key of {address} has changed, so this may be another machine. It shows {shown}.",
             f"{check}. If they agree, replace the line for {address.known_as} in {files}." if files else "",
         )

@@ -12,10 +12,6 @@ from farm.errors import Refused
 from farm.pools.remote.address import Address
 
 
-class LoginRefused(Refused):
-    """The host took none of the keys."""
-
-
 class Login:
     """An `auth_strategy` for paramiko. It never asks for a password."""
 
@@ -39,7 +35,7 @@ class Login:
                 return
             offered += 1
         problem = "refused the login" if offered else "needs a key, and there is none to offer"
-        raise LoginRefused(
+        raise Refused(
             " ".join([f"{self._address} {problem}.", *self._unusable]),
             "Check the user, key_file or `ssh-add -l`, and the host's authorized_keys.",
         )

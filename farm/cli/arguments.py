@@ -1,20 +1,13 @@
-"""The arguments and the wiring that several commands have."""
+"""The arguments that several commands have."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from farm.cli.output import print_json, say
 from farm.errors import InputError
 
-if TYPE_CHECKING:
-    from farm.spec.config import Site
-    from farm.store.records import RunRecord
-    from farm.store.runs import Runs
-
 DEFAULT_MATRIX = Path("release.toml")
-
 MatrixPath = Annotated[Path, typer.Option("--matrix", "-m", metavar="FILE", help="The matrix file.")]
 ConfigPath = Annotated[
     Path | None,
@@ -32,24 +25,6 @@ MaxCost = Annotated[
 ]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="An id, a unique start of one, or 'latest'.")]
 CellName = Annotated[str, typer.Argument(metavar="CELL", help="An id, or a unique start of one.")]
-
-
-def open_site(config: Path | None) -> tuple["Site", "Runs"]:
-    from farm.spec.config import load_site
-    from farm.store import open_store
-    from farm.store.runs import Runs
-
-    site = load_site(config)
-    return site, Runs(open_store(site.config.store, site.base))
-
-
-def print_run(run: "RunRecord", runs: "Runs", as_json: bool) -> None:
-    if as_json:
-        print_json(run.model_dump(mode="json") | {"location": runs.location(run.run)})
-    else:
-        from farm.report.summary import summary
-
-        say(summary(run, runs))
 
 
 def size_of(flag: str, text: str) -> int:

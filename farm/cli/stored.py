@@ -1,0 +1,29 @@
+"""The store of a command's config, and a run of it as the command prints it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from farm.spec.config import Site
+    from farm.store.records import RunRecord
+    from farm.store.runs import Runs
+
+
+def open_site(config: Path | None) -> tuple["Site", "Runs"]:
+    from farm.spec.config import load_site
+    from farm.store import open_store
+    from farm.store.runs import Runs
+
+    site = load_site(config)
+    return site, Runs(open_store(site.config.store, site.base))
+
+
+def print_run(run: "RunRecord", runs: "Runs", as_json: bool) -> None:
+    if as_json:
+        print_json(run.model_dump(mode="json") | {"location": runs.location(run.run)})
+    else:
+        from farm.report.summary import summary
+
+        say(summary(run, runs))
