@@ -13,6 +13,11 @@ def without_credentials(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
+def scrubbed(text: str) -> str:
+    """The same for every URL in another program's words."""
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", text)
+
+
 def is_plain_url(text: str) -> bool:
     """Whether it is an HTTP server's address, with nothing in it that could be a secret."""
     with suppress(ValueError):
@@ -20,8 +25,3 @@ def is_plain_url(text: str) -> bool:
         plain = not re.search(r"[@?#\s]", text)
         return plain and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     return False
-
-
-def scrubbed(text: str) -> str:
-    """The same for every URL in another program's words."""
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s']+", "", text)

@@ -1,7 +1,6 @@
 """A run's plan: all that is needed to carry it out, with no matrix file and no checkout."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from farm.plan.job import Job
 from farm.spec.cloud_pool import MachineImage
@@ -79,10 +78,3 @@ class RunPlan:
     def with_pins_of(self, lock: Lock) -> "RunPlan":
         images = tuple(lock.machine_images.values())
         return replace(self, requirements=tuple(lock.requirements.items()), machine_images=images)
-
-    def lock_in(self, folder: Path) -> Lock:
-        """A lock of the run's own, with those pins."""
-        lock = Lock(folder / "release.toml").load()
-        lock.requirements.update(self.requirements)
-        lock.machine_images.update((image.key, image) for image in self.machine_images)
-        return lock

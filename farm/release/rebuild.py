@@ -13,7 +13,7 @@ from farm.pools import offers_of, open_pools
 from farm.pools.base import Offer
 from farm.progress import Progress
 from farm.run.local_state import Notes, run_folder
-from farm.run.pinning import Pinning
+from farm.run.pinning import Pinning, stored_lock
 from farm.run.session import Options, Show
 from farm.run.submit import start
 from farm.run.workshop import Workshop
@@ -36,7 +36,7 @@ def rebuild(
 ) -> RunRecord:
     """`results` are by cell. Cells that share a wheel get one rebuild between them."""
     run, first_plan = new_run_id(), runs.plan(original)
-    lock = first_plan.lock_in(run_folder(run))
+    lock = stored_lock(first_plan, run_folder(run))
     pools = open_pools(site, run, run_folder(run) / "pools", progress, lock)
     offers = offers_of(pools)
     plan = replace(first_plan, cells=_cells(first_plan, results, offers, site, runs), verifies=original)

@@ -96,10 +96,10 @@ def _cache(site: Site) -> str:
         verify = str(site.resolve(config.ca_file)) if config.ca_file else DEFAULT_CA_BUNDLE_PATH
         absent = f"{url.geturl()}/ac/{secrets.token_hex(32)}"
         code = requests.get(absent, headers=headers, verify=verify, timeout=10).status_code
-    except requests.exceptions.SSLError:
-        advice = "Name the authority that signed it in cache.ca_file."
-        raise Refused(f"Builds would not trust the certificate of {config.url}.", advice) from None
     except OSError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            advice = "Check the host's name, and give the authority that signed it as cache.ca_file."
+            raise Refused(f"Builds would not trust the certificate of {config.url}.", advice) from None
         if _is_only_for_workers(str(url.hostname), site):
             return f"{config.url} is out of this machine's reach, so it was not tried; only the pools need it"
         advice = "Check cache.url and cache.ca_file."

@@ -4,9 +4,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from farm.errors import InputError
 from farm.package_index import PackageIndex
+from farm.plan.run_plan import RunPlan
 from farm.progress import Progress
 from farm.spec.lock import Lock, Wanted
 
@@ -63,3 +65,11 @@ class Pinning:
 
 def _describe(wanted: Wanted) -> str:
     return f"{', '.join(wanted.requires)} for Python {wanted.python} on {wanted.platform}"
+
+
+def stored_lock(plan: RunPlan, folder: Path) -> Lock:
+    """A lock in a run's own folder, with the pins that its plan was made with."""
+    lock = Lock(folder / "release.toml").load()
+    lock.requirements.update(plan.requirements)
+    lock.machine_images.update((image.key, image) for image in plan.machine_images)
+    return lock

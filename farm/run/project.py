@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.home import farm_home, farm_images
 from farm.images.catalog import own_files
+from farm.images.locks import is_farm_lock
 from farm.package_index import PackageIndex
 from farm.progress import Progress
 from farm.sources import Snapshot, snapshot
@@ -34,8 +35,9 @@ class Sources:
         self._base = matrix_file.absolute().parent
         self._index = PackageIndex(site.config.mirrors.pypi)
         # The farm's own files would change the source's digest with each run, or give a build secrets.
-        own = [matrix_file.absolute(), lock.path.absolute(), site.registry_lock, farm_home(), farm_images()]
+        own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
         own += [site.path.absolute()] if site.path else []
+        own += [site.registry_lock] if is_farm_lock(site.registry_lock) else []
         # setuptools would even take their folder for the project's package.
         own += own_files(self._base)
         named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]

@@ -11,7 +11,7 @@ from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.controller import ASKED
 from farm.run.local_state import Notes, controlling, has_controller, load_journal, run_folder
-from farm.run.pinning import Pinning
+from farm.run.pinning import Pinning, stored_lock
 from farm.run.session import Options, Show, carry_out
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
@@ -25,7 +25,7 @@ def stored_workshop(run: str, site: Site, runs: Runs, options: Options, progress
     plan, notes = runs.plan(run), Notes.load(run)
     beside = Path(notes.matrix_file or "")
     # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
-    lock = Lock(beside, options.locked).load() if beside.is_file() else plan.lock_in(run_folder(run))
+    lock = Lock(beside, options.locked).load() if beside.is_file() else stored_lock(plan, run_folder(run))
     pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
     cache = CacheSession(site, options.no_cache, notes.cache_token, notes.cache_port)
     return Workshop(run, plan, runs, run_folder(run), cache, pinning, progress)
@@ -63,7 +63,7 @@ def resume(
         notes.save(run)
         shop = stored_workshop(run, site, runs, options, progress)
         shop.signer = None if cancel or record.verifies else load_signer(site)
-        pools = open_pools(site, run, shop.folder / "pools", progress, shop.pinning.lock)
+        pools = open_pools(site, run, shop.folder / "pools", progress, stored_lock(shop.plan, shop.folder))
         if gone := {machine.pool for machine in record.unreleased} - pools.keys():
             raise InputError(f"The run has machines in the pool {min(gone)!r}.", "Give its --config.")
         runs.forget_cancel(run)

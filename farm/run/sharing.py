@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from farm.files import CHUNK
+from farm.files import chunks_of
 from farm.plan.run_plan import CellPlan
 from farm.store.records import Result
 from farm.wheels.check import allows, fits
@@ -26,7 +26,7 @@ def are_for_many_pythons(file_names: Iterable[str]) -> bool:
 def reads_the_python(archive: Path) -> bool:
     with archive.open("rb") as stream:
         tail = b""
-        while chunk := stream.read(CHUNK):
+        for chunk in chunks_of(stream):
             text = tail + chunk
             if any(name.encode() in text for name in _NAMING_THE_PYTHON):
                 return True

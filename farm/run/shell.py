@@ -11,6 +11,7 @@ from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.events import Start
 from farm.run.local_state import controlling, run_folder
+from farm.run.pinning import stored_lock
 from farm.run.resume import stored_workshop
 from farm.run.session import Options
 from farm.spec.config import Site
@@ -34,7 +35,8 @@ def open_shell(
             cleanup.enter_context(closing(shop.cache))
             stage = next(plan.build for plan in shop.plan.cells if plan.id == cell)
             image = shop.plan.images[stage.job.image]
-            pools = open_pools(site, own_id, run_folder(own_id) / "pools", progress, shop.pinning.lock)
+            lock = stored_lock(shop.plan, shop.folder)
+            pools = open_pools(site, own_id, run_folder(own_id) / "pools", progress, lock)
             fitting = {name: pool for name, pool in pools.items() if pool.offer().platform == image.platform}
             pool = fitting.get(stage.pool or "") or next(iter(fitting.values()), None)
             if not pool:

@@ -17,7 +17,8 @@ from typing import Callable, Dict, Iterable, List
 from .files import write_text
 from .places import WINDOWS, Places
 
-_HEADER = struct.Struct("!BII")
+# A stored run keeps its runner, so later controllers must still understand these frames.
+_HEADER = struct.Struct(">IBI")
 _OPEN, _DATA, _END = range(3)
 _PIECE = 1 << 16
 _MOST_CONNECTIONS = 512
@@ -45,7 +46,7 @@ class Multiplexer:
             for chunk in chunks:
                 unread += chunk
                 while len(unread) >= _HEADER.size:
-                    kind, number, size = _HEADER.unpack_from(unread)
+                    number, kind, size = _HEADER.unpack_from(unread)
                     # The other side may be a build, which must not fill the controller's memory.
                     if size > _PIECE:
                         return
@@ -90,7 +91,7 @@ class Multiplexer:
 
     def _send(self, kind: int, number: int, data: bytes = b"") -> None:
         with self._writing:
-            self._write(_HEADER.pack(kind, number, len(data)) + data)
+            self._write(_HEADER.pack(number, kind, len(data)) + data)
 
 
 def await_tunnel(places: Places) -> None:

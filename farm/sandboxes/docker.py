@@ -164,9 +164,12 @@ class DockerSandbox:
                 record_memory_kill(folder, "the container was killed")
 
     def remove(self, name: str) -> None:
-        def remove_once() -> bool:
+        self._remove([name])
+
+    def _remove(self, containers: list[str]) -> None:
+        def is_gone(container: str) -> bool:
             try:
-                self._api.remove_container(name, force=True, v=True)
+                self._api.remove_container(container, force=True, v=True)
             except APIError as error:
                 if error.status_code not in (404, 409):
                     raise
@@ -176,11 +179,11 @@ class DockerSandbox:
         with engine_errors("remove a container"):
             # 409 means that somebody else is removing it, and the volumes are free only after that.
             for _ in range(600):
-                if self._persist(remove_once):
+                if not (containers := [c for c in containers if not self._persist(partial(is_gone, c))]):
                     return
                 time.sleep(0.1)
         raise InfrastructureError(
-            f"Docker on {self._description} has still not removed the container {name}.",
+            f"Docker on {self._description} has still not removed the container {containers[0]}.",
             f"Later, run `farm gc --run {self._run}`.",
         )
 
@@ -193,8 +196,8 @@ class DockerSandbox:
     def close(self) -> None:
         mine = {"label": f"{labels.MACHINE}={self._machine}"}
         with closing(self._client), engine_errors("clean up"):
-            for container in self._persist(lambda: self._api.containers(all=True, filters=mine)):
-                self.remove(container["Id"])
+            listed = self._persist(lambda: self._api.containers(all=True, filters=mine))
+            self._remove([container["Id"] for container in listed])
             with suppress(NotFound):
                 self._persist(lambda: self._api.remove_volume(self._inputs))
 

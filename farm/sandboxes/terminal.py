@@ -30,13 +30,16 @@ def raw_terminal() -> Iterator[None]:
         termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def forward_input(write: Callable[[bytes], object], end: Callable[[], object]) -> None:
-    """Pass on what the user types or pipes in, in the background."""
+def forward_input(
+    write: Callable[[bytes], object], end: Callable[[], object], faults: tuple[type[Exception], ...] = ()
+) -> None:
+    """Pass on what the user types or pipes in, in the background. `faults` are those of a broken stream."""
 
     def forward() -> None:
-        with suppress(OSError, EOFError):
+        with suppress(OSError, *faults):
             while typed := os.read(0, 1 << 16):
                 write(typed)
+        with suppress(OSError, *faults):
             end()
 
     threading.Thread(target=forward, daemon=True).start()

@@ -1,6 +1,7 @@
 """Which files of a folder are source: by git's rules in a checkout, and otherwise all but the litter."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from farm.sources.trees import SUBMODULE, parents
 
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 _REPORTS = {".htm", ".html", ".md", ".xml"}
+_REPORT_START = re.compile(rb"(<!doctype html>\n|<\?xml .*\n)?" + re.escape(REPORT_MARK.encode()))
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def _is_our_report(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as stream:
-                return REPORT_MARK.encode() in stream.read(100)
+                return bool(_REPORT_START.match(stream.read(100)))
     return False
 
 

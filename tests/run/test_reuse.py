@@ -138,10 +138,14 @@ def test_the_farms_own_files_in_the_project_change_no_key(farm):
     farm.write("images/other.toml", 'extends = "linux"')
     farm("images", "lock")
     assert farm("plan", "--json").cell["action"] == "reuse"
-    for name in ("images/labels.toml", "images/other-tool.lock", "report.html"):
+    for name in ("images/labels.toml", "images/other-tool.lock", "registry.lock", "report.html"):
         own = farm.write(name, "colour = 'red'")
         assert farm("plan", "--json").cell["changed"] == ["source"]
         own.unlink()
+    farm.write("README.md", "# Tiny\n")
+    farm("resume", "latest", "--markdown", "README.md")
+    assert "| passed |" in (farm.project / "README.md").read_text()
+    assert farm("plan", "--json").cell["changed"] == ["source"]
 
 
 def test_a_run_that_is_taken_up_from_the_store_tests_with_its_locks_pins(farm):

@@ -64,6 +64,6 @@ def test_connections_keep_apart_and_a_new_tunnel_replaces_a_forgotten_one(tmp_pa
 
 
 def test_a_build_cannot_make_the_controller_hold_a_huge_frame(target):
-    chunks = iter([struct.pack("!BII", 1, 0, 1 << 31), b"never read"])
+    chunks = iter([struct.pack(">IBI", 0, 1, 1 << 31), b"never read"])
     Multiplexer(pytest.fail).serve(chunks, target)
     assert list(chunks) == [b"never read"]

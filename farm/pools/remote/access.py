@@ -70,7 +70,7 @@ class RemoteAccess:
 
     def interact(self, script: str, *words: str) -> int:
         with self._cuts(), closing(self._link.start(self._command(script, *words))) as channel:
-            forward_input(channel.sendall, channel.shutdown_write)
+            forward_input(channel.sendall, channel.shutdown_write, BROKEN)
             errors = in_background(lambda: copy(channel.recv_stderr, partial(show, is_error=True)))
             copy(channel.recv, show)
             errors.join()

@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
+from farm.files import chunks_of
+
 CHUNK = 256 * 1024
 # A line longer than a block is cut. This much is repeated, so that no cut hides a message.
 _OVERLAP = 1024
@@ -19,8 +21,7 @@ _ESCAPE = re.compile(rb"\x1b\[[0-?]{0,32}[@-~]|\x1b\][^\x07\x1b\n]{0,512}(?:\x07
 def read_chunks(path: Path) -> Iterator[bytes]:
     """`-` is standard input."""
     with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            yield chunk
+        yield from chunks_of(file)
 
 
 def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
