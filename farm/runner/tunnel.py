@@ -23,6 +23,8 @@ _OPEN, _DATA, _END = range(3)
 _PIECE = 1 << 16
 _MOST_CONNECTIONS = 512
 _PATIENCE = 120
+# A file object that has been closed raises the second.
+_CLOSED = (OSError, ValueError)
 
 
 class Multiplexer:
@@ -81,12 +83,12 @@ class Multiplexer:
         threading.Thread(target=self._pour, args=(number, connection), daemon=True).start()
 
     def _pour(self, number: int, connection: socket.socket) -> None:
-        with connection, suppress(OSError):
+        with connection, suppress(*_CLOSED):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for data in iter(lambda: connection.recv(_PIECE), b""):
                 self._send(_DATA, number, data)
         del self._connections[number]
-        with suppress(OSError):
+        with suppress(*_CLOSED):
             self._send(_END, number)
 
     def _send(self, kind: int, number: int, data: bytes = b"") -> None:
