@@ -1,12 +1,12 @@
 """A cell's record while its run goes on: each change is told to the controller."""
 
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from farm.errors import FarmError
-from farm.files import sha256_of_data
 from farm.plan.run_plan import BUILD
 from farm.run import events as e
 from farm.run.cell_files import CellFiles
@@ -33,7 +33,8 @@ class CellState:
     def begin_attempt(self, order: e.Start) -> Span:
         self.end_attempt("machine lost", "its machine was lost")
         spans = self.record.spans
-        name = f"farm-{self._run}-{sha256_of_data(self.record.id)[:10]}-{len(spans) + 1}"
+        # A record that lags may lack a job that was started, and that job must not be taken for this one.
+        name = f"farm-{self._run}-{secrets.token_hex(5)}-{len(spans) + 1}"
         if spans and spans[-1].outcome != "passed" and spans[-1].log is None:
             self._set_last_log_aside()
         if order.stage == BUILD:

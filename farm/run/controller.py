@@ -77,7 +77,7 @@ class Controller:
             while not scheduler.done:
                 now = time.time()
                 if self._waiting and now >= next_journal:
-                    self._write_journal()
+                    self._write_journal(recorder)
                     # The journal holds every cell, so a large run writes it less often, for more at once.
                     next_journal = now + 10 * (time.time() - now)
                 if now >= next_tick:
@@ -94,7 +94,7 @@ class Controller:
                     self._receive(self._inbox.get(timeout=max(0, due - now)), scheduler)
         except Exception:
             # The loop is lost, but its machines must not be. A release waits for its launch to be tried.
-            self._write_journal()
+            self._write_journal(recorder)
             with ThreadPoolExecutor(_STORING_THREADS) as workers:
                 for name, pool in self._machines.unreleased().items():
                     workers.submit(self._machines.release, name, pool)
@@ -109,10 +109,13 @@ class Controller:
         update = {"cells": list(self._records.values()), "machines": list(self._machines.records.values())}
         return self._record.model_copy(update={**update, "updated": now, "cost": self._machines.cost(now)})
 
-    def _write_journal(self) -> None:
+    def _write_journal(self, recorder: Recorder) -> None:
         """Machines and jobs are written down before they are started, so that `farm resume` finds them."""
+        # `farm resume` takes the copy with the later time, so the recorder must have this state before
+        # the journal's time is read. Otherwise its heartbeat could put a later time on an older state.
+        recorder.latest = record = self._snapshot()
         with suppress(OSError):
-            save_journal(self._snapshot())
+            save_journal(record.model_copy(update={"updated": time.time()}))
         waiting, self._waiting = self._waiting, []
         for proceed in waiting:
             proceed()

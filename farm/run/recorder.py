@@ -30,6 +30,7 @@ class Recorder:
         saved, saved_at = self.latest, time.time()
         pause = _PAUSE
         while not self._closing.wait(pause):
+            # In this order, the record has all that any journal with an earlier time has.
             began, record = time.time(), self.latest
             # The cells and the end of the run say so if the store stays out of reach.
             with suppress(FarmError, OSError):

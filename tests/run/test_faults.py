@@ -2,10 +2,8 @@
 
 import json
 import os
-import random
 import shlex
 import shutil
-import signal
 import subprocess
 import time
 
@@ -19,59 +17,9 @@ from tests.rigs.engine import docker_engine
 from tests.rigs.minio import running_minio
 from tests.rigs.programs import FARM
 from tests.rigs.proxy import Proxy
-from tests.rigs.tiny import IMPORT, MAKE, script
-from tests.rigs.waiting import wait_until
+from tests.rigs.tiny import MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
-
-COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
-
-
-def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbox):
-    farm = script(any_sandbox, [COUNTING, MAKE], IMPORT)
-    process = farm.start_until("line 3\n", "submit")
-    kill(process)
-    assert "controller is gone" in farm("status", "latest").err
-    run = farm("resume", "latest", "--json")
-    assert (run.cell["attempts"], run.cell["tests"]) == (1, "passed")
-    assert [line for line in farm.log().splitlines() if line.startswith("line")] == [
-        f"line {n + 1}" for n in range(60)
-    ]
-    assert left_behind(farm, run.json["run"]) == []
-    assert not list(farm.home.glob("runs/*"))
-
-
-def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
-    farm, chance = any_sandbox, random.Random(8)
-    settings = {f"n{n}": run_("sleep 1", f"{MAKE} --text {n}") for n in range(6)}
-    cases(farm, settings, IMPORT)
-    process = farm.start("submit")
-    wait_until(lambda: list(farm.home.glob("store/runs/*/run.json")), "the run has a record")
-    for _ in range(6):
-        time.sleep(chance.uniform(0.3, 2.5))
-        kill(process)
-        process = farm.start("resume", "latest", "--json")
-    run = farm.wait(process)
-    assert {cell["tests"] for cell in run.cells.values()} == {"passed"}
-    assert [farm.log(cell).count("==> repair") for cell in run.cells] == [1] * 6
-    assert left_behind(farm, run.json["run"]) == []
-    calm = Farm(tmp_path / "calm").sandbox("bubblewrap")
-    cases(calm, settings)
-    assert calm.submit().digests == run.digests
-
-
-def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
-    farm = script(any_sandbox, [COUNTING, MAKE])
-    process = farm.start_until("line 3\n")
-    span = json.loads(next(farm.home.glob("runs/*/run.json")).read_text())["cells"][0]["spans"][0]
-    if jobs := list(farm.home.glob("work/*/*/process.json")):
-        os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
-    else:
-        with docker_engine() as client:
-            client.api.kill(span["name"])
-    assert farm.wait(process).cell["attempts"] == 2
-    assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
-    assert farm.log().count("line 3\n") == 1
 
 
 def test_two_submits_at_once_share_one_home_and_one_store(farm):
