@@ -1,5 +1,6 @@
 """A cell's log and wheels: on the controller while it runs, and in the store."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -40,20 +41,23 @@ class CellFiles:
 
     def set_log_aside(self, start: int, name: str) -> None:
         """Move the log from `start` on, a lost attempt's part, into a stored file of its own."""
-        if self.log_size() <= start:
-            write_atomically(self.folder / name, b"")
-        else:
-            with self.log.open("rb+") as log, replacing(self.folder / name) as aside:
-                log.seek(start)
-                shutil.copyfileobj(log, aside, CHUNK)
-                log.truncate(start)
-        self._store.put(self.key(name), self.folder / name, TEXT)
+        aside, has_a_part = self.folder / name, self.log_size() > start
+        # An earlier controller may have moved it just before it died.
+        if not aside.exists():
+            with replacing(aside) as copy:
+                if has_a_part:
+                    with self.log.open("rb") as log:
+                        log.seek(start)
+                        shutil.copyfileobj(log, copy, CHUNK)
+        if has_a_part:
+            os.truncate(self.log, start)
+        self._store.put(self.key(name), aside, TEXT)
 
     def store_build(self, key: str, result: Result, files: Path) -> None:
         """Store what a build made. Until that is done, the files wait where any later run finds them."""
         write_atomically(files / RESULT, result.model_dump_json().encode())
         shutil.copyfile(self.log, files / LOG)
-        waiting = unstored(key) / f"{self._run}-{self._cell}"
+        waiting = self._waiting(key)
         waiting.parent.mkdir(parents=True, exist_ok=True)
         remove_tree(waiting)
         files.rename(waiting)
@@ -85,9 +89,14 @@ class CellFiles:
         self._runs.save_result(key, result)
         for wheel in result.wheels:
             (waiting / wheel.name).replace(self.folder / wheel.name)
-        remove_tree(waiting)
-        with suppress(OSError):
-            waiting.parent.rmdir()
+        _clear(waiting)
+
+    def forget_waiting(self, key: str) -> None:
+        """For a build that the store has whole."""
+        _clear(self._waiting(key))
+
+    def _waiting(self, key: str) -> Path:
+        return unstored(key) / f"{self._run}-{self._cell}"
 
     def as_ours(self, result: Result) -> Result:
         return result.model_copy(update={"run": self._run, "cell": self._cell})
@@ -122,3 +131,9 @@ class CellFiles:
 
 def unstored(key: str) -> Path:
     return farm_home() / "unstored" / key
+
+
+def _clear(waiting: Path) -> None:
+    remove_tree(waiting)
+    with suppress(OSError):
+        waiting.parent.rmdir()

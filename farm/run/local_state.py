@@ -19,6 +19,10 @@ def run_folder(run: str) -> Path:
     return farm_home() / "runs" / run
 
 
+def cell_folder(run: str, cell: str) -> Path:
+    return run_folder(run) / "cells" / cell
+
+
 @dataclass
 class Notes:
     """What must not go into the store: a secret, and paths of this machine."""

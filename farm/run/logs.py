@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator
 
 from farm.files import chunks_of
-from farm.run.local_state import has_controller, run_folder
+from farm.run.local_state import cell_folder, has_controller
 from farm.store.records import UNFINISHED
 from farm.store.runs import LOG, Runs, cell_key, find_cell
 
 
 def read_log(runs: Runs, run: str, cell: str, offset: int = 0) -> Iterator[bytes]:
     try:
-        with (run_folder(run) / "cells" / cell / LOG).open("rb") as log:
+        with (cell_folder(run, cell) / LOG).open("rb") as log:
             log.seek(offset)
             yield from chunks_of(log)
     except FileNotFoundError:

@@ -18,6 +18,7 @@ from farm.run.cell_files import CellFiles
 from farm.run.cell_state import CellState
 from farm.run.harvest import harvest
 from farm.run.job_output import follow_job, require_passed
+from farm.run.local_state import cell_folder
 from farm.run.testing import test_job, test_key
 from farm.run.workshop import Workshop
 from farm.sandboxes.base import MachineLost, Sandbox
@@ -42,7 +43,7 @@ class Pipeline:
     ) -> None:
         self.plan = plan
         self.result: Result | None = None
-        self.files = CellFiles(shop.runs, shop.run, plan.id, shop.folder / "cells" / plan.id)
+        self.files = CellFiles(shop.runs, shop.run, plan.id, cell_folder(shop.run, plan.id))
         self.stop = threading.Event()
         self._shop, self._state = shop, CellState(shop.run, record, self.files, tell, save)
         self._key = plan.build.job.key
@@ -75,6 +76,11 @@ class Pipeline:
         self._recall_verdict(found)
         if not (found.run == shop.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
+        if resumed:
+            # The last controller may have died between storing a job's work and noting that it had.
+            self.files.forget_waiting(self._key)
+            if all(stage.name != self.record.spans[-1].stage for stage in self.stages_left()):
+                self._state.end_attempt("passed", None)
 
     def _recall_verdict(self, result: Result) -> None:
         """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from farm.cache.session import CacheSession
 from farm.errors import InputError
+from farm.files import remove_tree
 from farm.package_index import PackageIndex
 from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.controller import ASKED
-from farm.run.local_state import Notes, controlling, has_controller, load_journal, run_folder
+from farm.run.local_state import Notes, cell_folder, controlling, has_controller, load_journal, run_folder
 from farm.run.pinning import Pinning, stored_lock
 from farm.run.session import Options, Show, carry_out
 from farm.run.workshop import Workshop
@@ -79,6 +80,8 @@ def _reopened(cell: CellRecord, run: str, runs: Runs, cancel: bool) -> CellRecor
         if cell.status in UNFINISHED and (ended := runs.cell(run, cell.id)):
             # An end from before an earlier `farm resume` has fewer attempts.
             cell = ended if len(ended.spans) >= len(cell.spans) else cell
+            if cell.status in ("passed", "failed"):
+                remove_tree(cell_folder(run, cell.id))
     if cell.status in ("error", "cancelled") and not cancel:
         return cell.model_copy(update={"status": "pending", "reason": None})
     return cell

@@ -94,7 +94,10 @@ class Sandbox(Protocol):
         """The log from that byte on. It ends when the job has ended, however that came about."""
 
     def collect(self, name: str, folder: Path) -> None:
-        """Bring home the plain files that the ended job left. They lack `result.json` if it was cut off."""
+        """Bring home the plain files that the ended job left. They lack `result.json` if it was cut off.
+
+        The job keeps them too, since a later controller may have to ask again.
+        """
 
     def remove(self, name: str) -> None:
         """Stop the job and delete all of it. It may be repeated, and may be called during `follow`."""

@@ -105,7 +105,10 @@ class BubblewrapSandbox:
                     target = safe_path(folder, path.relative_to(left).as_posix())
                     target.parent.mkdir(parents=True, exist_ok=True)
                     path.chmod(0o644)
-                    shutil.move(path, target)
+                    try:
+                        target.hardlink_to(path)
+                    except OSError:
+                        shutil.copyfile(path, target)
 
     def remove(self, name: str) -> None:
         while self._is_running(name):

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 import threading
 import time
 from contextlib import ExitStack
@@ -107,6 +108,8 @@ class PoolContract:
         result = rig.result(sandbox, good)
         assert (result["status"], result["log_size"]) == ("passed", len(log))
         assert (rig.folder / good / "copy").read_bytes() == content
+        shutil.rmtree(rig.folder / good)
+        assert rig.result(sandbox, good) == result, "a later controller can collect it again"
         assert b"exit code 7" in b"".join(sandbox.follow(bad, 0))
         assert rig.result(sandbox, bad)["status"] == "failed"
 

@@ -17,7 +17,7 @@ from tests.rigs.engine import docker_engine
 from tests.rigs.minio import running_minio
 from tests.rigs.programs import FARM
 from tests.rigs.proxy import Proxy
-from tests.rigs.tiny import MAKE, script
+from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
 
@@ -36,7 +36,8 @@ def test_a_wheel_built_while_the_store_is_down_is_stored_by_resume(farm, tmp_pat
         table = minio.store_table().replace(minio.endpoint, f"http://127.0.0.1:{proxy.port}")
         farm.sandbox("bubblewrap", table).env |= minio.environment
         large = "head -c 3M /dev/urandom > noise"
-        process = script(farm, ["echo began$((1+1))", large, f"{MAKE} --add noise"]).start("submit", "--json")
+        script(farm, ["echo began$((1+1))", large, f"{MAKE} --add noise"], IMPORT)
+        process = farm.start("submit", "--json")
         proxy.fail_after(1 << 20)
         cell = farm.wait(process, expect=3).cell
         assert "could not be stored" in cell["reason"]

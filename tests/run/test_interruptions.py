@@ -3,9 +3,12 @@
 import json
 import os
 import random
+import re
 import signal
 import sys
 import time
+
+import pytest
 
 from tests.rigs.cli import Farm, kill
 from tests.rigs.engine import docker_engine
@@ -25,11 +28,52 @@ from farm.run import controller, recorder
 controller._TICK, recorder.HEARTBEAT = 3600, 0
 main()
 """
+DYING = """
+import os, signal
+from farm.cli import main
+from {module} import {owner} as owner
+
+real, calls = owner.{method}, []
+
+def step(*arguments, **options):
+    calls.append(real(*arguments, **options))
+    if len(calls) == {call}:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return calls[-1]
+
+owner.{method} = step
+main()
+"""
+
+
+@pytest.fixture
+def start_altered(farm, monkeypatch):
+    """Starts `submit` in a controller that the given program has altered."""
+
+    def start(program):
+        with monkeypatch.context() as patch:
+            patch.setattr("tests.rigs.cli.FARM", [sys.executable, "-P", "-c", program])
+            return farm.start("submit")
+
+    return start
+
+
+def dying_after(step, call=1):
+    module, owner, method = step.rsplit(".", 2)
+    return DYING.format(module=f"farm.{module}", owner=owner, method=method, call=call)
 
 
 def record(farm, pattern):
     (path,) = farm.home.glob(pattern)
     return json.loads(path.read_text())
+
+
+def cut_off_the_job(farm):
+    if jobs := list(farm.home.glob("work/*/*/process.json")):
+        os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
+    else:
+        with docker_engine() as client:
+            client.api.kill(record(farm, JOURNAL)["cells"][0]["spans"][0]["name"])
 
 
 def counted(farm, cell="cp"):
@@ -48,10 +92,10 @@ def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbo
     assert not list(farm.home.glob("runs/*"))
 
 
-def test_a_heartbeat_does_not_make_resume_forget_what_was_started(farm, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("tests.rigs.cli.FARM", [sys.executable, "-P", "-c", SLOW_LOOP])
-        process = script(farm, [COUNTING, MAKE]).start_until("line 3\n")
+def test_a_heartbeat_does_not_make_resume_forget_what_was_started(farm, start_altered):
+    script(farm, [COUNTING, MAKE])
+    process = start_altered(SLOW_LOOP)
+    farm.wait_for_log(process, "line 3\n")
     journal = record(farm, JOURNAL)
     while_running(process, lambda: record(farm, STORED)["updated"] > journal["updated"], "a heartbeat")
     kill(process)
@@ -78,6 +122,47 @@ def test_a_job_that_the_record_lacks_is_not_taken_for_the_next_one(any_sandbox):
     assert left_behind(farm, run.json["run"]) == []
 
 
+@pytest.mark.parametrize(
+    ("step", "call"),
+    [
+        ("store.runs.Runs.save_run", 1),
+        ("run.machines.Machines.acquire", 1),
+        ("sandboxes.bubblewrap.BubblewrapSandbox.start", 1),
+        ("sandboxes.bubblewrap.BubblewrapSandbox.collect", 1),
+        ("store.runs.Runs.save_result", 1),
+        ("run.cell_files.CellFiles.store_build", 1),
+        ("sandboxes.bubblewrap.BubblewrapSandbox.start", 2),
+        ("sandboxes.bubblewrap.BubblewrapSandbox.collect", 2),
+        ("store.runs.Runs.save_result", 2),
+        ("store.runs.Runs.save_cell", 1),
+        ("run.machines.Machines.release", 1),
+        ("run.controller.Controller.run", 1),
+    ],
+)
+def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, start_altered, step, call):
+    script(farm, MAKE, IMPORT)
+    farm.wait(start_altered(dying_after(step, call)), expect=-signal.SIGKILL)
+    run = farm("resume", "latest", "--json")
+    ends = [(span["stage"], span["outcome"]) for span in run.cell["spans"]]
+    assert ends == [("build", "passed"), ("test", "passed")]
+    log = farm.log()
+    assert re.findall("^==> (.*)", log, re.MULTILINE) == ["prepare", "run", "repair", "install", "test"]
+    assert log.endswith('"import tiny"\n')
+    assert left_behind(farm, run.json["run"]) == []
+    assert not [*farm.home.glob("runs/*"), *farm.home.glob("unstored/*")]
+
+
+def test_a_log_that_was_being_set_aside_is_kept(farm, start_altered):
+    script(farm, [COUNTING, MAKE])
+    process = start_altered(dying_after("run.cell_files.CellFiles.set_log_aside"))
+    farm.wait_for_log(process, "line 3\n")
+    cut_off_the_job(farm)
+    farm.wait(process, expect=-signal.SIGKILL)
+    assert farm("resume", "latest", "--json").cell["attempts"] == 2
+    assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
+    assert counted(farm) == ALL_LINES
+
+
 def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
     farm, chance = any_sandbox, random.Random(8)
     settings = {f"n{n}": run_("sleep 1", f"{MAKE} --text {n}") for n in range(6)}
@@ -100,12 +185,7 @@ def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
 def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
     farm = script(any_sandbox, [COUNTING, MAKE])
     process = farm.start_until("line 3\n")
-    span = record(farm, JOURNAL)["cells"][0]["spans"][0]
-    if jobs := list(farm.home.glob("work/*/*/process.json")):
-        os.kill(json.loads(jobs[0].read_text())["child-pid"], signal.SIGKILL)
-    else:
-        with docker_engine() as client:
-            client.api.kill(span["name"])
+    cut_off_the_job(farm)
     assert farm.wait(process).cell["attempts"] == 2
     assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
     assert farm.log().count("line 3\n") == 1
