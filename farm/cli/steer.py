@@ -37,7 +37,12 @@ def resume(
     with announcing(site, runs, junit, markdown) as announce:
         with output.progress() as progress:
             record = running.resume(
-                _steered(run, runs), site, runs, progress, Watch(progress, runs), max_cost=max_cost
+                _steered(run, runs, to_judge=True),
+                site,
+                runs,
+                progress,
+                Watch(progress, runs),
+                max_cost=max_cost,
             )
         conclude(record, site, runs, announce, as_json)
 
@@ -60,7 +65,12 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
         )
 
 
-def _steered(name: str, runs: "Runs") -> "RunRecord":
-    """The run, or else a recent verification of it that has work or machines left."""
+def _steered(name: str, runs: "Runs", to_judge: bool = False) -> "RunRecord":
+    """The run, or else a verification of it that has work or machines left, or verdicts to give."""
+    from farm.release.verify import is_unjudged
+
     record = runs.find(name)
-    return next((other for other in runs.latest(20) if other.verifies == record.run), record)
+    for other in runs.verifications(record.run):
+        if not other.is_over or (to_judge and is_unjudged(other, record)):
+            return other
+    return record

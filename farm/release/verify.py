@@ -58,6 +58,16 @@ def awaiting_verdict(record: RunRecord) -> list[CellRecord]:
     ]
 
 
+def is_unjudged(second: RunRecord, record: RunRecord) -> bool:
+    """Whether a verification has ended with news that the run lacks, as after a death while comparing."""
+    cells = {cell.id: cell for cell in record.cells if cell.status == "passed"}
+    return bool(second.ended) and any(
+        not cell.verdict or (cell.verdict == "identical" and _made(cell) != _made(rebuilt))
+        for rebuilt in second.cells
+        if rebuilt.status == "passed" and (cell := cells.get(rebuilt.id))
+    )
+
+
 def verify(
     record: RunRecord,
     cells: Collection[CellRecord],
@@ -80,6 +90,10 @@ def verify(
             findings.append(Finding(cell.id, "damaged", "Its result.json is missing, or names other files."))
     if not results:
         return Verification(record, None, findings)
+    # Bytes that differed once must count, even if the next rebuild matches.
+    for earlier in runs.verifications(record.run):
+        if is_unjudged(earlier, record):
+            judge(earlier, runs, progress)
     second = rebuild(record.run, results, site, runs, progress, show, max_cost)
     judged = judge(second, runs, progress, results)
     order = [cell.id for cell in cells]
@@ -131,7 +145,7 @@ def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress:
     return Finding(first.cell, "different", _in_short(differences), differences, cpus, diffoscope=place)
 
 
-def _made(result: Result) -> list[StoredFile]:
+def _made(result: Result | CellRecord) -> list[StoredFile]:
     return [*result.wheels, *result.outputs]
 
 

@@ -63,17 +63,19 @@ class CellFiles:
         files.rename(waiting)
         self._upload(key, result, waiting)
 
-    def recover(self, key: str, verifying: bool = False) -> Result | None:
+    def recover(self, key: str, only_ours: bool) -> Result | None:
         """Store a build of this key that was finished while the store was out of reach."""
         for waiting in sorted(unstored(key).glob("*")):
             try:
                 result = Result.model_validate_json((waiting / RESULT).read_bytes())
-                whole = all(stored_file(waiting / file.name, file.name) == file for file in result.files)
+                # Another controller on this machine may be storing it at this moment.
+                is_free = not (only_ours or result.verifies or is_running_here(result.run))
+                is_usable = (result.run == self._run or is_free) and all(
+                    stored_file(waiting / file.name, file.name) == file for file in result.files
+                )
             except (OSError, ValueError):
                 continue
-            # Another controller on this machine may be storing it at this moment.
-            is_free = not (verifying or result.verifies or is_running_here(result.run))
-            if whole and (result.run == self._run or is_free):
+            if is_usable:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(waiting / LOG, self.log)
                 result = self.as_ours(result)
@@ -108,6 +110,9 @@ class CellFiles:
             self._runs.check(theirs, file.sha256)
             if theirs != self.key(file.name) and not self._store.copy(theirs, self.key(file.name)):
                 raise Damaged(f"{self._store.location(theirs)} is missing.")
+            # An earlier controller may have had other bytes under this name.
+            if (here := self.folder / file.name).is_file() and sha256_of_file(here) != file.sha256:
+                here.unlink()
 
     def take_log(self, result: Result, whole: bool) -> None:
         """Take the log too: all of it, or only the build's part so that new tests can follow."""

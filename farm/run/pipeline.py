@@ -12,7 +12,7 @@ from pathlib import Path
 
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
 from farm.files import remove_tree
-from farm.plan.run_plan import CellPlan, Stage
+from farm.plan.run_plan import BUILD, CellPlan, Stage
 from farm.run import events as e
 from farm.run.cell_files import CellFiles
 from farm.run.cell_state import CellState
@@ -26,6 +26,8 @@ from farm.store.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.store.runs import Damaged
 from farm.wheels.gates import check_gates
 from farm.wheels.provenance import check_signed
+
+_SUPERSEDED = "the cell took wheels that were already built"
 
 
 class Stopped(Exception):
@@ -61,14 +63,12 @@ class Pipeline:
         own = (
             shop.runs.cell_result(shop.run, self.plan.id) if self.record.spans or self.record.reused else None
         )
-        resumed, verifying = bool(self.record.spans), bool(shop.plan.verifies)
-        found = own or (self.files.recover(self._key, verifying) if resumed or not rebuild else None)
+        resumed = bool(self.record.spans)
+        found = own or self.files.recover(self._key, only_ours=rebuild)
         if not (found := found or (None if rebuild or resumed else shop.runs.result(self._key))):
             return
         try:
-            if shop.signer:
-                check_signed(found, shop.signer.public, shop.runs)
-            self.files.take_over(found)
+            self._take_over(found)
         except CheckFailed as refusal:
             self._state.change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
@@ -76,11 +76,37 @@ class Pipeline:
         self._recall_verdict(found)
         if not (found.run == shop.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
+        if not own:
+            self._save_for_resume()
         if resumed:
-            # The last controller may have died between storing a job's work and noting that it had.
             self.files.forget_waiting(self._key)
-            if all(stage.name != self.record.spans[-1].stage for stage in self.stages_left()):
-                self._state.end_attempt("passed", None)
+            self._settle_last_attempt(found, was_ours=bool(own))
+
+    def recall(self) -> None:
+        """For a cell that an earlier controller has ended, so that it can still share its wheels."""
+        with suppress(CheckFailed):
+            if found := self._shop.runs.cell_result(self._shop.run, self.plan.id):
+                self._take_over(found)
+                self.result = found
+
+    def _take_over(self, found: Result) -> None:
+        if signer := self._shop.signer:
+            check_signed(found, signer.public, self._shop.runs)
+        self.files.take_over(found)
+
+    def _save_for_resume(self) -> None:
+        """A cell with nothing left to do is about to be stored whole."""
+        if self.result and self.stages_left():
+            self._shop.runs.save_cell_result(self.result)
+
+    def _settle_last_attempt(self, found: Result, was_ours: bool) -> None:
+        """The last controller may have died after storing a job's work, or during a job on other wheels."""
+        stage = self.record.spans[-1].stage
+        was_built_here = (found.built_in, found.built_by) == (self._shop.run, self.plan.id)
+        if not (was_built_here if stage == BUILD else was_ours):
+            self._state.end_attempt("stopped", _SUPERSEDED)
+        elif all(left.name != stage for left in self.stages_left()):
+            self._state.end_attempt("passed", None)
 
     def _recall_verdict(self, result: Result) -> None:
         """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""
@@ -108,6 +134,7 @@ class Pipeline:
 
     def share(self, leader: "Pipeline") -> None:
         assert leader.result
+        self._state.end_attempt("stopped", _SUPERSEDED)
         self.files.take_over(leader.result)
         self.files.take_log(leader.result, whole=False)
         result = self.files.as_ours(leader.result).model_copy(update={"passed_tests": []})
@@ -206,6 +233,8 @@ class Pipeline:
         if self.result:
             passed = [key for key in self.result.passed_tests if key in self._test_keys()]
             self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
+            with suppress(InfrastructureError):
+                self._save_for_resume()
         else:
             self._keep_build(collected, span.started, order.cpus)
             if missed := self._missed_gate():

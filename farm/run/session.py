@@ -79,7 +79,8 @@ def carry_out(
     cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
     with _cancelling_on_signals(controller, shop), closing(shop.cache):
         if not cancelled:
-            _reuse(cells, options.rebuild or options.no_cache)
+            ended = [cell for cell in controller.cells.values() if cell.record.status in ("passed", "failed")]
+            _reuse(cells, ended, options.rebuild or options.no_cache)
         history = shop.runs.history(shop.plan.project)
         tasks = _tasks(cells, history, shop.cache.is_on)
         if not cancelled:
@@ -93,16 +94,21 @@ def carry_out(
     return record
 
 
-def _reuse(cells: list[Pipeline], rebuild: bool) -> None:
+def _reuse(cells: list[Pipeline], ended: list[Pipeline], rebuild: bool) -> None:
     with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
         list(workers.map(lambda cell: cell.reuse(rebuild), cells))
-    builders = {
-        (cell.plan.twins, cell.plan.family): cell for cell in cells if cell.result and cell.result.shareable
-    }
+        lacking = {_kin(cell) for cell in cells if cell.plan.twins and not cell.result}
+        list(workers.map(Pipeline.recall, (cell for cell in ended if _kin(cell) in lacking)))
+    builders = {_kin(cell): cell for cell in [*ended, *cells] if cell.result and cell.result.shareable}
     for cell in cells:
-        builder = builders.get((cell.plan.twins, cell.plan.family))
+        builder = builders.get(_kin(cell))
         if not cell.result and builder and builder.result and serves(builder.result, builder.plan, cell.plan):
             cell.share(builder)
+
+
+def _kin(cell: Pipeline) -> object:
+    """Equal for cells that one wheel might serve."""
+    return cell.plan.twins, cell.plan.family
 
 
 def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[Task]:

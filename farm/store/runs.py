@@ -111,6 +111,11 @@ class Runs:
                 del ids[:lacking]
         return found
 
+    def verifications(self, run: str) -> list[RunRecord]:
+        """Those of the run, the newest first."""
+        later = sum(other > run for other in self.ids())
+        return [other for other in self.latest(later, verifications=True) if other.verifies == run]
+
     def run(self, run: str) -> RunRecord | None:
         return self.read(f"runs/{run}/run.json", RunRecord)
 
@@ -148,8 +153,12 @@ class Runs:
     def cell_result(self, run: str, cell: str) -> Result | None:
         return self.read(cell_key(run, cell, "result.json"), Result)
 
-    def save_result(self, key: str, result: Result) -> None:
+    def save_cell_result(self, result: Result) -> None:
         self.write(cell_key(result.run, result.cell, "result.json"), result)
+
+    def save_result(self, key: str, result: Result) -> None:
+        """For its cell, and for every later run that has the key."""
+        self.save_cell_result(result)
         if not result.verifies:
             self.write(f"results/{key}.json", result)
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 
@@ -73,8 +74,10 @@ class Farm:
         )
         return self
 
-    def start(self, *arguments, env=None, **options):
-        argv = [*FARM, *map(str, arguments)]
+    def start(self, *arguments, env=None, altered_by=None, **options):
+        """`altered_by` is Python code that runs in the command's process before it begins."""
+        altered = [sys.executable, "-P", "-c", f"{altered_by}\nfrom farm.cli import main\nmain()"]
+        argv = [*(altered if altered_by else FARM), *map(str, arguments)]
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults |= {"cwd": self.project, "text": True, "errors": "replace"}
         return subprocess.Popen(argv, env=os.environ | self.env | (env or {}), **defaults | options)

@@ -5,12 +5,12 @@ import os
 import random
 import re
 import signal
-import sys
 import time
 
 import pytest
 
 from tests.rigs.cli import Farm, kill
+from tests.rigs.deaths import die_after, dying_after
 from tests.rigs.engine import docker_engine
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import wait_until, while_running
@@ -21,46 +21,7 @@ COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
 ALL_LINES = [f"line {n + 1}" for n in range(60)]
 JOURNAL, STORED = "runs/*/run.json", "store/runs/*/run.json"
 # Widens a gap that is usually a quarter of a second: the heartbeat goes on while the loop does not tick.
-SLOW_LOOP = """
-from farm.cli import main
-from farm.run import controller, recorder
-
-controller._TICK, recorder.HEARTBEAT = 3600, 0
-main()
-"""
-DYING = """
-import os, signal
-from farm.cli import main
-from {module} import {owner} as owner
-
-real, calls = owner.{method}, []
-
-def step(*arguments, **options):
-    calls.append(real(*arguments, **options))
-    if len(calls) == {call}:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return calls[-1]
-
-owner.{method} = step
-main()
-"""
-
-
-@pytest.fixture
-def start_altered(farm, monkeypatch):
-    """Starts `submit` in a controller that the given program has altered."""
-
-    def start(program):
-        with monkeypatch.context() as patch:
-            patch.setattr("tests.rigs.cli.FARM", [sys.executable, "-P", "-c", program])
-            return farm.start("submit")
-
-    return start
-
-
-def dying_after(step, call=1):
-    module, owner, method = step.rsplit(".", 2)
-    return DYING.format(module=f"farm.{module}", owner=owner, method=method, call=call)
+SLOW_LOOP = "from farm.run import controller, recorder; controller._TICK, recorder.HEARTBEAT = 3600, 0"
 
 
 def record(farm, pattern):
@@ -92,10 +53,8 @@ def test_resume_adopts_a_running_build_and_no_line_is_lost_or_doubled(any_sandbo
     assert not list(farm.home.glob("runs/*"))
 
 
-def test_a_heartbeat_does_not_make_resume_forget_what_was_started(farm, start_altered):
-    script(farm, [COUNTING, MAKE])
-    process = start_altered(SLOW_LOOP)
-    farm.wait_for_log(process, "line 3\n")
+def test_a_heartbeat_does_not_make_resume_forget_what_was_started(farm):
+    process = script(farm, [COUNTING, MAKE]).start_until("line 3\n", altered_by=SLOW_LOOP)
     journal = record(farm, JOURNAL)
     while_running(process, lambda: record(farm, STORED)["updated"] > journal["updated"], "a heartbeat")
     kill(process)
@@ -139,9 +98,8 @@ def test_a_job_that_the_record_lacks_is_not_taken_for_the_next_one(any_sandbox):
         ("run.controller.Controller.run", 1),
     ],
 )
-def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, start_altered, step, call):
-    script(farm, MAKE, IMPORT)
-    farm.wait(start_altered(dying_after(step, call)), expect=-signal.SIGKILL)
+def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, step, call):
+    die_after(script(farm, MAKE, IMPORT), step, call=call)
     run = farm("resume", "latest", "--json")
     ends = [(span["stage"], span["outcome"]) for span in run.cell["spans"]]
     assert ends == [("build", "passed"), ("test", "passed")]
@@ -152,10 +110,9 @@ def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, start_altered
     assert not [*farm.home.glob("runs/*"), *farm.home.glob("unstored/*")]
 
 
-def test_a_log_that_was_being_set_aside_is_kept(farm, start_altered):
-    script(farm, [COUNTING, MAKE])
-    process = start_altered(dying_after("run.cell_files.CellFiles.set_log_aside"))
-    farm.wait_for_log(process, "line 3\n")
+def test_a_log_that_was_being_set_aside_is_kept(farm):
+    dying = dying_after("run.cell_files.CellFiles.set_log_aside")
+    process = script(farm, [COUNTING, MAKE]).start_until("line 3\n", altered_by=dying)
     cut_off_the_job(farm)
     farm.wait(process, expect=-signal.SIGKILL)
     assert farm("resume", "latest", "--json").cell["attempts"] == 2
