@@ -20,9 +20,17 @@ if TYPE_CHECKING:
 
 
 def conclude(
-    record: "RunRecord", site: "Site", runs: "Runs", announce: Callable[["RunRecord"], None], as_json: bool
+    record: "RunRecord",
+    site: "Site",
+    runs: "Runs",
+    announce: Callable[["RunRecord"], None],
+    as_json: bool,
+    is_gate: bool = False,
 ) -> NoReturn:
-    """End a submit or a resume, after the rebuilds that `--verify` and the gates ask for."""
+    """End a submit or a resume, after the rebuilds that `--verify` and the gates ask for.
+
+    With `is_gate`, a record of a verification is those rebuilds, so it ends as the run that it checks.
+    """
     from farm.release import verify as verifying
     from farm.release.wording import describe
     from farm.report.watch import Watch
@@ -45,7 +53,7 @@ def conclude(
         announce(record)
         _end_with(record, runs, as_json)
     announce(verification.record)
-    if record.verifies:
+    if record.verifies and not is_gate:
         end_verification(verification, runs, as_json)
     try:
         _end_with(verification.record, runs, as_json)

@@ -30,21 +30,17 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Adopt the builds of a run that lost its controller, and finish the run."""
+    from farm.release.verify import awaiting_verdict
     from farm.report.watch import Watch
     from farm.run import resume as running
 
     site, runs = open_site(config)
     with announcing(site, runs, junit, markdown) as announce:
+        named = runs.find(run)
+        steered = _steered(named, runs, to_judge=True)
         with output.progress() as progress:
-            record = running.resume(
-                _steered(run, runs, to_judge=True),
-                site,
-                runs,
-                progress,
-                Watch(progress, runs),
-                max_cost=max_cost,
-            )
-        conclude(record, site, runs, announce, as_json)
+            record = running.resume(steered, site, runs, progress, Watch(progress, runs), max_cost=max_cost)
+        conclude(record, site, runs, announce, as_json, is_gate=bool(awaiting_verdict(named)))
 
 
 @app.command()
@@ -53,7 +49,7 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
     from farm.run import resume as running
 
     site, runs = open_site(config)
-    before = _steered(run, runs)
+    before = _steered(runs.find(run), runs)
     with output.progress() as progress:
         record = running.cancel(before, site, runs, progress)
     if record.ended != before.ended and not record.verifies:
@@ -65,11 +61,10 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
         )
 
 
-def _steered(name: str, runs: "Runs", to_judge: bool = False) -> "RunRecord":
+def _steered(record: "RunRecord", runs: "Runs", to_judge: bool = False) -> "RunRecord":
     """The run, or else a verification of it that has work or machines left, or verdicts to give."""
     from farm.release.verify import is_unjudged
 
-    record = runs.find(name)
     for other in runs.verifications(record.run):
         if not other.is_over or (to_judge and is_unjudged(other, record)):
             return other

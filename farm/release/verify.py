@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from farm.errors import InputError
 from farm.progress import Progress
 from farm.release.rebuild import rebuild
 from farm.release.stored import damage, require_finished
+from farm.run.local_state import has_controller
 from farm.run.session import Show, status_of
 from farm.run.workshop import SECOND_HOSTNAME
 from farm.spec.config import Site
 from farm.store.records import CellRecord, Result, RunRecord, StoredFile
-from farm.store.runs import TEXT, Runs, cell_key
+from farm.store.runs import TEXT, Damaged, Runs, cell_key
 from farm.wheels.causes import Circumstances
 from farm.wheels.compare import Difference, compare, in_names
 
@@ -88,16 +90,31 @@ def verify(
             results[cell.id] = result
         else:
             findings.append(Finding(cell.id, "damaged", "Its result.json is missing, or names other files."))
-    if not results:
-        return Verification(record, None, findings)
-    # Bytes that differed once must count, even if the next rebuild matches.
-    for earlier in runs.verifications(record.run):
-        if is_unjudged(earlier, record):
-            judge(earlier, runs, progress)
-    second = rebuild(record.run, results, site, runs, progress, show, max_cost)
-    judged = judge(second, runs, progress, results)
+    judged = Verification(record, None, [])
+    # Bytes that differed once must count, although another rebuild might match.
+    for earlier in _unjudged(record, runs):
+        built = [rebuilt for rebuilt in earlier.cells if rebuilt.status == "passed"]
+        judged = judge(earlier.model_copy(update={"cells": built}), runs, progress)
+        for finding in judged.findings:
+            if finding.outcome == "different" and finding.id in results:
+                findings.append(finding)
+                del results[finding.id]
+    if results:
+        second = rebuild(record.run, results, site, runs, progress, show, max_cost)
+        judged = judge(second, runs, progress, results)
+        findings += judged.findings
     order = [cell.id for cell in cells]
-    return replace(judged, findings=sorted(findings + judged.findings, key=lambda f: order.index(f.id)))
+    return replace(judged, findings=sorted(findings, key=lambda finding: order.index(finding.id)))
+
+
+def _unjudged(record: RunRecord, runs: Runs) -> list[RunRecord]:
+    earlier = runs.verifications(record.run)
+    if cut_off := [other.run for other in earlier if not other.ended and not has_controller(other)]:
+        raise InputError(
+            f"The verification {cut_off[0]} of this run lost its controller.",
+            f"Finish it with `farm resume {cut_off[0]}`, or end it with `farm cancel {cut_off[0]}`.",
+        )
+    return [other for other in earlier if is_unjudged(other, record)]
 
 
 def judge(
@@ -110,10 +127,13 @@ def judge(
         results = {id: result for id, result in stored.items() if result}
     findings = []
     for rebuilt in second.cells:
-        served = [id for id, result in results.items() if result.job.key == rebuilt.key]
-        if served:
-            finding = _finding(results[served[0]], second.run, rebuilt, runs, progress)
-            findings += [replace(finding, id=id, rebuilt_as=rebuilt.id) for id in served]
+        # Cells that share a job may still hold the wheels of different builds of it.
+        by_bytes: dict[tuple[str, ...], Finding] = {}
+        for id, result in results.items():
+            if result.job.key == rebuilt.key:
+                if (digests := tuple(file.sha256 for file in _made(result))) not in by_bytes:
+                    by_bytes[digests] = _finding(result, second.run, rebuilt, runs, progress)
+                findings.append(replace(by_bytes[digests], id=id, rebuilt_as=rebuilt.id))
     return Verification(_record(record, second, findings, runs), second, findings)
 
 
@@ -126,6 +146,15 @@ def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress:
     if _made(first) == _made(second):
         return Finding(first.cell, "identical", cpus=cpus)
     progress.note(f"{first.cell}: the bytes differ; looking for the cause")
+    try:
+        return _explained(first, second, runs)
+    except Damaged as error:
+        # The recorded digests are proof enough.
+        return Finding(first.cell, "different", f"not reproducible, and {error.message}", cpus=cpus)
+
+
+def _explained(first: Result, second: Result, runs: Runs) -> Finding:
+    cpus = first.cpus, second.cpus
     around = Circumstances(
         ((first.started, first.ended), (second.started, second.ended)), cpus, SECOND_HOSTNAME
     )
@@ -140,7 +169,7 @@ def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress:
             reports.append(_diffoscope(Path(folder), name))
     place = None
     if any(reports):
-        runs.store.put(key := cell_key(run, rebuilt.id, "diffoscope.txt"), b"".join(reports), TEXT)
+        runs.store.put(key := cell_key(second.run, second.cell, "diffoscope.txt"), b"".join(reports), TEXT)
         place = runs.store.location(key)
     return Finding(first.cell, "different", _in_short(differences), differences, cpus, diffoscope=place)
 

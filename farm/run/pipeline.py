@@ -72,6 +72,8 @@ class Pipeline:
         except CheckFailed as refusal:
             self._state.change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
+        if resumed and not self._last_job_had(found):
+            self._state.end_attempt("stopped", _SUPERSEDED)
         self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
         self._recall_verdict(found)
         if not (found.run == shop.run and self.files.log.exists()):
@@ -79,13 +81,15 @@ class Pipeline:
         if not own:
             self._save_for_resume()
         if resumed:
+            # The last controller may have died between storing a job's work and noting that it had.
             self.files.forget_waiting(self._key)
-            self._settle_last_attempt(found, was_ours=bool(own))
+            if all(stage.name != self.record.spans[-1].stage for stage in self.stages_left()):
+                self._state.end_attempt("passed", None)
 
     def recall(self) -> None:
         """For a cell that an earlier controller has ended, so that it can still share its wheels."""
         with suppress(CheckFailed):
-            if found := self._shop.runs.cell_result(self._shop.run, self.plan.id):
+            if (found := self._shop.runs.cell_result(self._shop.run, self.plan.id)) and found.shareable:
                 self._take_over(found)
                 self.result = found
 
@@ -99,14 +103,11 @@ class Pipeline:
         if self.result and self.stages_left():
             self._shop.runs.save_cell_result(self.result)
 
-    def _settle_last_attempt(self, found: Result, was_ours: bool) -> None:
-        """The last controller may have died after storing a job's work, or during a job on other wheels."""
-        stage = self.record.spans[-1].stage
-        was_built_here = (found.built_in, found.built_by) == (self._shop.run, self.plan.id)
-        if not (was_built_here if stage == BUILD else was_ours):
-            self._state.end_attempt("stopped", _SUPERSEDED)
-        elif all(left.name != stage for left in self.stages_left()):
-            self._state.end_attempt("passed", None)
+    def _last_job_had(self, found: Result) -> bool:
+        """Whether these are the wheels that it was building or testing."""
+        if self.record.spans[-1].stage == BUILD:
+            return (found.built_in, found.built_by) == (self._shop.run, self.plan.id)
+        return self.record.held_wheels == found.wheels
 
     def _recall_verdict(self, result: Result) -> None:
         """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""

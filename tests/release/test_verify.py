@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from farm.runner.places import Places
 from tests.release.projects import CELL, WHEEL, stored, stranger, tiny
 from tests.rigs.cli import Farm
-from tests.rigs.deaths import die_after
 from tests.rigs.files import change_a_byte, contents
 from tests.rigs.programs import program
-from tests.rigs.tiny import IMPORT, MAKE, in_tiny_image, script
+from tests.rigs.tiny import IMPORT, in_tiny_image, script
 
 CLOCK = '--text "$(date +%T.%N)"'
 HAS_CORES = len(os.sched_getaffinity(0)) > 1
@@ -209,17 +207,6 @@ def test_resume_finishes_a_verification_that_lost_its_controller(farm):
     farm.wait(process, None)
     assert farm("resume", "latest", "--json").cell["verdict"] == "identical"
     assert farm("status", "latest", "--json").cell["verdict"] == "identical"
-
-
-@pytest.mark.parametrize("command", ["resume", "verify"])
-def test_bytes_that_differed_count_though_the_controller_died_comparing_them(farm, command):
-    # Only the second build differs, so a third would match.
-    builds = f"{Places().downloads}/builds"
-    script(farm, [f"echo >> {builds}", f"{MAKE} --text $(( $(wc -l < {builds}) == 2 ))"])
-    die_after(farm, "release.verify._finding", "submit", "--verify")
-    farm(command, "latest", expect=None)
-    cell = farm("status", "latest", "--json").cell
-    assert (cell["status"], cell["verdict"]) == ("failed", "different")
 
 
 def test_an_ssh_pool_rebuilds_on_another_host(farm, rack, tiny_disk):

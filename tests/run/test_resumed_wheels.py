@@ -32,18 +32,22 @@ def assert_tested_what_it_stored(farm, run):
         assert f"saw {text}" in farm.log(cell)
 
 
-@pytest.fixture
-def first(farm):
-    """A run whose wheel a second one reuses. That one is killed while it tests on both Pythons."""
-    first = script(farm.sandbox("bubblewrap", "slots = 2"), NEVER_THE_SAME, python=PYTHONS).submit()
+def kill_while_testing(farm):
     script(farm, NEVER_THE_SAME, f"[test]\nrun = {json.dumps(SHOWING)}", python=PYTHONS)
     process = farm.start("submit")
     while_running(process, lambda: farm.running_log().count("saw 'T") == 2, "both tests run")
     kill(process)
-    return first
+    return farm("status", "latest", "--json").json["run"]
+
+
+@pytest.fixture
+def first(farm):
+    """A run with no tests, whose one wheel serves both Pythons."""
+    return script(farm.sandbox("bubblewrap", "slots = 2"), NEVER_THE_SAME, python=PYTHONS).submit()
 
 
 def test_a_reused_wheel_is_not_built_again(farm, first):
+    kill_while_testing(farm)
     run = farm("resume", "latest", "--json")
     assert run.digests == first.digests
     assert [stages(cell) for cell in run.cells.values()] == [["test"], ["test"]]
@@ -51,12 +55,20 @@ def test_a_reused_wheel_is_not_built_again(farm, first):
 
 
 def test_wheels_that_replace_damaged_ones_are_tested_anew(farm, first):
-    killed = farm("status", "latest", "--json").json["run"]
+    killed = kill_while_testing(farm)
     for cell in first.cells:
         change_a_byte(stored_wheel(farm, killed, cell))
     run = farm("resume", "latest", "--json")
     assert run.digests != first.digests
     assert_tested_what_it_stored(farm, run)
+
+
+def test_a_test_of_other_wheels_is_not_adopted_after_a_second_death(farm, first):
+    leader, follower = first.cells
+    farm.submit("--rebuild", "--only", leader)
+    change_a_byte(stored_wheel(farm, kill_while_testing(farm), follower))
+    die_after(farm, "run.pipeline.Pipeline.share", "resume", "latest")
+    assert_tested_what_it_stored(farm, farm("resume", "latest", "--json"))
 
 
 def test_a_cell_shares_the_wheel_of_one_that_ended_before_the_death(farm):
