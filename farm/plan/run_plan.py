@@ -46,6 +46,11 @@ class CellPlan:
         return int(python.removeprefix("3.").removesuffix("t")), python.endswith("t")
 
     @property
+    def kin(self) -> tuple[str | None, tuple[str, ...]]:
+        """Equal for cells that one wheel might serve."""
+        return self.twins, self.family
+
+    @property
     def family(self) -> tuple[str, ...]:
         """Cells of one family compile much the same files in the same way."""
         others = (value for name, value in sorted(self.values.items()) if name != "python")

@@ -35,10 +35,11 @@ class CellState:
         spans = self.record.spans
         # A record that lags may lack a job that was started, and that job must not be taken for this one.
         name = f"farm-{self._run}-{secrets.token_hex(5)}-{len(spans) + 1}"
-        # Whatever became of the last build, when tests follow it the log is that of their wheels.
-        is_first_test = order.stage != BUILD and all(span.stage == BUILD for span in spans[-1:])
-        if spans and spans[-1].outcome != "passed" and spans[-1].log is None and not is_first_test:
-            self._set_last_log_aside()
+        if spans and spans[-1].outcome != "passed" and spans[-1].log is None:
+            # Whatever became of the last build, when tests follow it the log is that of their wheels.
+            is_first_test = spans[-1].stage == BUILD and order.stage != BUILD
+            if not is_first_test:
+                self._set_last_log_aside()
         if order.stage == BUILD:
             self._files.log.unlink(missing_ok=True)
         span = Span(

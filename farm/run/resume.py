@@ -17,7 +17,7 @@ from farm.run.session import Options, Show, carry_out
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
 from farm.spec.lock import Lock
-from farm.store.records import UNFINISHED, CellRecord, RunRecord
+from farm.store.records import FINAL, UNFINISHED, CellRecord, RunRecord
 from farm.store.runs import Damaged, Runs
 from farm.wheels.signing import load_signer
 
@@ -44,7 +44,7 @@ def resume(
 ) -> RunRecord:
     """Adopt the jobs that still run, and do what is left. With `cancel`, only clean up."""
     run = stored.run
-    is_whole = all(cell.status in ("passed", "failed") for cell in stored.cells)
+    is_whole = all(cell.status in FINAL for cell in stored.cells)
     if stored.is_over and is_whole:
         return stored
     if not run_folder(run).exists() and has_controller(stored):
@@ -80,7 +80,7 @@ def _reopened(cell: CellRecord, run: str, runs: Runs, cancel: bool) -> CellRecor
         if cell.status in UNFINISHED and (ended := runs.cell(run, cell.id)):
             # An end from before an earlier `farm resume` has fewer attempts.
             cell = ended if len(ended.spans) >= len(cell.spans) else cell
-            if cell.status in ("passed", "failed"):
+            if cell.status in FINAL:
                 remove_tree(cell_folder(run, cell.id))
     if cell.status in ("error", "cancelled") and not cancel:
         return cell.model_copy(update={"status": "pending", "reason": None})

@@ -21,7 +21,7 @@ from farm.run.scheduler import Rules
 from farm.run.sharing import serves
 from farm.run.tasks import Need, Task
 from farm.run.workshop import Workshop
-from farm.store.records import UNFINISHED, CellRecord, History, RunRecord, Status
+from farm.store.records import FINAL, UNFINISHED, CellRecord, History, RunRecord, Status
 
 Show = Callable[[RunRecord], None]
 _LOOKUP_THREADS = 16
@@ -79,7 +79,7 @@ def carry_out(
     cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
     with _cancelling_on_signals(controller, shop), closing(shop.cache):
         if not cancelled:
-            ended = [cell for cell in controller.cells.values() if cell.record.status in ("passed", "failed")]
+            ended = [cell for cell in controller.cells.values() if cell.record.status in FINAL]
             _reuse(cells, ended, options.rebuild or options.no_cache)
         history = shop.runs.history(shop.plan.project)
         tasks = _tasks(cells, history, shop.cache.is_on)
@@ -97,18 +97,13 @@ def carry_out(
 def _reuse(cells: list[Pipeline], ended: list[Pipeline], rebuild: bool) -> None:
     with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
         list(workers.map(lambda cell: cell.reuse(rebuild), cells))
-        lacking = {_kin(cell) for cell in cells if cell.plan.twins and not cell.result}
-        list(workers.map(Pipeline.recall, (cell for cell in ended if _kin(cell) in lacking)))
-    builders = {_kin(cell): cell for cell in [*ended, *cells] if cell.result and cell.result.shareable}
+        lacking = {cell.plan.kin for cell in cells if cell.plan.twins and not cell.result}
+        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.kin in lacking)))
+    builders = {cell.plan.kin: cell for cell in [*ended, *cells] if cell.result and cell.result.shareable}
     for cell in cells:
-        builder = builders.get(_kin(cell))
+        builder = builders.get(cell.plan.kin)
         if not cell.result and builder and builder.result and serves(builder.result, builder.plan, cell.plan):
             cell.share(builder)
-
-
-def _kin(cell: Pipeline) -> object:
-    """Equal for cells that one wheel might serve."""
-    return cell.plan.twins, cell.plan.family
 
 
 def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[Task]:

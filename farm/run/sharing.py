@@ -39,7 +39,7 @@ def serves(result: Result, builder: CellPlan, other: CellPlan) -> bool:
     return (
         result.shareable
         and builder is not other
-        and (builder.twins, builder.family) == (other.twins, other.family)
+        and builder.kin == other.kin
         and all(fits(wheel.name, python, platform) for wheel in result.wheels)
         and all(allows(wanted, python) for wanted in result.requires_python)
     )

@@ -9,6 +9,8 @@ from farm.plan.job import Job
 Status = Literal["pending", "running", "passed", "failed", "error", "cancelled"]
 Verdict = Literal["identical", "different"]
 UNFINISHED = ("pending", "running")
+FINAL = ("passed", "failed")
+"""The ends of a cell that `farm resume` leaves as they are."""
 NO_GPU = "not run: no GPU"
 SCHEMA = 1
 
