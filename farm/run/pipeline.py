@@ -78,8 +78,9 @@ class Pipeline:
         self._recall_verdict(found)
         if not (found.run == shop.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
-        if not own:
-            self._save_for_resume()
+        if not own and self.stages_left():
+            # `farm resume` must find the wheels that are about to be tested.
+            shop.runs.save_cell_result(self.files.as_ours(found))
         if resumed:
             # The last controller may have died between storing a job's work and noting that it had.
             self.files.forget_waiting(self._key)
@@ -97,11 +98,6 @@ class Pipeline:
         if signer := self._shop.signer:
             check_signed(found, signer.public, self._shop.runs)
         self.files.take_over(found)
-
-    def _save_for_resume(self) -> None:
-        """A cell with nothing left to do is about to be stored whole."""
-        if self.result and self.stages_left():
-            self._shop.runs.save_cell_result(self.result)
 
     def _last_job_had(self, found: Result) -> bool:
         """Whether these are the wheels that it was building or testing."""
@@ -234,8 +230,9 @@ class Pipeline:
         if self.result:
             passed = [key for key in self.result.passed_tests if key in self._test_keys()]
             self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
+            # Its machine may go before the cell is stored, and `farm resume` must not test again.
             with suppress(InfrastructureError):
-                self._save_for_resume()
+                shop.runs.save_cell_result(self.result)
         else:
             self._keep_build(collected, span.started, order.cpus)
             if missed := self._missed_gate():

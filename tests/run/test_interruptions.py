@@ -110,6 +110,15 @@ def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, step, call):
     assert not [*farm.home.glob("runs/*"), *farm.home.glob("unstored/*")]
 
 
+def test_a_passed_test_is_not_repeated_if_its_machine_went_before_its_cell_was_stored(farm):
+    stalled = "import time, farm.run.pipeline as p; p.Pipeline.finish = lambda *_: time.sleep(600)"
+    altered_by = dying_after("run.machines.Machines.release") + stalled
+    script(farm, MAKE, IMPORT)("submit", altered_by=altered_by, expect=-signal.SIGKILL)
+    cell = farm("resume", "latest", "--json").cell
+    assert (cell["tests"], [span["outcome"] for span in cell["spans"]]) == ("passed", ["passed"] * 2)
+    assert farm.log().count("==> test") == 1
+
+
 def test_a_log_that_was_being_set_aside_is_kept(farm):
     dying = dying_after("run.cell_files.CellFiles.set_log_aside")
     process = script(farm, [COUNTING, MAKE]).start_until("line 3\n", altered_by=dying)
