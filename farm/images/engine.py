@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 from farm.errors import InfrastructureError, Refused
@@ -48,12 +49,26 @@ def local_engine() -> "DockerClient | None":
             with socket.socket(socket.AF_UNIX) as knock:
                 knock.settimeout(_ANSWER_SECONDS)
                 knock.connect("/" + address.removeprefix("http+unix://").lstrip("/"))
+        if options.get("tls"):
+            options["tls"] = _with_its_own_authority(options["tls"])
         # Asking for the version is the test of whether it answers.
         client = docker.DockerClient(version="auto", timeout=_ANSWER_SECONDS, **options)
     except (DockerException, OSError):
         return None
     client.api.timeout = REQUEST_SECONDS
     return client
+
+
+def _with_its_own_authority(settings: Any) -> Any:
+    """requests prefers REQUESTS_CA_BUNDLE to a session's authority, but not to that of a single request."""
+    from docker.tls import TLSConfig
+
+    class Settings(TLSConfig):
+        def configure_client(self, client: Any) -> None:
+            settings.configure_client(client)
+            client.request = partial(client.request, verify=client.verify)
+
+    return Settings()
 
 
 def inspected(client: "DockerClient", name: str) -> dict[str, Any] | None:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from docker import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, Mount
-from docker.utils.socket import SocketError, frames_iter
+from docker.utils.socket import SocketError
 from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
@@ -27,7 +27,8 @@ from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
-from farm.sandboxes.docker_terminal import attach, hanging_up
+from farm.sandboxes.docker_stream import Stream
+from farm.sandboxes.docker_terminal import attach
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import only_file, pack, unpack
 from farm.sandboxes.terminal import on_terminal
@@ -128,8 +129,8 @@ class DockerSandbox:
                         return
                     argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
                     reader = self._api.exec_create(name, argv, stderr=False)["Id"]
-                    with hanging_up(self._api.exec_start(reader, socket=True)) as stream:
-                        for _, chunk in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
+                    with closing(Stream(self._api.exec_start(reader, socket=True))) as stream:
+                        for chunk in stream.output():
                             offset += len(chunk)
                             yield chunk
                     # The reader ends well also if its last bytes were lost on their way here.

@@ -1,11 +1,14 @@
 """The standard streams of a process in a pod, over one WebSocket and in constant memory."""
 
 import json
+import socket
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from farm.errors import InfrastructureError
+from farm.sandboxes.shared_tls import SharedTls
 
 _INPUT, OUTPUT, ERRORS, _STATUS, _RESIZE = range(5)
 _CLOSE = 255
@@ -23,7 +26,10 @@ class Stream:
     def __init__(self, websocket: Any, worth_waiting: Callable[[], bool]) -> None:
         """`worth_waiting` is asked during a silence, since a dead node closes nothing."""
         self._socket, self._worth_waiting = websocket, worth_waiting
-        self._socket.settimeout(_QUIET)
+        websocket.settimeout(_QUIET)
+        if isinstance(websocket.sock, ssl.SSLSocket):
+            websocket.sock = SharedTls(websocket.sock, _QUIET)
+        self._connection = websocket.sock
         self.exit_code: int | None = None
 
     def write(self, data: bytes) -> None:
@@ -59,16 +65,19 @@ class Stream:
                 return
 
     def close(self) -> None:
-        with suppress(OSError, AttributeError):
-            self._socket.abort()
-        self._socket.shutdown()
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
 
     def _send(self, frame: bytes) -> None:
-        from websocket import WebSocketException
+        from websocket import WebSocketException, WebSocketTimeoutException
 
         try:
             self._socket.send_binary(frame)
         except (WebSocketException, OSError, ValueError) as error:
+            if isinstance(error, WebSocketTimeoutException):
+                # Part of the frame may have gone, and the next frame would be taken for its rest.
+                self.close()
             raise Cut(f"the connection broke ({error})") from None
 
     def _receive(self) -> bytes:

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from docker import DockerClient
-from docker.utils.socket import SocketError, frames_iter
+from docker.utils.socket import SocketError
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.engine import engine_errors
@@ -19,7 +19,7 @@ from farm.runner.tunnel import Multiplexer
 from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.docker import DockerSandbox
-from farm.sandboxes.docker_terminal import hanging_up, socket_of
+from farm.sandboxes.docker_stream import Stream
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import pack
 from farm.spec.locked_image import LockedImage
@@ -129,6 +129,5 @@ class WindowsContainers(DockerSandbox):
         with engine_errors("reach into a container"), suppress(SocketError, ValueError):
             argv = [*self._api.inspect_container(name)["Config"]["Entrypoint"], *tunnel.COMMAND]
             process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
-            with hanging_up(self._api.exec_start(process, socket=True)) as stream:
-                frames = frames_iter(stream, tty=False)  # type: ignore[no-untyped-call]
-                Multiplexer(socket_of(stream).sendall).serve((data for _, data in frames), port)
+            with closing(Stream(self._api.exec_start(process, socket=True))) as stream:
+                Multiplexer(stream.write).serve(stream.output(), port)

@@ -79,6 +79,11 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
     assert lines.count("blobs: 20") == 2
 
 
+def test_the_cache_stays_in_reach_while_traffic_goes_both_ways(farm):
+    in_tiny_image(farm.use("cache_client"), ["python use_cache.py $(seq 20001 21500)", MAKE]).submit()
+    assert "blobs: 1500" in farm.log()
+
+
 def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
     farm.write("config.toml", "attempts = 1\n" + cluster.config())
     process = start_waiting(in_tiny_image(farm, WAIT))

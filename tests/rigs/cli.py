@@ -2,10 +2,12 @@
 
 import json
 import os
+import pty
 import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tests.rigs.files import write_files
@@ -122,6 +124,21 @@ class Farm:
         process = self.start(*arguments or ["submit", "--json"], **options)
         self.wait_for_log(process, text)
         return process
+
+
+def on_a_terminal(farm, *arguments, typed=b"", once=b""):
+    near, far = pty.openpty()
+    env = {"CI": "", "TERM": "xterm", "COLUMNS": "150"}
+    process = farm.start(*arguments, stdin=far, stdout=far, stderr=far, env=env, start_new_session=True)
+    os.close(far)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(near, 1 << 16):
+            shown += chunk
+            if typed and once in shown:
+                typed = typed[os.write(near, typed) :]
+    os.close(near)
+    return process.wait(), shown.decode(errors="replace")
 
 
 def kill(process):

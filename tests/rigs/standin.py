@@ -152,9 +152,9 @@ class StandIn:
         wait_until(lambda: self.run("ss -Hltn sport = :5000"), "the registry listens")
         return "127.0.0.1:5000"
 
-    def start_engine(self):
+    def start_engine(self, *options):
         argv = [program("dockerd"), "--iptables=false", "--bridge=none", f"--cgroup-parent=/{self.name}"]
-        self.spawn([*argv, "--shutdown-timeout=1"], "dockerd.log")
+        self.spawn([*argv, "--shutdown-timeout=1", *options], "dockerd.log")
         ask = "test -S /run/docker.sock && docker version --format '{{.Server.Version}}'"
         wait_until(lambda: self.run(ask, check=False).strip(), f"the engine in {self.folder} answers")
 

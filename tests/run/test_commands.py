@@ -2,37 +2,20 @@
 
 import json
 import os
-import pty
 import signal
 import subprocess
-from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
 
 from farm.report.text import printable
-from tests.rigs.cli import NO_ENGINE
+from tests.rigs.cli import NO_ENGINE, on_a_terminal
 from tests.rigs.programs import FARM
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 from tests.rigs.tiny import MAKE, script
 from tests.rigs.waiting import wait_until
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
-
-
-def on_a_terminal(farm, *arguments, typed=b"", once=b""):
-    near, far = pty.openpty()
-    env = {"CI": "", "TERM": "xterm", "COLUMNS": "150"}
-    process = farm.start(*arguments, stdin=far, stdout=far, stderr=far, env=env, start_new_session=True)
-    os.close(far)
-    shown = b""
-    with suppress(OSError):
-        while chunk := os.read(near, 1 << 16):
-            shown += chunk
-            if typed and once in shown:
-                typed = typed[os.write(near, typed) :]
-    os.close(near)
-    return process.wait(), shown.decode(errors="replace")
 
 
 def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm):
