@@ -3,8 +3,7 @@
 import secrets
 import shutil
 import sys
-import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from farm.spec.lock import Lock
 from tests.rigs.cli import Farm
@@ -162,8 +161,9 @@ def test_bazel_downloads_a_file_once_for_all_cells_of_a_machine(any_sandbox, tmp
 
 def test_the_source_goes_to_a_machine_once(tmp_path):
     farm = script(Farm(tmp_path).sandbox("docker"), python=["3.12", "3.13", "3.14"])
-    with docker_engine() as client:
-        began = int(time.time())
-        machine = farm.submit().json["machines"][0]["name"]
-        wanted = {"container": f"{machine}-inputs", "event": "extract-to-dir"}
-        assert len(list(client.api.events(began, int(time.time()) + 1, wanted))) == 1
+    # The engine remembers only its last 256 events, and those of other tests count too.
+    wanted = {"type": "container", "event": ["extract-to-dir", "destroy"]}
+    with docker_engine() as client, closing(client.api.events(filters=wanted, decode=True)) as events:
+        inputs = f"{farm.submit().json['machines'][0]['name']}-inputs"
+        actions = (event["Action"] for event in events if event["Actor"]["Attributes"]["name"] == inputs)
+        assert [next(actions), next(actions)] == ["extract-to-dir", "destroy"]
