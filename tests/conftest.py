@@ -8,13 +8,14 @@ from hypothesis import settings
 from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
 from tests.rigs.example import example_disk, local_digests
+from tests.rigs.gate import gate
 from tests.rigs.gcs import gcs
 from tests.rigs.minio import minio
 from tests.rigs.rack import rack
 from tests.rigs.standin import tiny_disk
 
 # Imported anywhere else, a fixture would be made once more.
-__all__ = ["buildgrid", "example_disk", "gcs", "local_digests", "minio", "rack", "tiny_disk"]
+__all__ = ["buildgrid", "example_disk", "gate", "gcs", "local_digests", "minio", "rack", "tiny_disk"]
 
 # The cloud SDKs look for credentials at a metadata address unless they are told not to.
 os.environ.update(

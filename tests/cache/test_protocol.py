@@ -73,10 +73,15 @@ def test_only_a_blob_may_come_without_a_length(cache):
     assert cache.status("PUT", f"/ac/{KEY}", iter([b"a", b"b"])) == 411
 
 
-def start_upload(cache, folder):
+def send_half(cache):
     connection = socket.create_connection(("127.0.0.1", cache.port))
     head = f"PUT /ac/{KEY} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer writer\r\nContent-Length: 99\r\n\r\n"
     connection.sendall(head.encode() + b"half")
+    return connection
+
+
+def start_upload(cache, folder):
+    connection = send_half(cache)
     wait_until(lambda: list(folder.glob("incoming/*")), "the upload starts")
     return connection
 
@@ -89,9 +94,9 @@ def test_a_broken_upload_replaces_nothing(cache, tmp_path):
     assert cache.ask("GET", f"/ac/{KEY}").content == b"whole"
 
 
-def test_a_silent_client_is_dropped(cache, tmp_path, monkeypatch):
+def test_a_silent_client_is_dropped(cache, monkeypatch):
     monkeypatch.setattr("farm.cache.application._SILENCE_SECONDS", 0.5)
-    with start_upload(cache, tmp_path) as connection:
+    with send_half(cache) as connection:
         assert connection.recv(12) == b"HTTP/1.1 400"
     assert cache.status("GET", f"/ac/{KEY}") == 404
 
@@ -105,8 +110,9 @@ def test_the_server_stops_silently_though_a_client_has_stalled(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_no_native_thread_outlives_the_server(tmp_path):
+def test_no_native_thread_outlives_the_server(tmp_path, monkeypatch):
     """One that did would abort the process now and then, as Python exits."""
+    monkeypatch.setattr("farm.cache.server._GRACE_SECONDS", 60)
     before = {thread.id for thread in psutil.Process().threads()}
     for _ in range(20):
         with served(tmp_path) as cache:

@@ -54,7 +54,9 @@ def test_a_pod_has_its_limits_and_no_credentials(farm, cluster):
 def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluster):
     blobs = "python use_cache.py $(seq 1 100000 2000000)"
     count = "n=0; until [ -e /tmp/go ]; do seq $((n + 1)) $((n += 500)); sleep 0.05; done; echo counted $n"
-    in_tiny_image(farm.use("cache_client"), [blobs, f"echo waiting $((6 * 7)); {count}", blobs, MAKE])
+    # The log may come back a moment before the cache does.
+    back = "for try in $(seq 100); do python use_cache.py 1 2>/dev/null && break; sleep 0.5; done"
+    in_tiny_image(farm.use("cache_client"), [blobs, f"echo waiting $((6 * 7)); {count}", back, blobs, MAKE])
     process = start_waiting(farm)
 
     def log_grows():

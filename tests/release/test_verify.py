@@ -125,7 +125,7 @@ def test_a_shared_wheel_is_rebuilt_once_by_the_python_that_built_it(farm):
 
 
 def test_further_outputs_are_stored_reused_fetched_and_compared(farm):
-    make = "mkdir -p lib/debug; echo same > lib/a.so; echo token=$RANDOM$RANDOM$RANDOM > lib/debug/b.txt"
+    make = "mkdir -p lib/debug; echo same > lib/a.so; echo token=9$RANDOM$RANDOM$RANDOM > lib/debug/b.txt"
     first = tiny(farm, rest='outputs = "lib/**"\n', before=make).submit().cell
     again = farm.submit().cell
     assert again["reused"]

@@ -1,19 +1,27 @@
 """Run servers on loopback, as processes or in a thread, for as long as a test needs them."""
 
+import itertools
+import os
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.rigs.programs import FARM, program
 from tests.rigs.waiting import wait_until
 
+# A server binds its port only later, so each worker has a range of its own, where the kernel hands out none.
+_FIRST_PORT = 12000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 14)
+_COUNT = itertools.count(os.getpid())
+
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in (_FIRST_PORT + next(_COUNT) % 500 for _ in range(500)):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError(f"the 500 ports from {_FIRST_PORT} on are taken")
 
 
 def is_listening(port, address="127.0.0.1"):

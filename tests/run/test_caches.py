@@ -115,17 +115,18 @@ def test_a_cache_that_is_full_costs_only_time(farm, tmp_path):
         assert "went on without the cache" in farm.submit().err
 
 
-def test_blobs_that_are_lost_in_the_middle_of_a_build_cost_only_time(farm, tmp_path):
+def test_blobs_that_are_lost_in_the_middle_of_a_build_cost_only_time(farm, tmp_path, gate):
     """Bazel leaves a hit's output in the cache, and wants it only when the next action has changed."""
     with team_cache(tmp_path) as port:
         table = f"url = 'http://127.0.0.1:{port}'\ntoken_file = '{tmp_path}/write'"
         project(farm, table).submit()
         again = "sed -i 's/cat $< $</cat $</' BUILD && bazel build //:twice"
         again += " --experimental_remote_cache_eviction_retries=0"
-        project(farm, table, ["bazel build //:twice", "echo now$((1+1)); sleep 5", again, MAKE])
+        project(farm, table, ["bazel build //:twice", "echo now$((1+1))", gate.wait, again, MAKE])
         process = farm.start_until("now2")
         for folder in tmp_path.glob("cache/cas/*"):
             shutil.rmtree(folder)
+        gate.open()
         assert "exit code 39" in farm.wait(process).cell["notes"][0]
 
 

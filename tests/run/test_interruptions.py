@@ -63,13 +63,15 @@ def test_a_heartbeat_does_not_make_resume_forget_what_was_started(farm):
     assert run.json["machines"][0]["requested"] == journal["machines"][0]["requested"]
 
 
-def test_a_job_that_the_record_lacks_is_not_taken_for_the_next_one(any_sandbox):
+def test_a_job_that_the_record_lacks_is_not_taken_for_the_next_one(any_sandbox, gate):
     """As on another machine, which has only the store's copy. The known job keeps their machine in use."""
     farm = any_sandbox
-    cases(farm, {name: run_(f"echo {name}$((1+1))", COUNTING, MAKE) for name in ("forgotten", "known")})
+    rest = gate.wait, COUNTING, MAKE
+    cases(farm, {name: run_(f"echo {name}$((1+1))", *rest) for name in ("forgotten", "known")})
     process = farm.start("submit")
     farm.wait_for_log(process, "forgotten2", "known2")
     kill(process)
+    gate.open()
     lagging = record(farm, JOURNAL)
     (forgotten,) = (cell for cell in lagging["cells"] if "forgotten" in cell["id"])
     forgotten |= {"status": "pending", "spans": [], "attempts": 0}
@@ -119,10 +121,11 @@ def test_a_passed_test_is_not_repeated_if_its_machine_went_before_its_cell_was_s
     assert farm.log().count("==> test") == 1
 
 
-def test_a_log_that_was_being_set_aside_is_kept(farm):
+def test_a_log_that_was_being_set_aside_is_kept(farm, gate):
     dying = dying_after("run.cell_files.CellFiles.set_log_aside")
-    process = script(farm, [COUNTING, MAKE]).start_until("line 3\n", altered_by=dying)
+    process = script(farm, [COUNTING, gate.wait, MAKE]).start_until("line 3\n", altered_by=dying)
     cut_off_the_job(farm)
+    gate.open()
     farm.wait(process, expect=-signal.SIGKILL)
     assert farm("resume", "latest", "--json").cell["attempts"] == 2
     assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
@@ -148,10 +151,11 @@ def test_kill_9_at_random_moments_loses_nothing(any_sandbox, tmp_path):
     assert calm.submit().digests == run.digests
 
 
-def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox):
-    farm = script(any_sandbox, [COUNTING, MAKE])
+def test_a_job_that_is_cut_off_is_tried_again_and_its_log_kept(any_sandbox, gate):
+    farm = script(any_sandbox, [COUNTING, gate.wait, MAKE])
     process = farm.start_until("line 3\n")
     cut_off_the_job(farm)
+    gate.open()
     assert farm.wait(process).cell["attempts"] == 2
     assert "line 3\n" in farm("logs", "latest", "cp", "--attempt", "1").out
     assert farm.log().count("line 3\n") == 1

@@ -15,7 +15,7 @@ from tests.run.cases import stages
 
 NEVER_THE_SAME = f"{MAKE} --tag cp311-abi3-linux_x86_64 --text T$(date +%s%N)"
 PYTHONS = ("3.11", "3.12")
-SHOWING = ["python -c 'import tiny; print(\"saw\", repr(tiny.TEXT))'", "sleep 3"]
+SHOWING = "python -c 'import tiny; print(\"saw\", repr(tiny.TEXT))'"
 NO_UPLOAD = "import os, farm.run.cell_files as c; c.CellFiles._upload = lambda *_: os.kill(os.getpid(), 9)"
 STALLED_SHARING = "import time, farm.run.pipeline as p; p.Pipeline.share = lambda *_: time.sleep(600)"
 
@@ -32,11 +32,12 @@ def assert_tested_what_it_stored(farm, run):
         assert f"saw {text}" in farm.log(cell)
 
 
-def kill_while_testing(farm):
-    script(farm, NEVER_THE_SAME, f"[test]\nrun = {json.dumps(SHOWING)}", python=PYTHONS)
+def kill_while_testing(farm, gate):
+    script(farm, NEVER_THE_SAME, f"[test]\nrun = {json.dumps([SHOWING, gate.wait])}", python=PYTHONS)
     process = farm.start("submit")
     while_running(process, lambda: farm.running_log().count("saw 'T") == 2, "both tests run")
     kill(process)
+    gate.open()
     return farm("status", "latest", "--json").json["run"]
 
 
@@ -46,16 +47,16 @@ def first(farm):
     return script(farm.sandbox("bubblewrap", "slots = 2"), NEVER_THE_SAME, python=PYTHONS).submit()
 
 
-def test_a_reused_wheel_is_not_built_again(farm, first):
-    kill_while_testing(farm)
+def test_a_reused_wheel_is_not_built_again(farm, first, gate):
+    kill_while_testing(farm, gate)
     run = farm("resume", "latest", "--json")
     assert run.digests == first.digests
     assert [stages(cell) for cell in run.cells.values()] == [["test"], ["test"]]
     assert_tested_what_it_stored(farm, run)
 
 
-def test_wheels_that_replace_damaged_ones_are_tested_anew(farm, first):
-    killed = kill_while_testing(farm)
+def test_wheels_that_replace_damaged_ones_are_tested_anew(farm, first, gate):
+    killed = kill_while_testing(farm, gate)
     for cell in first.cells:
         change_a_byte(stored_wheel(farm, killed, cell))
     run = farm("resume", "latest", "--json")
@@ -63,10 +64,10 @@ def test_wheels_that_replace_damaged_ones_are_tested_anew(farm, first):
     assert_tested_what_it_stored(farm, run)
 
 
-def test_a_test_of_other_wheels_is_not_adopted_after_a_second_death(farm, first):
+def test_a_test_of_other_wheels_is_not_adopted_after_a_second_death(farm, first, gate):
     leader, follower = first.cells
     farm.submit("--rebuild", "--only", leader)
-    change_a_byte(stored_wheel(farm, kill_while_testing(farm), follower))
+    change_a_byte(stored_wheel(farm, kill_while_testing(farm, gate), follower))
     die_after(farm, "run.pipeline.Pipeline.share", "resume", "latest")
     assert_tested_what_it_stored(farm, farm("resume", "latest", "--json"))
 
