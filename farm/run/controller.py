@@ -81,13 +81,15 @@ class Controller:
                     # The journal holds every cell, so a large run writes it less often, for more at once.
                     next_journal = now + 10 * (time.time() - now)
                 if now >= next_tick:
+                    worked = time.thread_time()
                     self._perform(scheduler.handle(e.Tick(), now))
                     if max_cost is not None and self._machines.cost(now) > max_cost:
                         self.cancel(TOO_DEAR)
                     if self._changed:
                         recorder.latest, self._changed = self._snapshot(), False
                     self._show(recorder.latest)
-                    next_tick = time.time() + max(_TICK, 10 * (time.time() - now))
+                    # Processor time, so that a stall of the machine does not hold up the next tick too.
+                    next_tick = time.time() + max(_TICK, 10 * (time.thread_time() - worked))
                     continue
                 due = min(next_tick, next_journal) if self._waiting else next_tick
                 with suppress(queue.Empty):
