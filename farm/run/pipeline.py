@@ -4,6 +4,7 @@ The scheduler gives a cell one order at a time, so one thread at a time works in
 from another.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -28,6 +29,8 @@ from farm.wheels.gates import check_gates
 from farm.wheels.provenance import check_signed
 
 _SUPERSEDED = "the cell took wheels that were already built"
+# Hundreds of threads that all compute would spend their time waking each other for the interpreter.
+_HARVESTING = threading.Semaphore(max(2, os.cpu_count() or 0))
 
 
 class Stopped(Exception):
@@ -273,7 +276,8 @@ class Pipeline:
     def _keep_build(self, collected: Path, started: float, cpus: int) -> None:
         self._state.change(step="check")
         try:
-            result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
+            with _HARVESTING:
+                result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
         except CheckFailed as refusal:
             self.files.add_to_log(str(refusal))
             raise
