@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from docker import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, Mount
-from docker.utils.socket import SocketError
 from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
@@ -40,7 +39,7 @@ PLACES = Places()
 DOWNLOADS_VOLUME = "wheelfarm-downloads"
 _LINGER = 600
 _RESTART_SECONDS = 60
-_CUT = (OSError, HTTPError, SocketError, TarError)
+_CUT = (OSError, HTTPError, TarError)
 
 
 class DockerSandbox:

@@ -1,13 +1,12 @@
 """The standard streams of a process in a container."""
 
-import io
 import socket
 import ssl
 import struct
 from collections.abc import Iterator
 from typing import Any
 
-from docker.utils.socket import STDOUT, frames_iter
+from docker.utils.socket import STDOUT
 
 from farm.sandboxes.shared_tls import SharedTls
 
@@ -20,10 +19,10 @@ class Stream:
     def __init__(self, raw: Any) -> None:
         """`raw` is what docker-py gives when asked for a socket."""
         self._raw, self._connection = raw, getattr(raw, "_sock", raw)
-        self._decrypted: io.BufferedReader | None = None
+        # Output that arrived with the reply's headers is in this buffer, which docker-py's reader skips.
+        self._reader = raw._response.raw._fp.fp
         if isinstance(raw, ssl.SSLSocket):
-            self._connection = SharedTls(raw)
-            self._decrypted = io.BufferedReader(self._connection)
+            self._connection = self._reader.raw._sock = SharedTls(raw)
         else:
             self._connection.settimeout(None)
 
@@ -38,23 +37,19 @@ class Stream:
 
     def frames(self, terminal: bool = False) -> Iterator[tuple[int, bytes]]:
         """Output and errors, each with its channel."""
-        if self._decrypted:
-            return _frames(self._decrypted, terminal)
-        return frames_iter(self._raw, tty=terminal)  # type: ignore[no-untyped-call, no-any-return]
+        if terminal:
+            # With an ssh:// engine the reader is paramiko's, which has no read1.
+            read_some = getattr(self._reader, "read1", lambda: self._reader.read(1))
+            yield from ((STDOUT, data) for data in iter(read_some, b""))
+            return
+        while len(header := self._reader.read(_HEADER.size)) == _HEADER.size:
+            channel, size = _HEADER.unpack(header)
+            yield channel, self._reader.read(size)
 
     def close(self) -> None:
-        if self._decrypted:
-            self._decrypted.close()
+        if isinstance(self._connection, SharedTls):
+            self._reader.raw._sock = self._raw
+            self._connection.close()
         # docker-py leaves the connection open, and over SSH each is a process on the host.
-        getattr(self._raw, "_response", self._raw).close()
+        self._raw._response.close()
         self._raw.close()
-
-
-def _frames(decrypted: io.BufferedReader, terminal: bool) -> Iterator[tuple[int, bytes]]:
-    """docker-py's reader would wait for the network while the rest of a frame lies in OpenSSL's buffer."""
-    if terminal:
-        yield from ((STDOUT, data) for data in iter(decrypted.read1, b""))
-        return
-    while len(header := decrypted.read(_HEADER.size)) == _HEADER.size:
-        channel, size = _HEADER.unpack(header)
-        yield channel, decrypted.read(size)

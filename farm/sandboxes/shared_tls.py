@@ -3,7 +3,6 @@
 Python lets two threads into OpenSSL at once, which then reports an end that is none, or garbles a record.
 """
 
-import io
 import selectors
 import socket
 import ssl
@@ -19,7 +18,7 @@ T = TypeVar("T")
 _LONGEST_WAIT = 1.0
 
 
-class SharedTls(io.RawIOBase):
+class SharedTls:
     """Threads take turns at calls that never block, and wait outside their turn. Writers must not overlap."""
 
     def __init__(self, connection: ssl.SSLSocket, timeout: float | None = None) -> None:
@@ -30,10 +29,7 @@ class SharedTls(io.RawIOBase):
     def gettimeout(self) -> float | None:
         return self._timeout
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
+    def recv_into(self, buffer: Any) -> int:
         return self._in_turn(lambda: self._connection.recv_into(buffer))
 
     def recv(self, size: int) -> bytes:
@@ -56,7 +52,6 @@ class SharedTls(io.RawIOBase):
             self.shutdown(socket.SHUT_RDWR)
         with self._turn:
             self._connection.close()
-        super().close()
 
     def _in_turn(self, call: Callable[[], T]) -> T:
         began = time.monotonic()

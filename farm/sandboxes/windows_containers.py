@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from docker import DockerClient
-from docker.utils.socket import SocketError
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.engine import engine_errors
@@ -126,7 +125,7 @@ class WindowsContainers(DockerSandbox):
         return tunnel.ADDRESS
 
     def _carry(self, name: str, port: int) -> None:
-        with engine_errors("reach into a container"), suppress(SocketError, ValueError):
+        with engine_errors("reach into a container"), suppress(ValueError):
             argv = [*self._api.inspect_container(name)["Config"]["Entrypoint"], *tunnel.COMMAND]
             process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
             with closing(Stream(self._api.exec_start(process, socket=True))) as stream:

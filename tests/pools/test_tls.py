@@ -1,6 +1,5 @@
 """Streams that are read and written at once over TLS, as those of a cluster and of some Docker engines."""
 
-import io
 import shutil
 import socket
 import ssl
@@ -45,10 +44,11 @@ def test_one_thread_reads_while_another_writes(echoing):
         for piece in pieces:
             shared.sendall(piece)
 
-    shared = SharedTls(echoing)
-    with ThreadPoolExecutor() as threads, io.BufferedReader(shared) as reader:
-        writing = threads.submit(write)
-        assert all(reader.read(len(piece)) == piece for piece in pieces)
+    with ThreadPoolExecutor() as threads, closing(SharedTls(echoing)) as shared:
+        writing, sent, received = threads.submit(write), b"".join(pieces), bytearray()
+        while len(received) < len(sent) and (data := shared.recv(1 << 16)):
+            received += data
+        assert (len(received), received == sent) == (len(sent), True)
         writing.result()
 
 
