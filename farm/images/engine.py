@@ -6,7 +6,7 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
@@ -35,6 +35,12 @@ def local_engine() -> "DockerClient | None":
     from docker.errors import DockerException
     from docker.utils import kwargs_from_env, parse_host
 
+    if sys.platform == "win32":
+        # Without pywin32, docker-py has no pipes, but still reaches other engines.
+        with suppress(ImportError):
+            from farm.images import named_pipe
+
+            named_pipe.use_for_docker()
     try:
         options: dict[str, Any] = dict(kwargs_from_env())
         if "base_url" not in options:

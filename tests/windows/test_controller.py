@@ -26,15 +26,29 @@ __declspec(dllexport) int __stdcall ProcessPrng(void *bytes, unsigned long long 
 """
 
 
-def test_plan_and_submit(windows, tmp_path):
+@pytest.fixture(scope="module")
+def env(windows):
+    """What lets Windows' Python import the farm."""
     windows.path(r"C:\prng.c").write_text(PROCESS_PRNG)
     library = r"C:\windows\system32\bcryptprimitives.dll"
     windows.run(
         "gcc", "-shared", r"C:\prng.c", "-o", library, "-ladvapi32", env={"WINEPATH": r"C:\mingw\bin"}
     )
+    return {"PYTHONPATH": f"Z:{ROOT};Z:{PACKAGES}/libraries"}
+
+
+def test_an_engine_on_a_named_pipe_sees_the_end_of_input_and_fails_clearly(windows, env):
+    # pywin32 is set up by a .pth file, which PYTHONPATH does not read.
+    code = "import runpy, site, sys; site.addsitedir(sys.argv[1]); runpy.run_path(sys.argv[2])"
+    paths = f"Z:{PACKAGES}/libraries", f"Z:{ROOT}/tests/windows/pipe_engine.py"
+    said = json.loads(windows.run(PYTHONS["3.12"], "-c", code, *paths, env=env))
+    assert said["output"] == "typed"
+    assert [fault.partition(":")[0] for fault in said["faults"]] == ["Docker could not go on"] * 3
+
+
+def test_plan_and_submit(windows, env, tmp_path):
     project = Farm(tmp_path).use("hello").matrix('platform = ["win_amd64"]\naccelerator = ["cpu", "cu129"]')
     describe_machine(project)
-    env = {"PYTHONPATH": f"Z:{ROOT};Z:{PACKAGES}/libraries"}
 
     def farm(*arguments):
         return windows.run(PYTHONS["3.12"], "-m", "farm", *arguments, cwd=project.project, env=env)
@@ -50,6 +64,6 @@ def test_plan_and_submit(windows, tmp_path):
     project("lock")
     (pins,) = Lock(project.project / "release.toml").load().requirements.values()
     fetch(pins, index=PackageIndex(), progress=Progress())
-    env["FARM_IMAGES"] = f"Z:{farm_images()}"
+    env = env | {"FARM_IMAGES": f"Z:{farm_images()}"}
     (cell,) = json.loads(farm("submit", "--json", "--no-cache"))["cells"]
     assert [wheel["name"] for wheel in cell["wheels"]] == ["tiny-1.0-cp312-cp312-win_amd64.whl"]
