@@ -26,6 +26,7 @@ from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
+from farm.sandboxes.docker_removal import remove_container, remove_volume
 from farm.sandboxes.docker_stream import Stream
 from farm.sandboxes.docker_terminal import attach
 from farm.sandboxes.patience import Patience
@@ -164,28 +165,8 @@ class DockerSandbox:
                 record_memory_kill(folder, "the container was killed")
 
     def remove(self, name: str) -> None:
-        self._remove([name])
-
-    def _remove(self, containers: list[str]) -> None:
-        def is_gone(container: str) -> bool:
-            try:
-                self._api.remove_container(container, force=True, v=True)
-            except APIError as error:
-                if error.status_code not in (404, 409):
-                    raise
-                return error.status_code == 404
-            return True
-
         with engine_errors("remove a container"):
-            # 409 means that somebody else is removing it, and the volumes are free only after that.
-            for _ in range(600):
-                if not (containers := [c for c in containers if not self._persist(partial(is_gone, c))]):
-                    return
-                time.sleep(0.1)
-        raise InfrastructureError(
-            f"Docker on {self._description} has still not removed the container {containers[0]}.",
-            f"Later, run `farm gc --run {self._run}`.",
-        )
+            self._persist(lambda: remove_container(self._api, name))
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
         with engine_errors("start a shell"):
@@ -196,10 +177,10 @@ class DockerSandbox:
     def close(self) -> None:
         mine = {"label": f"{labels.MACHINE}={self._machine}"}
         with closing(self._client), engine_errors("clean up"):
-            listed = self._persist(lambda: self._api.containers(all=True, filters=mine))
-            self._remove([container["Id"] for container in listed])
-            with suppress(NotFound):
-                self._persist(lambda: self._api.remove_volume(self._inputs))
+            for container in self._persist(lambda: self._api.containers(all=True, filters=mine)):
+                self.remove(container["Id"])
+            for volume in self._persist(lambda: self._api.volumes(filters=mine))["Volumes"] or ():
+                self._persist(partial(remove_volume, self._api, volume["Name"]))
 
     def _create(
         self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
@@ -210,7 +191,7 @@ class DockerSandbox:
         mounts = [
             # Volumes are much faster than some engines' layered file systems.
             *(Mount(folder, None, labels=marks) for folder in (PLACES.root, "/tmp")),
-            Mount(PLACES.inputs, self._inputs, read_only=True),
+            Mount(PLACES.inputs, self._inputs, read_only=True, labels=marks),
             Mount(PLACES.downloads, DOWNLOADS_VOLUME),
         ]
         limited = attempt.job.limits.memory is not None

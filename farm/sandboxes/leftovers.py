@@ -1,7 +1,6 @@
 """What a run left behind, found by its labels alone."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -32,20 +31,19 @@ def marked(
 
 def in_engine(client: "DockerClient") -> list[Leftover]:
     """Containers come first, since they hold on to volumes."""
-    from docker.errors import NotFound
-
     from farm.images.engine import engine_errors
+    from farm.sandboxes.docker_removal import remove_container, remove_volume
 
     def remove(call: Callable[[], object]) -> None:
-        with engine_errors("remove what a run left"), suppress(NotFound):
+        with engine_errors("remove what a run left"):
             call()
 
     api, ours, found = client.api, {"label": labels.RUN}, []
     with engine_errors("list containers"):
         for container in api.containers(all=True, filters=ours):
-            removal = partial(remove, partial(api.remove_container, container["Id"], v=True, force=True))
+            removal = partial(remove, partial(remove_container, api, container["Id"]))
             found += marked("container", container["Names"][0].lstrip("/"), container["Labels"], removal)
         for volume in api.volumes(filters=ours)["Volumes"] or ():
-            removal = partial(remove, partial(api.remove_volume, volume["Name"]))
+            removal = partial(remove, partial(remove_volume, api, volume["Name"]))
             found += marked("volume", volume["Name"], volume["Labels"], removal)
     return found

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.rigs.sshd import KeyPair
-from tests.rigs.tiny import in_tiny_image
+from tests.rigs.tiny import MAKE, in_tiny_image
 
 
 @pytest.fixture
@@ -86,4 +86,12 @@ def test_a_failed_build_is_not_tried_again(farm, rack, tiny_disk):
     farm.write("config.toml", rack.table())
     cell = in_tiny_image(farm, "exit 9").submit(expect=1).cell
     assert (cell["status"], cell["attempts"]) == ("failed", 1)
+    assert rack.is_clean()
+
+
+def test_a_build_whose_files_take_long_to_delete_leaves_nothing(farm, rack, tiny_disk):
+    rack.add(disk=tiny_disk)
+    farm.write("config.toml", rack.table())
+    litter = [f"mkdir {top}/litter && (cd {top}/litter && mkdir $(seq 20000))" for top in (".", "/tmp")]
+    assert "farm gc" not in in_tiny_image(farm, [MAKE, *litter]).submit().err
     assert rack.is_clean()

@@ -235,6 +235,7 @@ ROUTES = {
     "POST /exec/(.+)/start": Handler.start_exec,
     "GET /exec/(.+)/json": Handler.inspect_exec,
     "DELETE /containers/(.+)": Handler.remove,
+    "GET /volumes": lambda handler: handler.reply({"Volumes": [], "Warnings": None}),
 }
 
 
