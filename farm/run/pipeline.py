@@ -4,7 +4,6 @@ The scheduler gives a cell one order at a time, so one thread at a time works in
 from another.
 """
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +13,7 @@ from pathlib import Path
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
 from farm.files import remove_tree
 from farm.plan.run_plan import BUILD, CellPlan, Stage
+from farm.pools import this_machine
 from farm.run import events as e
 from farm.run.cell_files import CellFiles
 from farm.run.cell_state import CellState
@@ -30,7 +30,7 @@ from farm.wheels.provenance import check_signed
 
 _SUPERSEDED = "the cell took wheels that were already built"
 # Hundreds of threads that all compute would spend their time waking each other for the interpreter.
-_HARVESTING = threading.Semaphore(max(2, os.cpu_count() or 0))
+_HARVESTING = threading.Semaphore(max(2, this_machine.cpus()))
 
 
 class Stopped(Exception):
