@@ -35,6 +35,7 @@ class CellPlan:
     """Whether the source shows that waiting for another cell to fill the cache would not pay."""
     shuns: str | None = None
     """The description of the machine that made the first build, if this is a second one."""
+    ignored_checks: tuple[str, ...] = ()
 
     @property
     def build(self) -> Stage:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
@@ -244,11 +245,17 @@ class Pipeline:
 
     def _missed_gate(self) -> str:
         if self._gate is None and (result := self.result):
+            shop, fetch = self._shop, partial(self.files.wheels, result)
+            flaws, missed = list(result.flaws), []
             try:
-                check_gates(self.plan, result.wheels, lambda: self.files.wheels(result))
-                self._gate = ""
+                flaws += check_gates(
+                    shop.plan, self.plan, result.wheels, fetch, shop.pinning.index, shop.progress
+                )
             except CheckFailed as refusal:
-                self._gate = str(refusal)
+                missed.append(str(refusal))
+            flaws = [flaw for flaw in flaws if flaw.check not in self.plan.ignored_checks]
+            self._state.change(warnings=[str(flaw) for flaw in flaws if not flaw.fails])
+            self._gate = "; ".join([*missed, *(str(flaw) for flaw in flaws if flaw.fails)])
         return self._gate or ""
 
     def _unless_stopped(self, work: Callable[[], None]) -> None:

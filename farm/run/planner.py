@@ -257,7 +257,8 @@ class Planner:
         shares = cell.build.share_wheels and not names_the_python(settings)
         twins = sha256_of_data(settings) if shares else None
         alone = cell.build.recipe == "pep517" and has_little_to_share(context.project)
-        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates, alone)
+        ignored = tuple(cell.build.ignore_checks)
+        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates, alone, ignored_checks=ignored)
 
 
 def _with_default_test(cell: Cell) -> Cell:

@@ -32,6 +32,19 @@ class StoredFile(Record):
     size: int
 
 
+class Flaw(Record):
+    """What a check has found in a cell's wheels."""
+
+    check: str
+    """The name by which `build.ignore_checks` overrules it."""
+    text: str
+    fails: bool = False
+    """Whether the wheels cannot be right. Otherwise they are probably wrong, which is a warning."""
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.check})"
+
+
 class Counts(Record):
     hits: int = 0
     misses: int = 0
@@ -92,6 +105,8 @@ class CellRecord(Document):
     shared_from: str | None = None
     """The cell whose abi3 or pure wheels these are."""
     notes: list[str] = []
+    warnings: list[str] = []
+    """What is probably wrong with the wheels. Each ends with its check's name in brackets."""
     step: str | None = None
     progress: str | None = None
     step_seconds: dict[str, float] = {}
@@ -169,6 +184,8 @@ class Result(Document):
     requires_python: list[str] = []
     shareable: bool = False
     """Whether other Pythons that the wheels fit may have them too."""
+    flaws: list[Flaw] = []
+    """All that the audit found, overruled or not."""
     passed_tests: list[str] = []
     """The keys of the test jobs that these wheels passed."""
 

@@ -5,14 +5,29 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from farm.errors import CheckFailed
-from farm.plan.run_plan import CellPlan
+from farm.package_index import PackageIndex
+from farm.plan.run_plan import CellPlan, RunPlan
 from farm.plan.tags import OLD_MANYLINUX
-from farm.store.records import StoredFile
+from farm.progress import Progress
+from farm.store.records import Flaw, StoredFile
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
+GATE_CHECKS: tuple[str, ...] = ()
+"""The names of the flaws that gates can find."""
 
-def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], list[Path]]) -> None:
-    """`fetch` is called only for gates that look inside the wheels."""
+
+def check_gates(
+    plan: RunPlan,
+    cell: CellPlan,
+    wheels: list[StoredFile],
+    fetch: Callable[[], list[Path]],
+    index: PackageIndex,
+    progress: Progress,
+) -> list[Flaw]:
+    """Raises for a missed limit, and returns what can be overruled by name.
+
+    `fetch` is called only for gates that look inside the wheels.
+    """
     gates, problems = cell.gates, list[str]()
     if gates.max_size:
         problems += [
@@ -33,6 +48,7 @@ def check_gates(cell: CellPlan, wheels: list[StoredFile], fetch: Callable[[], li
             )
     if problems:
         raise CheckFailed("; ".join(problems))
+    return []
 
 
 def _too_new(wheel: Path, level: str) -> Iterator[str]:
