@@ -1,11 +1,9 @@
 """A run from its first record to its last, whether it is new or resumed."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -19,6 +17,7 @@ from farm.run.local_state import Notes, save_journal
 from farm.run.pipeline import Pipeline
 from farm.run.scheduler import Rules
 from farm.run.sharing import serves
+from farm.run.signals import cancelling_on_signals
 from farm.run.tasks import Need, Task
 from farm.run.workshop import Workshop
 from farm.store.records import FINAL, UNFINISHED, CellRecord, History, RunRecord, Status
@@ -77,7 +76,7 @@ def carry_out(
     """Bring every unfinished cell to its end, and release every machine. The caller is `controlling`."""
     controller = Controller(shop, pools, record, show)
     cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
-    with _cancelling_on_signals(controller, shop), closing(shop.cache):
+    with cancelling_on_signals(controller, shop), closing(shop.cache):
         if not cancelled:
             ended = [cell for cell in controller.cells.values() if cell.record.status in FINAL]
             _reuse(cells, ended, options.rebuild or options.no_cache)
@@ -165,25 +164,3 @@ def _store_end(shop: Workshop, record: RunRecord, lessons: Callable[[History], H
             shop.runs.update_history(shop.plan.project, lessons)
     if not record.unreleased and not any(shop.folder.glob("cells/*")):
         remove_tree(shop.folder)
-
-
-@contextmanager
-def _cancelling_on_signals(controller: Controller, shop: Workshop) -> Iterator[None]:
-    count = 0
-
-    def interrupt(*_: object) -> None:
-        nonlocal count
-        count += 1
-        controller.cancel(INTERRUPTED)
-        if count > 2:
-            raise KeyboardInterrupt
-        advice = f" Once more quits at once; `farm cancel {shop.run}` then cleans up." if count == 2 else ""
-        # The loop may be in the middle of printing.
-        threading.Thread(target=shop.progress.note, args=[f"Stopping the builds.{advice}"]).start()
-
-    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
