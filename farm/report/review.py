@@ -9,11 +9,13 @@ from farm.errors import FarmError
 from farm.plan.run_plan import BUILD
 from farm.report.slowdown import PROFILE, Slowdown, slowdown
 from farm.report.text import printable
+from farm.shorten import shortened
 from farm.store.records import CellRecord, Document, History, Record, RunRecord
 from farm.store.runs import LOG, Runs, cell_key
 
 _EVENTS = "bazel.events.json"
 _TAIL_LINES = 15
+_LONGEST_LINE = 1000
 _THREADS = 8
 
 
@@ -107,7 +109,7 @@ def _trouble(run: RunRecord, cell: CellRecord, runs: Runs) -> Trouble | None:
 
     if (end := runs.end_of_log(run.run, cell.id)) is None:
         return None
-    tail = [printable(line)[:300] for line in end.splitlines()[-_TAIL_LINES:]]
+    tail = [shortened(printable(line), _LONGEST_LINE) for line in end.splitlines()[-_TAIL_LINES:]]
     last_attempt = runs.store.open(cell_key(run.run, cell.id, LOG), cell.spans[-1].log_start)
     failure = explain_failure(last_attempt or ())
     found = {name: value for name, value in asdict(failure).items() if name != "line"} if failure else {}

@@ -3,6 +3,7 @@
 import re
 
 from farm.recipes import bazel_processes
+from farm.shorten import shortened
 from farm.store.records import CacheUse, Counts
 
 _LONGEST_LINE = 4096
@@ -64,4 +65,4 @@ class LogWatch:
         elif text.startswith("using "):
             self.idle_reports += 1
         elif text.startswith(("note: ", "went on without the cache")) and len(self.notes) < _MOST_NOTES:
-            self.notes[text.removeprefix("note: ")[:400]] = None
+            self.notes[shortened(text.removeprefix("note: "), 400)] = None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import BaseModel
 
 from farm.errors import did_you_mean
+from farm.shorten import shortened
 from farm.spec.toml_lines import Key
 
 if TYPE_CHECKING:
@@ -69,5 +70,5 @@ def explain(model: type[BaseModel], fault: "ErrorDetails") -> str:
         choices = re.findall(r"'([^']*)'", context.get("expected") or context["expected_tags"])
         return f"{word!r} is not known. {did_you_mean(word, choices)}"
     if kind in _EXPECTED:
-        return f"{repr(value)[:60]} is of the wrong type. Write {_EXPECTED[kind]}."
+        return f"{shortened(repr(value), 60)} is of the wrong type. Write {_EXPECTED[kind]}."
     return f"{fault['msg'].replace('Input', 'This')}. Correct it."

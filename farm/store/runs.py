@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import replacing
 from farm.plan.run_plan import RunPlan
+from farm.shorten import CUT
 from farm.store.base import Store, content_of
 from farm.store.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
 
@@ -110,6 +111,23 @@ class Runs:
                 found += filter(None, workers.map(listed, ids[:lacking]))
                 del ids[:lacking]
         return found
+
+    def newest_first(self, unreadable: Callable[[str, FarmError], None]) -> Iterator[RunRecord]:
+        """Every run. The search mostly ends at the first, so they are read in growing batches."""
+
+        def read(run: str) -> RunRecord | None:
+            try:
+                return self.run(run)
+            except (Damaged, InputError) as error:
+                unreadable(run, error)
+                return None
+
+        ids, count = self.ids()[::-1], 1
+        while ids:
+            with ThreadPoolExecutor(16) as workers:
+                batch = list(workers.map(read, ids[:count]))
+            yield from filter(None, batch)
+            ids, count = ids[count:], min(4 * count, 64)
 
     def verifications(self, run: str) -> list[RunRecord]:
         """Those of the run, the newest first."""
@@ -207,7 +225,9 @@ class Runs:
     def end_of_log(self, run: str, cell: str) -> str | None:
         if not (log := self.store.stat(key := cell_key(run, cell, LOG))):
             return None
-        return content_of(self.store, key, max(0, log.size - _END_OF_LOG)).decode(errors="replace")
+        start = max(0, log.size - _END_OF_LOG)
+        end = content_of(self.store, key, start).decode(errors="replace")
+        return f"{CUT} {end}" if start else end
 
     def download(self, key: str, sha256: str, target: Path) -> None:
         with replacing(target) as out:

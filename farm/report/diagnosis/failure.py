@@ -7,6 +7,7 @@ from farm.report.diagnosis import lines
 from farm.report.diagnosis.causes import Cause
 from farm.report.diagnosis.lines import Weight
 from farm.report.diagnosis.streams import blocks
+from farm.shorten import CUT
 
 _BEFORE, _AFTER = 3, 6
 _CONTEXT_BYTES = 16 * 1024
@@ -30,10 +31,19 @@ class Failure:
 class _Candidate:
     weight: Weight
     cause: Cause | None
-    text: str
     line: int
     before: bytes
+    raw: bytes
+    """The line, from the part that matters on."""
     after: bytes
+    """Empty while the line goes on in the next block."""
+
+    def extend(self, block: bytes) -> None:
+        if not self.after:
+            end = lines.line_end(block, 0)
+            # Only its start and its end are shown.
+            self.raw, block = self.raw[:_CONTEXT_BYTES] + block[:end], block[end:]
+        self.after += block[: _CONTEXT_BYTES - len(self.after)]
 
 
 @dataclass
@@ -46,7 +56,7 @@ class FailureSearch:
 
     def feed(self, block: bytes) -> None:
         if self._best:
-            self._best.after += block[: _CONTEXT_BYTES - len(self._best.after)]
+            self._best.extend(block)
         # Once the answer stands, only the runner's own lines or a later success can change it.
         skip = self._is_settled(self._line) and not any(word in block.lower() for word, _ in lines.MARKS)
         counted = 0
@@ -60,12 +70,22 @@ class FailureSearch:
     def result(self) -> Failure | None:
         if not (best := self._best):
             return None
-        before = best.before.split(b"\n")[-_BEFORE - 1 : -1]
-        after = best.after.removesuffix(b"\n").split(b"\n")[1 : _AFTER + 1]
-        context = [*map(lines.shown, before), best.text, *map(lines.shown, after)]
+        text = lines.unstamped(lines.shown(best.raw))
+        if best.before[-1:] not in b"\r\n":
+            text = f"{CUT} {text}"
+        before, after = best.before, best.after
+        if len(before) == _CONTEXT_BYTES:
+            before = f"{CUT} ".encode() + before
+        if len(after) == _CONTEXT_BYTES and not after.endswith(b"\n"):
+            after += f" {CUT}".encode()
+        context = [
+            *map(lines.shown, before.split(b"\n")[-_BEFORE - 1 : -1]),
+            text,
+            *map(lines.shown, after.removesuffix(b"\n").split(b"\n")[1 : _AFTER + 1]),
+        ]
         if cause := best.cause:
-            return Failure(cause.kind, best.text, best.line, context, cause.cause, cause.next_step)
-        return Failure(None, best.text, best.line, context, None, None)
+            return Failure(cause.kind, text, best.line, context, cause.cause, cause.next_step)
+        return Failure(None, text, best.line, context, None, None)
 
     def _is_settled(self, line: int) -> bool:
         best = self._best
@@ -81,8 +101,9 @@ class FailureSearch:
         weight, cause = lines.weigh(text)
         if self._is_better(weight, cause, from_runner):
             before = (self._tail + block[max(start - _CONTEXT_BYTES, 0) : start])[-_CONTEXT_BYTES:]
-            after = block[start : start + _CONTEXT_BYTES]
-            self._best = _Candidate(weight, cause, text, self._line, before, after)
+            end = lines.line_end(block, start)
+            after = block[end : end + _CONTEXT_BYTES]
+            self._best = _Candidate(weight, cause, self._line, before, block[start:end], after)
 
     def _is_better(self, weight: Weight, cause: Cause | None, from_runner: bool) -> bool:
         best = self._best

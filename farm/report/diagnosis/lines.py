@@ -7,8 +7,10 @@ from functools import lru_cache
 
 from farm.report.diagnosis.causes import Cause, cause_of
 from farm.report.text import printable
+from farm.shorten import shortened
 
 _REACH = 1000
+_LINE_END = re.compile(rb"[\r\n]")
 
 
 class Weight(IntEnum):
@@ -114,7 +116,12 @@ def _line_around(block: bytes, at: int) -> tuple[int, int]:
 
 
 def shown(line: bytes) -> str:
-    return printable(line[: 2 * _REACH].decode(errors="replace")).rstrip()
+    """Of a line that starts `_REACH` before its anchor, this keeps the anchor and the end."""
+    return shortened(printable(line.decode(errors="replace")).rstrip(), 3 * _REACH)
+
+
+def line_end(block: bytes, start: int) -> int:
+    return found.start() if (found := _LINE_END.search(block, start)) else len(block)
 
 
 def unstamped(line: str) -> str:
