@@ -68,9 +68,8 @@ class Watch:
         took = duration(seconds_so_far(cell, now))
         if cell.status in UNFINISHED:
             times = ", ".join(filter(None, (took, self._estimate(cell, now))))
-            self._progress.note(
-                f"{cell.id}: {cell.step}{f' [{cell.progress}]' if cell.progress else ''} ({times})"
-            )
+            progress = f" [{cell.progress}]" if cell.progress else ""
+            self._progress.note(f"{cell.id}: {cell.step or cell.status}{progress} ({times})")
         else:
             self._progress.note(
                 f"{cell.id}: {cell.status} ({'reused' if cell.reused and not cell.spans else took})"

@@ -15,6 +15,7 @@ from farm.run.cell_state import CellState
 from farm.run.log_watch import LogWatch
 from farm.run.sharing import are_for_many_pythons
 from farm.sandboxes.base import Sandbox
+from farm.shorten import shortened
 from farm.store.records import Span
 
 _UPLOAD_PAUSE = 60.0
@@ -32,7 +33,9 @@ def follow_job(
             return
         cache = {"cache": watch.cache} if span.stage == BUILD else {}
         all_notes = list(dict.fromkeys([*notes, *watch.notes]))
-        state.change(step=watch.step, progress=watch.progress, notes=all_notes, **cache)
+        # There may be news before the first step.
+        step = watch.step or state.record.step
+        state.change(step=step, progress=watch.progress, notes=all_notes, **cache)
         if watch.built and not was_built and not (plan.twins and are_for_many_pythons(watch.built)):
             state.tell(e.Compiled(plan.id))
         if watch.idle_reports > idle_reports:
@@ -71,4 +74,5 @@ def require_passed(collected: Path, state: CellState) -> None:
     except (OSError, ValueError, OverflowError, TypeError, KeyError, AttributeError):
         raise InfrastructureError("the job was cut off before it ended") from None
     if status != "passed":
-        raise (CheckFailed if status == "failed" else InfrastructureError)(str(said.get("reason"))[:2000])
+        reason = shortened(str(said.get("reason") or "the job gave no reason"), 2000)
+        raise (CheckFailed if status == "failed" else InfrastructureError)(reason)
