@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from farm.errors import InputError
-from farm.files import read_up_to
+from farm.files import chunks_of, read_up_to
 from farm.urls import scrubbed
 
 # A git hook sets these, and they would point every command at the hook's repository.
@@ -98,6 +98,18 @@ def list_tree(folder: Path, commit: str) -> dict[str, tuple[int, str]]:
         mode, _, object_id = facts.split()
         listed[path] = (int(mode, 8), object_id)
     return listed
+
+
+def walk_tree(folder: Path, commit: str) -> Iterator[tuple[str, int]]:
+    """The path and size of all that a commit holds, folders too, as git comes to them."""
+    with _running(folder, ["ls-tree", "-rtlz", "--full-tree", commit], ()) as output:
+        rest = b""
+        for chunk in chunks_of(output):
+            *whole, rest = (rest + chunk).split(b"\0")
+            for record in whole:
+                facts, _, path = record.partition(b"\t")
+                size = facts.split()[3]
+                yield decode(path), int(size) if size.isdigit() else 0
 
 
 def read_objects(folder: Path, object_ids: Iterable[str]) -> Iterator[tuple[str, int, Iterator[bytes]]]:
