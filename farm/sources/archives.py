@@ -30,8 +30,11 @@ def from_url(url: str, sha256: str, base: Path, cache: Path, progress: Progress)
         name = file.name
         _check_digest(file, sha256)
         spool = spooled(cache, sha256, "source.url", lambda writer: _read(file, writer))
-    label = re.sub(r"([-_]v?\d.*)?(\.tar(\.\w+)?|\.t[gbx]z2?|\.zip)$", "", name)
-    return Tree(spool.entries, spool.chunks, spool.time, origin, label)
+    return Tree(spool.entries, spool.chunks, spool.time, origin, archive_label(name))
+
+
+def archive_label(file_name: str) -> str:
+    return re.sub(r"([-_]v?\d.*)?(\.tar(\.\w+)?|\.t[gbx]z2?|\.zip)$", "", file_name)
 
 
 def downloaded(

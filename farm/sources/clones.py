@@ -19,6 +19,7 @@ from farm.sources.git import (
     list_tree,
     read_objects,
     records,
+    walk_tree,
 )
 from farm.sources.history import read_history
 from farm.sources.locations import local_path, public_url
@@ -45,7 +46,7 @@ _FETCH = (
 def from_git(url: str, ref: str | None, metadata: bool, base: Path, cache: Path, progress: Progress) -> Tree:
     if ref and _BAD_REF.search(ref):
         raise InputError(f"source.ref: {ref!r} is not allowed.", "Give a branch, a tag or a commit's id.")
-    remote = bool(_REMOTE.match(url))
+    remote = is_remote(url)
     clone = _Clone(url if remote else str(local_path(url, base)), cache, progress)
     with clone.locked():
         commit = clone.update(ref or "HEAD")
@@ -61,8 +62,15 @@ def from_git(url: str, ref: str | None, metadata: bool, base: Path, cache: Path,
         origin["url"] = clone.shown
     if ref:
         origin["ref"] = ref
-    label = re.split(r"[/\\:]", clone.shown.rstrip("/").removesuffix(".git").rstrip("/\\"))[-1]
-    return Tree(spool.entries, spool.chunks, spool.time, origin, label, history)
+    return Tree(spool.entries, spool.chunks, spool.time, origin, repository_label(clone.shown), history)
+
+
+def is_remote(url: str) -> bool:
+    return bool(_REMOTE.match(url))
+
+
+def repository_label(url: str) -> str:
+    return re.split(r"[/\\:]", url.rstrip("/").removesuffix(".git").rstrip("/\\"))[-1]
 
 
 @dataclass(frozen=True)
@@ -160,22 +168,27 @@ def _beside(url: str, relative: str) -> str:
 
 
 def _add_commit(writer: SpoolWriter, clone: _Clone, commit: str, prefix: str) -> None:
+    # A few objects that name each other many times can make a tree without end.
+    for path, size in walk_tree(clone.folder, commit):
+        writer.reserve(prefix + path, size)
     listed = list_tree(clone.folder, commit)
     if forbidden := [path for path in listed if ".git" in path.lower().split("/")]:
         raise InputError(f"source.git: {forbidden[0]!r} is not a name that git allows.", "Remove it.")
     files = [(path, mode, object_id) for path, (mode, object_id) in listed.items() if mode != SUBMODULE]
     objects = read_objects(clone.folder, [object_id for _, _, object_id in files])
-    for (_, size, chunks), (path, mode, _) in zip(objects, files, strict=True):
+    for (_, _, chunks), (path, mode, _) in zip(objects, files, strict=True):
         first = next(chunks, b"")
         if mode == LINK:
-            writer.add(prefix + path, Entry(LINK, 0, decode(b"".join([first, *chunks]))))
+            # The first chunk holds far more than the longest target.
+            writer.reserve_target(decode(first))
+            writer.add(prefix + path, Entry(LINK, 0, decode(first)))
         elif _LFS_POINTER.match(first):
             raise InputError(
                 f"source.git: {prefix + path!r} is kept in Git LFS, from which the farm does not fetch.",
                 "Clone the repository yourself, and name the clone with source.path.",
             )
         else:
-            writer.add_file(prefix + path, file_mode(mode), size, chain([first], chunks))
+            writer.add_file(prefix + path, file_mode(mode), chain([first], chunks))
 
     urls = _submodule_urls(clone.folder, commit) if ".gitmodules" in listed else {}
     for path, (mode, object_id) in listed.items():

@@ -3,6 +3,7 @@
 import calendar
 import gzip
 import lzma
+import re
 import stat
 import tarfile
 import zipfile
@@ -13,9 +14,16 @@ from farm.errors import InputError
 from farm.files import read_up_to
 from farm.sources.git import decode
 from farm.sources.spool import SpoolWriter
-from farm.sources.trees import FOLDER, LINK, Entry, check_contained, file_mode, is_rooted
+from farm.sources.trees import FOLDER, LINK, LONGEST_PATH, Entry, check_contained, file_mode, is_rooted
 
-_LONGEST_LINK = 4096
+_LONGEST_HEADER = 1 << 20
+_EXTENDED_HEADERS = (
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -57,8 +65,35 @@ def _refuse(writer: SpoolWriter, name: str, what: str) -> InputError:
     return InputError(f"{writer.where}: {name!r} is {what}.", "Remove it from the archive.")
 
 
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It would read an extended header of any size into memory."""
+        if self.type in _EXTENDED_HEADERS and not 0 <= self.size <= _LONGEST_HEADER:
+            raise tarfile.TarError(f"a header is over {_LONGEST_HEADER >> 20} MiB")
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
+
+
+def _reserve(writer: SpoolWriter, name: str, size: int, target: str = "") -> None:
+    writer.reserve(_tidy(name), size, target)
+    if re.match(r"[A-Za-z]:[/\\]", name):
+        raise _refuse(writer, name, "an absolute Windows path")
+
+
+def _reserve_tar(archive: tarfile.TarFile, writer: SpoolWriter) -> None:
+    """A hard link is unpacked as a copy, and a sparse file with its holes filled."""
+    seen: dict[str, tuple[int, str]] = {}
+    for member in archive:
+        # tarfile keeps every member, and has applied these already.
+        member.pax_headers = {}
+        own = member.size, member.linkname
+        size, target = seen.get(_tidy(member.linkname), own) if member.islnk() else own
+        _reserve(writer, member.name, size, target)
+        seen[_tidy(member.name)] = size, target
+
+
 def _read_tar(file: Path, writer: SpoolWriter) -> None:
-    with tarfile.open(file, encoding="utf-8") as archive:
+    with tarfile.open(file, encoding="utf-8", tarinfo=_Member) as archive:
+        _reserve_tar(archive, writer)
         for member in archive:
             path = _tidy(member.name)
             writer.time = max(writer.time, int(member.mtime))
@@ -74,13 +109,15 @@ def _read_tar(file: Path, writer: SpoolWriter) -> None:
                     )
                 writer.add(path, original)
             elif member.isfile() and (stream := archive.extractfile(member)):
-                writer.add_file(path, file_mode(member.mode), member.size, read_up_to(stream, member.size))
+                writer.add_file(path, file_mode(member.mode), read_up_to(stream, member.size))
             else:
                 raise _refuse(writer, member.name, "a device or a pipe")
 
 
 def _read_zip(file: Path, writer: SpoolWriter) -> None:
     with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            _reserve(writer, member.filename.replace("\\", "/"), member.file_size)
         for member in archive.infolist():
             # Some Windows programs separate folders with backslashes.
             name = member.filename.replace("\\", "/")
@@ -93,10 +130,11 @@ def _read_zip(file: Path, writer: SpoolWriter) -> None:
                 if name.endswith("/") or stat.S_ISDIR(mode):
                     writer.add(path, Entry(FOLDER, 0, ""))
                 elif stat.S_ISLNK(mode):
-                    writer.add(path, Entry(LINK, 0, decode(stream.read(_LONGEST_LINK))))
+                    target = decode(stream.read(LONGEST_PATH + 1))
+                    writer.reserve_target(target)
+                    writer.add(path, Entry(LINK, 0, target))
                 elif stat.S_IFMT(mode) in (0, stat.S_IFREG):
-                    size = member.file_size
-                    writer.add_file(path, file_mode(mode), size, read_up_to(stream, size))
+                    writer.add_file(path, file_mode(mode), read_up_to(stream, member.file_size))
                 else:
                     raise _refuse(writer, name, "a device or a pipe")
 

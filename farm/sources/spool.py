@@ -15,10 +15,17 @@ from typing import BinaryIO
 
 from farm.errors import InfrastructureError, InputError
 from farm.files import read_up_to, replacing
-from farm.sources.trees import Entry, check_contained
+from farm.sources.trees import Entry, check_contained, check_length, new_parents
 
 MOST_BYTES = 16 << 30
 MOST_ENTRIES = 1_000_000
+MOST_NAME_BYTES = 128 << 20
+_SMALLER = "Use a smaller source."
+
+
+def _check_size(size: int, where: str) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"{where}: It unpacks to over {MOST_BYTES >> 30} GiB.", _SMALLER)
 
 
 @dataclass
@@ -28,18 +35,39 @@ class SpoolWriter:
     time: int = 0
     entries: dict[str, Entry] = field(default_factory=dict)
     offsets: dict[str, int] = field(default_factory=dict)
+    _folders: set[str] = field(default_factory=set)
+    _count: int = 0
+    _bytes: int = 0
+    _name_bytes: int = 0
+
+    def reserve(self, path: str, size: int, target: str = "") -> None:
+        """Count a member against the limits. Reserve all before adding any, so that a refusal writes nothing.
+
+        `size` is what it has once it is unpacked, and `target` is a link's. A repeated name counts again.
+        """
+        check_length(path, self.where)
+        folders = new_parents(path, self._folders)
+        self._folders.update(folders)
+        self._count += 1
+        self._bytes += max(size, 0)
+        self._name_bytes += sum(map(len, (path, *folders)))
+        _check_size(self._bytes, self.where)
+        if max(self._count, len(self._folders)) > MOST_ENTRIES:
+            raise InputError(f"{self.where}: It has over {MOST_ENTRIES:,} files or folders.", _SMALLER)
+        self.reserve_target(target)
+
+    def reserve_target(self, target: str) -> None:
+        """For a link whose target is known only once it is read."""
+        check_length(target, self.where)
+        self._name_bytes += len(target)
+        if self._name_bytes > MOST_NAME_BYTES:
+            raise InputError(f"{self.where}: Its names take over {MOST_NAME_BYTES >> 20} MiB.", _SMALLER)
 
     def add(self, path: str, entry: Entry) -> None:
         self.entries[path] = entry
-        if len(self.entries) > MOST_ENTRIES:
-            raise InputError(f"{self.where}: It has over {MOST_ENTRIES:,} files.", "Use a smaller source.")
 
-    def add_file(self, path: str, mode: int, size: int, chunks: Iterable[bytes]) -> None:
+    def add_file(self, path: str, mode: int, chunks: Iterable[bytes]) -> None:
         start = self._out.tell()
-        if start + size > MOST_BYTES:
-            raise InputError(
-                f"{self.where}: It unpacks to over {MOST_BYTES >> 30} GiB.", "Use a smaller source."
-            )
         digest = hashlib.sha256()
         for chunk in chunks:
             digest.update(chunk)
@@ -74,7 +102,10 @@ def spooled(cache: Path, key: str, where: str, fill: Callable[[SpoolWriter], Non
     """The spool of that key. `fill` is called only if the cache has none that can be read."""
     file = cache / "trees" / key
     with suppress(OSError, ValueError, TypeError):
-        return _load(file)
+        spool = _load(file)
+        # An earlier version may have let it in.
+        _check_size(sum(entry.size for entry in spool.entries.values()), where)
+        return spool
     with replacing(file) as out:
         writer = SpoolWriter(out, where)
         fill(writer)

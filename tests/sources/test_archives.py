@@ -64,7 +64,7 @@ ESCAPES = {
     "parent": tar_of(member("../x")),
     "parent within": tar_of(member("top/../../x")),
     "absolute": tar_of(member("/tmp/x")),
-    "drive": tar_of(member("top/C:x")),
+    "drive": tar_of(member("C:/x")),
     "backslashes": tar_of(member("top/..\\..\\x")),
     "absolute link": tar_of(link("top/l", "/tmp")),
     "link out of the top folder": tar_of(link("top/l", "../x")),
