@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from farm.errors import did_you_mean
 from farm.plan.expand import Values, combinations, python_tag
-from farm.plan.selectors import selector
+from farm.plan.process_limits import check_lengths
+from farm.plan.selectors import Selectors
 from farm.spec.fields import Table
 from farm.spec.gates import Gates
 from farm.spec.matrix import Build, MatrixFile, Stage, Test
@@ -57,12 +59,15 @@ def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) ->
     """Mistakes go to `file`."""
     rows = combinations(matrix.matrix, file, warn)
     applying: dict[str, tuple[int, ...]] = dict.fromkeys(rows, ())
+    selectors = Selectors()
     for number, override in enumerate(matrix.overrides):
         key = ("overrides", number, "select")
         try:
-            selected = list(filter(selector(override.select), rows))
+            selected = list(filter(selectors.test(override.select), rows))
         except ValueError as error:
             file.complain(key, str(error))
+            if selectors.is_spent:
+                break
             continue
         if rows and not selected and not file.has_problems("matrix"):
             warn(file.describe(key, f"This matches no cell. Ids look like {next(iter(rows))}."))
@@ -78,7 +83,18 @@ def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) ->
         values = blanks | row | {"cell": cell_id, "python_tag": python_tag(row["python"])}
         build = _fill(build, "build", values, origins, file)
         cells.append(Cell(cell_id, row, build, _fill(test, "test", values, origins, file), gates, origins))
+    _check_lengths(cells, file)
     return cells
+
+
+def _check_lengths(cells: list[Cell], file: TomlFile) -> None:
+    def complain(cell: Cell, table: str, setting: str, text: str) -> None:
+        file.complain(cell.origin(table, setting), text)
+
+    for table in ("build", "test"):
+        # Most cells have the very same settings.
+        for cell in {(id(getattr(cell, table)), cell.platform): cell for cell in cells}.values():
+            check_lengths(getattr(cell, table), cell.platform, partial(complain, cell, table))
 
 
 def _merge(

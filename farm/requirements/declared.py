@@ -3,14 +3,15 @@
 import ast
 import configparser
 import re
-import tomllib
 import warnings
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+from farm.spec.toml_text import PastLimit, parse_toml
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -47,13 +48,16 @@ def build_system(read: Read) -> BuildSystem:
         requires += LEGACY_REQUIRES
     # A backend kept in the project is most often a wrapper around setuptools.
     if backend.startswith("setuptools.") or backend_path:
-        requires += _from_setup_cfg(read) + _from_setup_py(read("setup.py") or b"")
+        requires += _from_setup_cfg(_setup_file(read, "setup.cfg"))
+        requires += _from_setup_py(_setup_file(read, "setup.py"))
     return BuildSystem(tuple(dict.fromkeys(requires)), backend, backend_path)
 
 
 def _table(data: bytes) -> dict[str, object]:
     try:
-        table = tomllib.loads(data.decode("utf-8-sig")).get("build-system", {})
+        table = parse_toml(data.decode("utf-8-sig")).get("build-system", {})
+    except PastLimit as error:
+        raise InputError(f"pyproject.toml:{error.line}: {error}.", "Simplify it.") from None
     except ValueError as error:
         raise InputError(
             f"pyproject.toml is not valid TOML: {error}.", "Correct it, and save it as UTF-8."
@@ -75,11 +79,24 @@ def _lines(text: str) -> tuple[str, ...]:
     return tuple(line for line in lines if line and not line.startswith("#"))
 
 
-def _from_setup_cfg(read: Read) -> tuple[str, ...]:
+def _setup_file(read: Read, name: str) -> bytes:
+    """Empty if there is nothing to find in it."""
+    data = read(name) or b""
+    if b"setup_requires" not in data.lower():
+        return b""
+    if len(data) > 1 << 20:
+        raise InputError(
+            f"{name} has setup_requires, and is larger than 1 MiB.",
+            "Move those to build-system.requires in pyproject.toml.",
+        )
+    return data
+
+
+def _from_setup_cfg(data: bytes) -> tuple[str, ...]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     # setuptools reports a broken file in the build's log, in its own words.
     with suppress(configparser.Error):
-        parser.read_string((read("setup.cfg") or b"").decode("utf-8-sig", "replace"))
+        parser.read_string(data.decode("utf-8-sig", "replace"))
     value = parser.get("options", "setup_requires", fallback="")
     # On a single line, setuptools takes a semicolon as a separator and not as the start of a marker.
     return _lines(value if "\n" in value else value.replace(";", "\n"))
@@ -89,43 +106,46 @@ def _from_setup_py(data: bytes) -> tuple[str, ...]:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(data)
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # The last two mean deep nesting.
         return ()
     # A name is trusted only if it is set once, unconditionally.
-    stores = [n.id for n in ast.walk(module) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    stores = Counter(
+        n.id for n in ast.walk(module) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    )
     constants = {
         target.id: statement.value
         for statement in module.body
         if isinstance(statement, ast.Assign)
         for target in statement.targets
-        if isinstance(target, ast.Name) and stores.count(target.id) == 1
+        if isinstance(target, ast.Name) and stores[target.id] == 1
     }
-    found: tuple[str, ...] = ()
+    found: list[ast.expr] = []
     for node in ast.walk(module):
         if isinstance(node, ast.keyword) and node.arg == "setup_requires":
-            found += _literals(node.value, constants)
+            found.append(node.value)
         elif isinstance(node, ast.Dict):
             for key, value in zip(node.keys, node.values, strict=True):
                 if isinstance(key, ast.Constant) and key.value == "setup_requires":
-                    found += _literals(value, constants)
-    return found
+                    found.append(value)
+    return tuple(_literals(found, constants))
 
 
-def _literals(node: ast.expr, constants: dict[str, ast.expr]) -> tuple[str, ...]:
-    """The requirements in a string, a list, or a sum of lists."""
-    match node:
-        case ast.Constant(value=str(text)):
-            return _lines(text)
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return tuple(line for item in items for line in _literals(item, constants))
-        case ast.BinOp(left=left, op=ast.Add(), right=right):
-            sides = [constants.get(s.id, s) if isinstance(s, ast.Name) else s for s in (left, right)]
-            # A sum of strings is pieces of one requirement.
-            if not any(isinstance(side, ast.Constant | ast.JoinedStr) for side in sides):
-                return _literals(left, constants) + _literals(right, constants)
-        case ast.Name(id=name) if name in constants:
-            return _literals(constants[name], {k: v for k, v in constants.items() if k != name})
-    return ()
+def _literals(nodes: list[ast.expr], constants: dict[str, ast.expr]) -> Iterator[str]:
+    """The requirements in strings, lists and sums of lists. A name is followed only the first time."""
+    ahead, unread = nodes[::-1], dict(constants)
+    while ahead:
+        match ahead.pop():
+            case ast.Constant(value=str(text)):
+                yield from _lines(text)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                ahead += items[::-1]
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                sides = [constants.get(s.id, s) if isinstance(s, ast.Name) else s for s in (left, right)]
+                # A sum of strings is pieces of one requirement.
+                if not any(isinstance(side, ast.Constant | ast.JoinedStr) for side in sides):
+                    ahead += [right, left]
+            case ast.Name(id=name) if name in unread:
+                ahead.append(unread.pop(name))
 
 
 def run_time(texts: Iterable[str]) -> list["Requirement"]:
@@ -141,10 +161,10 @@ def run_time(texts: Iterable[str]) -> list["Requirement"]:
 
 def dependencies(read: Read) -> list[str]:
     """What the wheel will need at run time, as far as pyproject.toml or an sdist's PKG-INFO tells."""
-    with suppress(ValueError, TypeError, KeyError):
-        project = tomllib.loads((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"]
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        project = parse_toml((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"]
         return list(map(str, run_time(project["dependencies"])))
     headers = (read("PKG-INFO") or b"").decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0]
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         return list(map(str, run_time(re.findall(r"^Requires-Dist: *(.*)", headers, re.M))))
     return []

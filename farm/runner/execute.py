@@ -1,5 +1,6 @@
 """`execute`: run the job's steps within its limits, and write the log and the result."""
 
+import errno
 import json
 import os
 import shutil
@@ -23,6 +24,17 @@ else:
 
 MIB = 1 << 20
 _IDLE_WINDOW = 60.0
+_TOO_LONG_FOR_WINDOWS = 206
+# Another machine would not start the step either.
+_FAULTS_OF_THE_JOB = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EACCES,
+    errno.EPERM,
+    errno.ENAMETOOLONG,
+    errno.ENOEXEC,
+    errno.ELOOP,
+)
 
 
 class Stopped(Exception):
@@ -30,6 +42,14 @@ class Stopped(Exception):
 
     def __init__(self, reason: str, status: str = "failed", exit_code: Optional[int] = None) -> None:
         self.result = {"status": status, "reason": reason, "exit_code": exit_code}
+
+
+def _too_long(step: str, env: Dict[str, str]) -> Stopped:
+    longest = max(env, key=lambda name: len(env[name]))
+    return Stopped(
+        f"{step} could not start: its command and variables are too long for the system. The longest "
+        f"variable is {longest}, with {len(env[longest]):,} characters. Shorten them, or put them in files"
+    )
 
 
 class Execution:
@@ -92,8 +112,12 @@ class Execution:
                 stderr=writer,
                 start_new_session=True,
             )
-        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            raise Stopped(f"{name} could not start: {error}") from None
+        except OSError as error:
+            if error.errno == errno.E2BIG or getattr(error, "winerror", None) == _TOO_LONG_FOR_WINDOWS:
+                raise _too_long(name, env) from None
+            if error.errno in _FAULTS_OF_THE_JOB:
+                raise Stopped(f"{name} could not start: {error}") from None
+            raise
         finally:
             os.close(writer)
         waiting = threading.Thread(target=process.wait, daemon=True)

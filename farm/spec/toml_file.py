@@ -11,25 +11,31 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from farm.errors import InputError
+from farm.shorten import shortened
 from farm.spec.faults import explain, key_in
 from farm.spec.toml_lines import Key, key_lines
+from farm.spec.toml_text import PastLimit, parse_toml
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_SHOWN = 50
+# Advice takes a while to find, and a file with more mistakes than this is not worth the wait.
+_MOST_FOUND = 1000
 
 
 class TomlFile:
     def __init__(self, path: Path, if_missing: str, most_mib: int = 1) -> None:
         self.path = path
-        self.text = _decode(path, _read(path, if_missing, most_mib))
+        self.text = decode_text(path, _read(path, if_missing, most_mib))
         self._problems: dict[tuple[Key, str], None] = {}
         try:
-            self.data = tomllib.loads(self.text)
+            self.data = parse_toml(self.text, most_mib)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
-        except (RecursionError, ValueError):
-            raise InputError(f"{path}: A value is too long or too deeply nested.", "Simplify it.") from None
+        except PastLimit as error:
+            raise InputError(f"{path}:{error.line}: {error}.", "Simplify it.") from None
+        except ValueError:
+            raise InputError(f"{path}: A number is too long.", "Shorten it.") from None
 
     def _syntax_error(self, message: str) -> InputError:
         place = re.search(r" \(at line (\d+), column \d+\)| \(at end of document\)", message)
@@ -55,10 +61,12 @@ class TomlFile:
 
     def describe(self, key: Key, text: str) -> str:
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
-        return f"{self.path}:{self._line(key)}: {name + ': ' if name else ''}{text}"
+        return f"{self.path}:{self._line(key)}: {shortened(name, 200) + ': ' if name else ''}{text}"
 
     def complain(self, key: Key, text: str) -> None:
-        self._problems[key, text] = None
+        self._problems[key, shortened(text, 4000)] = None
+        if len(self._problems) > _MOST_FOUND:
+            raise self.error()
 
     def has_problems(self, *under: str) -> bool:
         return any(key[: len(under)] == under for key, _ in self._problems)
@@ -67,7 +75,8 @@ class TomlFile:
         problems = sorted(self._problems, key=lambda problem: (self._line(problem[0]), str(problem[0])))
         lines = [self.describe(key, text) for key, text in problems[:_MOST_SHOWN]]
         if len(problems) > 1:
-            lines.insert(0, f"{self.path} has {len(problems)} mistakes:")
+            count = f"over {_MOST_FOUND:,}" if len(problems) > _MOST_FOUND else len(problems)
+            lines.insert(0, f"{self.path} has {count} mistakes:")
         return InputError("\n".join(lines))
 
     def raise_problems(self) -> None:
@@ -107,7 +116,7 @@ def _read(path: Path, if_missing: str, most_mib: int) -> bytes:
     return content
 
 
-def _decode(path: Path, content: bytes) -> str:
+def decode_text(path: Path, content: bytes) -> str:
     encoding = "utf-8-sig"
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"

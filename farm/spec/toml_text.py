@@ -1,0 +1,58 @@
+"""Parse TOML within limits. `tomllib` has none, and its work grows with the square of a key's depth."""
+
+import re
+import tomllib
+from typing import Any
+
+MOST_LEVELS = 32
+
+# Closing quotes are optional, so that text without them is still passed over only once.
+_TOKEN = re.compile(
+    r'"""(?:[^"\\]+|\\.|"(?!""))*"{0,5}'
+    r"|'''(?:[^']+|'(?!''))*'{0,5}"
+    r'|"(?:[^"\\\n]+|\\.)*"?'
+    r"|'[^'\n]*'?|#[^\n]*"
+    r"|(?P<mark>[][{}.,=\n])|(?P<number>0[xob][0-9a-fA-F_]{1000})",
+    re.DOTALL,
+)
+
+
+class PastLimit(ValueError):
+    """The text may be valid, but is more than the farm reads."""
+
+    def __init__(self, problem: str, line: int = 1) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def parse_toml(text: str, most_mib: int = 1) -> dict[str, Any]:
+    """Raises `PastLimit`, or another ValueError for text that is not TOML."""
+    if len(text) > most_mib << 20:
+        raise PastLimit(f"It is larger than {most_mib} MiB")
+    _check_depth(text)
+    return tomllib.loads(text)
+
+
+def _check_depth(text: str) -> None:
+    depth = table_depth = 0
+    opened: list[int] = []
+    in_value = False
+    for token in _TOKEN.finditer(text):
+        match token["mark"]:
+            case ".":
+                depth += 1
+            case "=":
+                in_value = True
+            case "[" | "{":
+                depth = depth + 1 if in_value else 1
+                opened.append(depth)
+            case "]" | "}" if opened:
+                opened.pop()
+                table_depth = table_depth if in_value else depth
+            case "," | "\n":
+                depth = opened[-1] if opened else table_depth
+                in_value = in_value and bool(opened)
+        if depth > MOST_LEVELS or token["number"]:
+            deep = f"This is too deeply nested: the most is {MOST_LEVELS} levels"
+            line = text.count("\n", 0, token.start()) + 1
+            raise PastLimit("This number is too long" if token["number"] else deep, line)
