@@ -11,6 +11,7 @@ from farm.pools.base import Pool
 from farm.progress import Progress
 from farm.run.local_state import Notes, controlling, run_folder
 from farm.run.planner import Planner
+from farm.run.project_id import project_of
 from farm.run.session import Options, Show, carry_out, first_record
 from farm.run.workshop import Workshop
 from farm.spec.config import Site
@@ -36,6 +37,7 @@ def submit(
     offers = offers_of(pools)
     notes = Notes(matrix_file=str(matrix_file.absolute()))
     cache = CacheSession(site, options.no_cache, notes.cache_token)
+    project = project_of(matrix_file)
     planner = Planner(matrix_file, site, offers, progress, lock, locking=True, running=True)
     nightly = partial(nightly_date, runs.store) if options.nightly else None
     planned = planner.plan(only, no_cache=options.no_cache, nightly=nightly)
@@ -48,16 +50,22 @@ def submit(
     shop.signer = signer
     count = len(plan.cells)
     progress.note(f"Run {run}: {count} cell{'s' * (count != 1)}")
-    return start(shop, pools, notes, options, site.config.attempts, show)
+    return start(shop, pools, notes, options, site.config.attempts, show, project.id if project else None)
 
 
 def start(
-    shop: Workshop, pools: Mapping[str, Pool], notes: Notes, options: Options, attempts: int, show: Show
+    shop: Workshop,
+    pools: Mapping[str, Pool],
+    notes: Notes,
+    options: Options,
+    attempts: int,
+    show: Show,
+    project_id: str | None = None,
 ) -> RunRecord:
     """Carry out a new run. One that never began leaves nothing behind."""
     with controlling(shop.run):
         try:
-            record = first_record(shop, options)
+            record = first_record(shop, options).model_copy(update={"project_id": project_id})
             return carry_out(shop, pools, record, notes, options=options, attempts=attempts, show=show)
         finally:
             if not (shop.folder / "run.json").exists():

@@ -136,6 +136,8 @@ class RunRecord(Document):
     run: str
     status: Status = "running"
     project: str = ""
+    project_id: str | None = None
+    """Ties the run to its project where the name does not. Runs of earlier versions have none."""
     started: float
     updated: float
     """A controller writes its run's record at least once a minute."""
