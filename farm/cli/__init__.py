@@ -20,8 +20,11 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Reading them takes a sixth of `farm plan`, and only schemas show them.
     spec.describe_fields = "schema" in sys.argv
+    from farm.cli import terminal
     from farm.cli.commands import app
 
+    terminal.outlive_readers()
+    terminal.interrupt_on_hangup()
     try:
         app(prog_name="farm")
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from farm.cli import output
 from farm.cli.arguments import ConfigPath, MaxCost, Only, RunName
 from farm.cli.ending import end_verification
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.stored import open_site
+from farm.cli.stored import find_run, open_site
 from farm.errors import InputError
 
 app = typer.Typer()
@@ -41,7 +41,7 @@ def verify(
     from farm.report.watch import Watch
 
     site, runs = open_site(config)
-    record = runs.find(what)
+    record = find_run(runs, what)
     cells = select(record.cells, only or ())
     with output.progress() as progress:
         verification = verifying.verify(record, cells, site, runs, progress, Watch(progress, runs), max_cost)
@@ -79,9 +79,11 @@ def publish(
     from farm.release.index import open_index
 
     site, runs = open_site(config)
-    index, record = open_index(to, endpoint, site), runs.find(run)
+    index, record = open_index(to, endpoint, site), find_run(runs, run, must_be_sure=True)
     terms = publishing.Terms(only or (), allow_partial, allow_untested, local_version, keep)
     with output.progress() as progress:
+        if run == "latest":
+            progress.note(f"The latest run of {record.project} is {record.run}.")
         published = publishing.publish(record, index, terms, site, runs, progress)
     if as_json:
         print_json({"run": record.run, **asdict(published)})

@@ -8,7 +8,7 @@ import typer
 
 from farm.cli.arguments import ConfigPath, RunName
 from farm.cli.output import say
-from farm.cli.stored import open_site
+from farm.cli.stored import find_run, open_site
 from farm.errors import InputError
 
 app = typer.Typer()
@@ -35,7 +35,7 @@ def report(
     if links and not re.match(r"(https?|file)://|[^:]*$", links):
         raise InputError("--links is not an address for a browser.", "Give https://..., or a relative path.")
     site, runs = open_site(config)
-    record = runs.find(run)
+    record = find_run(runs, run)
     history = runs.history(record.project)
     found = stored_review(record, runs) or review(record, runs, history, record.cells)
     base = links or browsable(runs.location(record.run), site.config.store.endpoint)

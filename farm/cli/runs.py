@@ -9,7 +9,8 @@ import typer
 
 from farm.cli.arguments import CellName, ConfigPath, Only, RunName
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.stored import open_site, print_run
+from farm.cli.stored import find_run, open_site, print_run
+from farm.cli.terminal import has_reader
 from farm.errors import CheckFailed, InputError
 
 app = typer.Typer()
@@ -30,7 +31,7 @@ def status(
 
     _, runs = open_site(config)
     if run is not None:
-        record = runs.find(run)
+        record = find_run(runs, run)
         print_run(record, runs, as_json)
         if not record.ended and not has_controller(record):
             typer.echo(f"Its controller is gone. Run `farm resume {record.run}`, or `farm cancel`.", err=True)
@@ -70,7 +71,7 @@ def logs(
     from farm.store.runs import cell_key, find_cell
 
     _, runs = open_site(config)
-    record = runs.find(run)
+    record = find_run(runs, run)
     found = find_cell(record, cell)
     chunks = (follow_log if follow else read_log)(runs, record.run, found.id)
     if attempt:
@@ -81,6 +82,9 @@ def logs(
     for chunk in chunks:
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
+        # Printing is all that this command does.
+        if not has_reader():
+            break
 
 
 @app.command()
@@ -100,7 +104,7 @@ def fetch(
     from farm.store.runs import LOG, Damaged, cell_key
 
     _, runs = open_site(config)
-    record = runs.find(run)
+    record = find_run(runs, run)
     fetched, damage = [], []
     for cell in select(record.cells, only or ()):
         with replacing(output / cell.id / LOG) as log:

@@ -6,7 +6,7 @@ import typer
 
 from farm.cli import output
 from farm.cli.arguments import CellName, ConfigPath, RunName
-from farm.cli.stored import open_site
+from farm.cli.stored import find_run, open_site
 
 app = typer.Typer()
 
@@ -27,10 +27,9 @@ def shell(
     from farm.store.runs import find_cell
 
     site, runs = open_site(config)
-    record = runs.find(run)
+    record = find_run(runs, run)
     # So that the machine is released on the way out.
-    for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
-        signal.signal(getattr(signal, name), signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     raise typer.Exit(
         open_shell(record.run, find_cell(record, cell).id, command or (), site, runs, output.progress)
     )

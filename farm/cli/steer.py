@@ -9,7 +9,7 @@ from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import ConfigPath, MaxCost, RunName
 from farm.cli.ending import conclude, store_report
 from farm.cli.output import AsJson
-from farm.cli.stored import open_site, print_run
+from farm.cli.stored import find_run, open_site, print_run
 from farm.errors import InfrastructureError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def resume(
 
     site, runs = open_site(config)
     with announcing(site, runs, junit, markdown) as announce:
-        named = runs.find(run)
+        named = find_run(runs, run)
         steered = _steered(named, runs, to_judge=True)
         with output.progress() as progress:
             record = running.resume(steered, site, runs, progress, Watch(progress, runs), max_cost=max_cost)
@@ -49,7 +49,7 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
     from farm.run import resume as running
 
     site, runs = open_site(config)
-    before = _steered(runs.find(run), runs)
+    before = _steered(find_run(runs, run), runs)
     with output.progress() as progress:
         record = running.cancel(before, site, runs, progress)
     if record.ended != before.ended and not record.verifies:

@@ -20,6 +20,15 @@ def open_site(config: Path | None) -> tuple["Site", "Runs"]:
     return site, Runs(open_store(site.config.store, site.base))
 
 
+def find_run(runs: "Runs", name: str, must_be_sure: bool = False) -> "RunRecord":
+    """The run that a user means. `must_be_sure` is for what cannot be undone."""
+    if name != "latest":
+        return runs.find(name)
+    from farm.run.latest import latest_run
+
+    return latest_run(runs, Path.cwd(), must_be_sure)
+
+
 def print_run(run: "RunRecord", runs: "Runs", as_json: bool) -> None:
     if as_json:
         print_json(run.model_dump(mode="json") | {"location": runs.location(run.run)})

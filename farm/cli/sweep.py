@@ -7,7 +7,7 @@ import typer
 from farm.cli import output
 from farm.cli.arguments import ConfigPath
 from farm.cli.output import AsJson, print_json, say
-from farm.cli.stored import open_site
+from farm.cli.stored import find_run, open_site
 from farm.errors import InfrastructureError
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def gc(
     site, runs = open_site(config)
     # A whole id works without the store, which may be what was lost.
     if run and not re.fullmatch(r"\d{8}-\d{6}-\w{9}", run):
-        run = runs.find(run).run
+        run = find_run(runs, run).run
     with output.progress() as progress:
         swept = list(collect(site, runs, Scope(everything, abandoned, run), dry_run, progress))
     removed, failed = [each for each in swept if not each.fault], [each for each in swept if each.fault]
