@@ -26,6 +26,7 @@ from farm.run.placement import NoPool, choose_pool
 from farm.run.project import Sources
 from farm.run.sharing import names_the_python
 from farm.sources import Snapshot
+from farm.sources.trees import check_for_windows
 from farm.spec.config import Site
 from farm.spec.lock import Lock
 from farm.spec.locked_image import LockedImage
@@ -95,6 +96,7 @@ class Planner:
             file.raise_problems()
         sources = Sources(matrix.source, self._path, self._site, self._lock, self._progress)
         whole = self._whole_source(sources, matrix)
+        self._check_names(cells, whole)
 
         contexts = {}
         # A setting that was dropped for its mistake would only cause further complaints.
@@ -211,6 +213,13 @@ class Planner:
             text = str(error)[named.end() if named else 0 :]
             self._file.complain(("source", (named and named[1]) or kind), text)
             raise self._file.error() from None
+
+    def _check_names(self, cells: list[Cell], whole: Snapshot) -> None:
+        try:
+            if any(cell.platform.startswith("win") for cell in cells):
+                check_for_windows(whole.entries)
+        except InputError as error:
+            self._file.complain(("source",), str(error))
 
     def _check_test_files(self, cells: list[Cell], whole: Snapshot) -> None:
         asked = {(path, cell.origin("test", "files")) for cell in cells for path in cell.test.files}

@@ -42,6 +42,10 @@ def main(places: Places, arguments: List[str]) -> int:
 
 def _unpack(archive: str, folder: str) -> None:
     with tarfile.open(archive) as tar:
+        for entry in tar if WINDOWS else ():
+            # The controller refuses these too. A drive would lead out of the folder.
+            if ":" in entry.name + entry.linkname:
+                raise Failure(f"the source's {entry.name!r} has a colon, which Windows does not allow")
         # The controller made this archive, and newer Pythons would refuse some of its links.
         tar.extraction_filter = lambda member, path: member
         tar.chown = lambda *_, **__: None  # type: ignore[method-assign]

@@ -21,6 +21,7 @@ class Snapshot:
         self._cache = cache
         self._lock = threading.Lock()
         self.epoch: int = min(max(tree.time, EARLIEST), LATEST)
+        self.entries = tree.entries
         self.origin: dict[str, str | bool] = tree.origin
         self.sdist: Sdist | None = tree.sdist
         self.digest: str = sha256_of_data(

@@ -7,11 +7,14 @@ import tarfile
 import pytest
 
 from farm.errors import InputError
+from farm.runner import prepare
+from farm.runner.places import Failure
 from farm.sources import spool
 from farm.sources.trees import FILE, LINK, Entry, check_for_windows
 from tests.rigs.archives import link, member, tar_of, zip_of
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git
+from tests.rigs.tiny import script
 
 BIG = member("big", bytes(600))
 
@@ -119,3 +122,17 @@ def test_a_linux_source_may_hold_names_that_windows_cannot(take, unpack, tmp_pat
 def test_windows_refuses_them_for_their_real_cause(path, entry, message):
     with pytest.raises(InputError, match=message):
         check_for_windows({"fine": Entry(LINK, 0, "a/b"), path: entry})
+
+
+def test_only_a_windows_cell_is_refused_a_colon(farm):
+    script(farm, axes='platform = ["linux_x86_64", "win_amd64"]').write("a:b", "")
+    assert farm("plan", "--json", "--only", "*linux*").cell["action"] == "build"
+    assert "release.toml:1: source: The name 'a:b' has a colon" in farm("plan", expect=2).err
+
+
+def test_the_runner_unpacks_no_drive_on_windows(tmp_path, monkeypatch):
+    (tmp_path / "source.tar").write_bytes(tar_of(member("a"), member("C:x")))
+    monkeypatch.setattr(prepare, "WINDOWS", True)
+    with pytest.raises(Failure, match="'C:x' has a colon"):
+        prepare._unpack(str(tmp_path / "source.tar"), str(tmp_path / "out"))
+    assert not (tmp_path / "out").exists()
