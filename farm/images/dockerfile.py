@@ -57,7 +57,7 @@ def copied_files(path: Path) -> list[str]:
 def _words(arguments: str) -> list[str]:
     try:
         listed = json.loads(arguments)
-    except ValueError:
+    except (ValueError, RecursionError):
         listed = None
     return [str(word) for word in listed] if isinstance(listed, list) else arguments.replace('"', "").split()
 

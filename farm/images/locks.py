@@ -1,7 +1,6 @@
 """`NAME.lock`: one table for each platform, beside the image's definition."""
 
 import re
-import tomllib
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -9,6 +8,7 @@ from pydantic import ValidationError
 from farm.errors import InputError
 from farm.files import write_atomically
 from farm.spec.locked_image import LockedImage
+from farm.spec.toml_text import read_toml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = _PACKAGE / "shipped" / "images"
@@ -34,7 +34,7 @@ def damage(image: LockedImage) -> str | None:
 
 def read_lock(path: Path) -> dict[str, LockedImage]:
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = read_toml(path, most_mib=32)
         return {platform: LockedImage.model_validate(table) for platform, table in tables.items()}
     except FileNotFoundError:
         return {}

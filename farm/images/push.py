@@ -1,6 +1,5 @@
 """Images in a registry of the user's. Tags can be moved, so only the digest noted at the push is trusted."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from farm.images.engine import checked, engine_errors, inspected, pull, registry
 from farm.progress import Progress
 from farm.spec.config import Site
 from farm.spec.locked_image import LockedImage
+from farm.spec.toml_text import read_toml
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -23,7 +23,7 @@ _HEADER = "# Written by `farm images push`: each image's identity, and its diges
 
 def read_digests(path: Path) -> dict[str, str]:
     try:
-        digests = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        digests = read_toml(path, most_mib=32)
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

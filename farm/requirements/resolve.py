@@ -18,6 +18,7 @@ from farm.errors import FarmError, InfrastructureError, InputError
 from farm.home import farm_images
 from farm.package_index import PackageIndex
 from farm.requirements.targets import Target
+from farm.shorten import shortened
 from farm.urls import scrubbed
 
 TIMEOUT = 600
@@ -49,11 +50,11 @@ def resolve(
 
 
 def _checked(line: str) -> str:
-    shown = scrubbed(line)
+    shown = shortened(scrubbed(line), 300)
     advice = 'Name a package on the index, such as "cython>=3".'
     try:
         requirement = Requirement(line.strip())
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         if not re.search(r"[/\\]|^\.", line):
             raise InputError(f"{shown!r} is not a requirement.", advice) from None
     else:

@@ -2,17 +2,18 @@
 
 import re
 import threading
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from farm.errors import InfrastructureError
+from farm.errors import InfrastructureError, InputError
 from farm.files import sha256_of_data
 from farm.sources.trees import EARLIEST, FOLDER, LATEST, Tree, follow
 from farm.spec.source import Sdist
+from farm.spec.toml_text import parse_toml
 
 # Raise this when the same tree starts to give a different archive.
 FORMAT = 1
+MOST_READ = 32 << 20
 
 
 class Snapshot:
@@ -39,6 +40,10 @@ class Snapshot:
         found = follow(self._tree.entries, path)
         if found is None or found not in self._tree.entries or self._tree.entries[found].mode == FOLDER:
             return None
+        if self._tree.entries[found].size > MOST_READ:
+            raise InputError(
+                f"The source's {found} is larger than {MOST_READ >> 20} MiB.", "Shorten it."
+            )
         return b"".join(self._tree.chunks(found))
 
     def archive(self) -> Path:
@@ -61,5 +66,5 @@ class Snapshot:
         # A broken pyproject.toml is reported by whatever needs more of it than a name.
         with suppress(ValueError, KeyError, TypeError):
             text = (self.read(f"{folder}/pyproject.toml") or b"").decode("utf-8-sig")
-            return str(tomllib.loads(text)["project"]["name"])
+            return str(parse_toml(text)["project"]["name"])
         return None

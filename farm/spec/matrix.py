@@ -31,7 +31,7 @@ def _requirement(text: str) -> str:
 
     try:
         return str(Requirement(text))
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         raise ValueError(f'{text!r} is not a requirement. Write one such as "numpy>=2".') from None
 
 

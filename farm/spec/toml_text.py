@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from pathlib import Path
 from typing import Any
 
 MOST_LEVELS = 32
@@ -31,6 +32,11 @@ def parse_toml(text: str, most_mib: int = 1) -> dict[str, Any]:
         raise PastLimit(f"It is larger than {most_mib} MiB")
     _check_depth(text)
     return tomllib.loads(text)
+
+
+def read_toml(path: Path, most_mib: int = 1) -> dict[str, Any]:
+    with path.open(encoding="utf-8-sig") as stream:
+        return parse_toml(stream.read((most_mib << 20) + 1), most_mib)
 
 
 def _check_depth(text: str) -> None:

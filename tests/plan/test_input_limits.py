@@ -6,9 +6,13 @@ import tomllib
 import pytest
 
 from farm.errors import InputError
+from farm.images.locks import read_lock
+from farm.images.push import read_digests
 from farm.plan.cells import cells_of
 from farm.plan.selectors import selector
 from farm.requirements.declared import build_system, dependencies
+from farm.spec.config import load_site
+from farm.spec.image import read_definition
 from farm.spec.matrix import MatrixFile
 from farm.spec.toml_file import TomlFile
 from farm.spec.toml_text import PastLimit, parse_toml
@@ -62,6 +66,7 @@ def test_marks_in_text_and_long_flat_files_are_no_nesting():
 MISTAKES = {
     "nesting": (f"[build]\n{'a.' * 2000}a = 1", r"release\.toml:6: This is too deeply nested"),
     "number": (f"[build]\nrun = 0x{'f' * 5000}", r"release\.toml:6: This number is too long"),
+    "marker": (f'[build]\nrequires = "{DEEP_MARKER}"', r"build\.requires: .* is not a requirement"),
     "mistakes": ("[build]\n" + "".join(f"k{n} = 1\n" for n in range(1100)), "has over 1,000 mistakes"),
     "overrides": ('[[overrides]]\nselect = "x{1..6000}"\n' * 50, r"overrides\[1\]\.select: .* 10,000 globs"),
     "variable": (f"[build]\nenv.A = '{LONG}'", r":6: build\.env: The variable A, .* 140,002 bytes"),
@@ -120,3 +125,10 @@ def test_lists_in_setup_py_that_name_each_other_are_read_once():
     lists = "".join(f"a{n + 1} = [a{n}, a{n}]\n" for n in range(2000))
     script = f"a0 = ['cython']\n{lists}setup(setup_requires=a2000)"
     assert build_system({"setup.py": script.encode()}.get).requires[2:] == ("cython",)
+
+
+@pytest.mark.parametrize("read", [read_lock, read_digests, read_definition, load_site])
+def test_the_farms_other_files_have_the_same_limit(tmp_path, read):
+    (tmp_path / "file").write_text(TOO_DEEP["key"])
+    with pytest.raises(InputError, match="too deeply nested"):
+        read(tmp_path / "file")

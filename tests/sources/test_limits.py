@@ -9,7 +9,7 @@ import pytest
 from farm.errors import InputError
 from farm.runner import prepare
 from farm.runner.places import Failure
-from farm.sources import spool
+from farm.sources import snapshots, spool
 from farm.sources.trees import FILE, LINK, Entry, check_for_windows
 from tests.rigs.archives import link, member, tar_of, zip_of
 from tests.rigs.files import write_files
@@ -136,3 +136,11 @@ def test_the_runner_unpacks_no_drive_on_windows(tmp_path, monkeypatch):
     with pytest.raises(Failure, match="'C:x' has a colon"):
         prepare._unpack(str(tmp_path / "source.tar"), str(tmp_path / "out"))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_that_the_farm_reads_itself_has_limits(unpack, monkeypatch):
+    monkeypatch.setattr(snapshots, "MOST_READ", 10_000)
+    taken = unpack(tar_of(member("pyproject.toml", b"a = " + b"[" * 5000), sparse("setup.py", 10_001)))
+    assert taken.name == "archive"
+    with pytest.raises(InputError, match=r"setup\.py is larger than"):
+        taken.read("setup.py")
