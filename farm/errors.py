@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from farm.shorten import shortened
+
 
 class FarmError(Exception):
     exit_code = 3
@@ -50,7 +52,7 @@ def describe(error: Exception) -> str:
     import traceback
 
     place = traceback.extract_tb(error.__traceback__)[-1]
-    what = f"{type(error).__name__}: {str(error)[:300]}"
+    what = f"{type(error).__name__}: {shortened(str(error), 300)}"
     return f"This is a bug in wheelfarm ({what}, in {place.name}, line {place.lineno}). Please report it."
 
 

@@ -50,5 +50,7 @@ def _run(argv: List[str], env: Dict[str, str]) -> Tuple[int, str]:
             sys.stderr.buffer.flush()
             match = None if warning else _CACHE_WARNING.match(line)
             if match:
-                warning = "Bazel could not use it: " + match.group(1).decode("utf-8", "replace").strip()[:200]
+                why = match.group(1).decode("utf-8", "replace").strip()
+                why = why if len(why) <= 300 else f"{why[:140]} [...] {why[-140:]}"
+                warning = "Bazel could not use it: " + why
     return process.returncode if process.returncode >= 0 else 128 - process.returncode, warning

@@ -68,6 +68,6 @@ class Places:
     def left_reason(self) -> str:
         try:
             with open(self.job + "/reason", encoding="utf-8", errors="replace") as stream:
-                return stream.read(2000)
+                return stream.read(1 << 18)  # The controller shortens it.
         except OSError:
             return ""

@@ -25,6 +25,7 @@ from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.tar_streams import safe_path
 from farm.sandboxes.terminal import call_in_foreground
+from farm.shorten import shortened
 from farm.spec.locked_image import LockedImage
 
 assert sys.platform != "win32"
@@ -98,7 +99,7 @@ class BubblewrapSandbox:
         if not (left / "result.json").exists():
             with suppress(FileNotFoundError):
                 if said := (self._folder / name / "stderr").read_text(errors="replace").strip():
-                    raise InfrastructureError(f"The sandbox failed: {said.splitlines()[-1][:500]}")
+                    raise InfrastructureError(f"The sandbox failed: {shortened(said.splitlines()[-1], 500)}")
         for parent, _, files in os.walk(left):
             for path in (Path(parent, file) for file in files):
                 if stat.S_ISREG(path.lstat().st_mode):

@@ -20,6 +20,7 @@ from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import safe_path
+from farm.shorten import shortened
 from farm.spec.locked_image import LockedImage
 
 T = TypeVar("T")
@@ -194,7 +195,7 @@ class HostSandbox:
             yield reply
             if "done" in reply:
                 return
-        raise NoReply(noise.decode(errors="replace")[:300].rstrip("."))
+        raise NoReply(shortened(noise.decode(errors="replace"), 300).rstrip("."))
 
     def _persist(self, call: Callable[[], T]) -> T:
         since = None

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.sandboxes.base import MachineLost
+from farm.shorten import shortened
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -216,4 +217,4 @@ def _said(body: str | bytes | None) -> str:
     text = body.decode(errors="replace") if isinstance(body, bytes) else body or "nothing"
     with suppress(ValueError, KeyError, TypeError):
         text = json.loads(text)["message"]
-    return " ".join(text.split()).rstrip(".")[:1000]
+    return shortened(" ".join(text.split()).rstrip("."), 1000)

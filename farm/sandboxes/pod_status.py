@@ -1,6 +1,7 @@
 """What the cluster says about a pod, in the farm's terms."""
 
 from farm.sandboxes.pod_api import Json
+from farm.shorten import shortened
 
 # Reasons for a container's waiting that are no fault. Pulling a large image takes a while.
 _UNDER_WAY = ("ContainerCreating", "PodInitializing")
@@ -58,4 +59,4 @@ def _condition(pod: Json, kind: str, status: str) -> Json | None:
 
 def _words(said: Json) -> str:
     parts = filter(None, (said.get("reason"), said.get("message")))
-    return " ".join(": ".join(parts).split()).rstrip(".")[:1000]
+    return shortened(" ".join(": ".join(parts).split()).rstrip("."), 1000)

@@ -5,6 +5,7 @@ import shlex
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.locks import SHIPPED
+from farm.shorten import shortened
 from farm.spec.cloud_pool import CloudPoolTable
 
 USER = "wheelfarm"
@@ -42,4 +43,4 @@ def excerpt(console: str) -> str:
     lines = [line for line in _CONTROLS.sub("", console).splitlines() if line.strip()][-_SHOWN_LINES:]
     if not lines:
         return " Its console is empty."
-    return " The end of its console:" + "".join(f"\n  | {line[:300]}" for line in lines)
+    return " The end of its console:" + "".join(f"\n  | {shortened(line, 300)}" for line in lines)
