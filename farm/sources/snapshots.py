@@ -41,9 +41,7 @@ class Snapshot:
         if found is None or found not in self._tree.entries or self._tree.entries[found].mode == FOLDER:
             return None
         if self._tree.entries[found].size > MOST_READ:
-            raise InputError(
-                f"The source's {found} is larger than {MOST_READ >> 20} MiB.", "Shorten it."
-            )
+            raise InputError(f"The source's {found} is larger than {MOST_READ >> 20} MiB.", "Shorten it.")
         return b"".join(self._tree.chunks(found))
 
     def archive(self) -> Path:
