@@ -1,6 +1,8 @@
 """From a lock to folders on this machine."""
 
 import os
+import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +12,18 @@ from farm.images import conda
 from farm.images.adapt import adapt
 from farm.images.layout import ASSEMBLY, layer_digest, packages_of
 from farm.images.locks import require_assembly
-from farm.images.once import made_once
+from farm.images.once import layer_folder, made_once
 from farm.images.settle import compile_bytecode, settle
 from farm.images.system import write_system
 from farm.progress import Progress
 from farm.spec.locked_image import Layer, LockedImage
 
+_checked: set[Path] = set()
+_checking: dict[Path, threading.Lock] = {}
+
 
 def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) -> list[tuple[Path, str]]:
-    """Each of the image's folders with its path inside, `/` first. Missing ones are assembled."""
+    """Each of the image's folders with its path inside, `/` first. Missing and damaged ones are assembled."""
     if image.root:
         raise InputError(
             f"The image {image.name!r} describes a machine, and no container can run it.",
@@ -36,7 +41,7 @@ def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) ->
         )
     require_assembly(image, ASSEMBLY)
     folders = {
-        layer.prefix: made_once(layer_digest(layer), partial(_fill, layer, progress, mirror), progress)
+        layer.prefix: _layer(layer_digest(layer), partial(_fill, layer, progress, mirror), progress)
         for layer in image.layers
     }
 
@@ -44,8 +49,17 @@ def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) ->
         write_system(folder, folders)
         settle(folder)
 
-    system = made_once(sha256_of_data([folder.name for folder in folders.values()]), fill_system, progress)
+    system = _layer(sha256_of_data([folder.name for folder in folders.values()]), fill_system, progress)
     return [(system, "/"), *((folder, prefix) for prefix, folder in folders.items())]
+
+
+def _layer(digest: str, fill: Callable[[Path], None], progress: Progress) -> Path:
+    """A process checks each layer once, however many images and machines share it."""
+    folder = layer_folder(digest)
+    with _checking.setdefault(folder, threading.Lock()):
+        if folder not in _checked or not folder.is_dir():
+            _checked.add(made_once(digest, fill, progress))
+    return folder
 
 
 def _fill(layer: Layer, progress: Progress, mirror: str | None, folder: Path) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.images.layout import CHANNEL, Package
+from farm.images.package_cache import checked_cache
 from farm.progress import Progress
 from farm.urls import scrubbed
 
@@ -58,10 +59,12 @@ def install(
         | {"channel": _channel(p.channel, mirror), "name": p.name, "version": p.version, "build": p.build}
         for p in packages
     ]
-    cache = farm_images() / "packages"
-    request = {"cache": str(cache), "packages": described, "folder": str(folder), "prefix": prefix}
     counted = [0] * len(packages)
-    with progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance:
+    with (
+        checked_cache(packages, progress) as cache,
+        progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance,
+    ):
+        request = {"cache": str(cache), "packages": described, "folder": str(folder), "prefix": prefix}
 
         def received(index: int, count: int) -> None:
             # A download that starts again is not counted twice.
@@ -73,7 +76,7 @@ def install(
             outcome, answer = _ask("install", request, received)
             if outcome == "done":
                 return
-    raise InfrastructureError(f"Could not install the packages for {prefix}: {_tidy(answer)}.", _ADVICE)
+        raise InfrastructureError(f"Could not install the packages for {prefix}: {_tidy(answer)}.", _ADVICE)
 
 
 def _ask(verb: str, arguments: object, received: Callable[[int, int], None]) -> tuple[str, Any]:

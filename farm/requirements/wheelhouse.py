@@ -1,4 +1,4 @@
-"""The locked wheels, downloaded once and kept by digest."""
+"""The locked wheels, kept by digest. One is downloaded again only if it is damaged."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.downloads import download
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
+from farm.intact import is_intact
 from farm.package_index import PackageIndex
 from farm.progress import Progress
 
@@ -20,7 +21,7 @@ def fetch(pins: Iterable[str], *, index: PackageIndex, progress: Progress) -> li
     files = [_place(pin) for pin in pins]
     missing: dict[str, list[Path]] = {}
     for file in dict.fromkeys(files):
-        if not file.exists():
+        if not is_intact(file, file.parent.name):
             missing.setdefault(file.name.partition("-")[0], []).append(file)
     if missing:
         from concurrent.futures import ThreadPoolExecutor
@@ -49,7 +50,7 @@ def _download(project: str, files: list[Path], index: PackageIndex, progress: Pr
             file.parent.mkdir(parents=True, exist_ok=True)
             # Cells that start together need the same wheels. One downloads, and the others wait.
             with FileLock(file.parent / ".lock"):
-                if file.exists():
+                if is_intact(file, file.parent.name):
                     continue
                 urls = urls or {listed.name: listed.url for listed in index.files(project)}
                 if file.name not in urls:

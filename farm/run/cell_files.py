@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
 from farm.home import farm_home
+from farm.intact import is_intact
 from farm.run.local_state import is_running_here
 from farm.store.records import Result, StoredFile
 from farm.store.runs import LOG, TEXT, Damaged, Runs, cell_key
@@ -129,7 +130,7 @@ class CellFiles:
 
     def wheels(self, result: Result) -> list[Path]:
         for wheel in result.wheels:
-            if not (self.folder / wheel.name).exists():
+            if not is_intact(self.folder / wheel.name, wheel.sha256):
                 self._runs.download(self.key(wheel.name), wheel.sha256, self.folder / wheel.name)
         return [self.folder / wheel.name for wheel in result.wheels]
 

@@ -10,6 +10,8 @@ from functools import cache, partial
 from farm.errors import FarmError
 from farm.files import remove_tree
 from farm.home import farm_images
+from farm.images.once import remove_set_aside
+from farm.intact import checksum_file
 from farm.pools import open_pools
 from farm.progress import Progress
 from farm.run.local_state import has_controller, is_running_here, run_folder
@@ -19,6 +21,8 @@ from farm.store.retention import expired_runs, remove_runs
 from farm.store.runs import Runs
 
 _ARCHIVES_KEPT = 7 * 24 * 3600
+# Longer than any build that may still have one mounted.
+_DAMAGED_LAYERS_KEPT = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ def collect(site: Site, runs: Runs, scope: Scope, dry_run: bool, progress: Progr
     yield from _apply_retention(site, runs, now, dry_run)
     if not dry_run:
         _forget_archives(now)
+        remove_set_aside(before=now - _DAMAGED_LAYERS_KEPT)
 
 
 def _try(remove: Callable[[], object]) -> str | None:
@@ -106,3 +111,4 @@ def _forget_archives(now: float) -> None:
                 facts = archive.stat()
                 if max(facts.st_atime, facts.st_mtime) < now - _ARCHIVES_KEPT:
                     archive.unlink()
+                    checksum_file(archive).unlink()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.cache.session import CacheSession
-from farm.errors import InputError
-from farm.files import sha256_of_file
+from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
+from farm.intact import is_intact, matching_checksum, write_checksum
 from farm.plan.job import Job
 from farm.plan.run_plan import GPU_TEST, RunPlan
 from farm.progress import Progress
@@ -74,8 +74,14 @@ class Workshop:
         store = self.runs.store
         for digest in {job.source for job in jobs if job.source in self.archives}:
             if digest and not store.stat(_checksum_key(digest)):
-                store.put(source_key(digest), self.source(digest))
-                store.put(_checksum_key(digest), sha256_of_file(self.source(digest)).encode())
+                archive = self.source(digest)
+                store.put(source_key(digest), archive)
+                # The checksum is the one from when the archive was made, so it never vouches for damage.
+                if not (checksum := matching_checksum(archive)):
+                    raise InfrastructureError(
+                        f"{archive} changed while it was being stored.", "Run the command again."
+                    )
+                store.put(_checksum_key(digest), checksum.encode())
         if not store.stat(runner_key(runner_digest())):
             store.put(runner_key(runner_digest()), runner_program())
 
@@ -84,14 +90,16 @@ class Workshop:
             return self.archives[digest]()
         path = farm_images() / "sources" / "stored" / f"{digest}.tar"
         with self._lock:
-            if not path.exists():
+            if not matching_checksum(path):
                 checksum = content_of(self.runs.store, _checksum_key(digest)).decode(errors="replace")
                 try:
-                    self.runs.download(source_key(digest), checksum, path)
+                    if not is_intact(path, checksum):
+                        self.runs.download(source_key(digest), checksum, path)
                 except Damaged:
                     # Without its checksum, the next submit stores the source again.
                     self.runs.store.delete([_checksum_key(digest)])
                     raise
+                write_checksum(path, checksum)
         return path
 
     def runner(self, digest: str) -> bytes:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.errors import InfrastructureError, InputError
 from farm.files import sha256_of_data
+from farm.intact import matching_checksum, write_checksum
 from farm.sources.trees import EARLIEST, FOLDER, LATEST, Tree, follow
 from farm.spec.source import Sdist
 from farm.spec.toml_text import parse_toml
@@ -45,14 +46,14 @@ class Snapshot:
         return b"".join(self._tree.chunks(found))
 
     def archive(self) -> Path:
-        """An uncompressed tar file with no top folder. Any thread may call this."""
+        """An uncompressed tar file with no top folder, made again if it is damaged. Any thread may call."""
         target = self._cache / "archives" / f"{self.digest}.tar"
         with self._lock:
-            if not target.exists():
+            if not matching_checksum(target):
                 from farm.sources.tarball import write_tarball
 
                 try:
-                    write_tarball(self._tree, self.epoch, target)
+                    write_checksum(target, write_tarball(self._tree, self.epoch, target))
                 except OSError as error:
                     raise InfrastructureError(
                         f"Could not write the source's archive: {error}.",

@@ -1,10 +1,10 @@
 """Write a tree as a tar file whose bytes depend on nothing else."""
 
+import hashlib
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from farm.files import read_up_to, replacing
 from farm.sources.dotgit import write_dotgit
@@ -14,7 +14,9 @@ from farm.sources.trees import FILE, FOLDER, LINK, Entry, Tree, parents
 _KINDS = {FOLDER: (tarfile.DIRTYPE, 0o755), LINK: (tarfile.SYMTYPE, 0o755)}
 
 
-def write_tarball(tree: Tree, epoch: int, target: Path) -> None:
+def write_tarball(tree: Tree, epoch: int, target: Path) -> str:
+    """Returns the sha256 of what was written."""
+    digest = hashlib.sha256()
     with replacing(target) as out, tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         generated = {}
         if tree.history:
@@ -30,12 +32,15 @@ def write_tarball(tree: Tree, epoch: int, target: Path) -> None:
             else:
                 yield from tree.chunks(name)
 
-        _write(out, {**tree.entries, **generated}, chunks, epoch)
+        for piece in _pieces({**tree.entries, **generated}, chunks, epoch):
+            digest.update(piece)
+            out.write(piece)
+    return digest.hexdigest()
 
 
-def _write(
-    out: BinaryIO, entries: Mapping[str, Entry], chunks: Callable[[str], Iterator[bytes]], epoch: int
-) -> None:
+def _pieces(
+    entries: Mapping[str, Entry], chunks: Callable[[str], Iterator[bytes]], epoch: int
+) -> Iterator[bytes]:
     folders = {folder for path in entries for folder in parents(path)}
     for path in sorted(folders.union(entries), key=encode):
         entry = entries.get(path, Entry(FOLDER, 0, ""))
@@ -46,8 +51,8 @@ def _write(
             member.linkname = entry.content
         elif member.isfile():
             member.size = entry.size
-        out.write(member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
+        yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
         if member.isfile():
-            out.writelines(chunks(path))
-            out.write(bytes(-entry.size % tarfile.BLOCKSIZE))
-    out.write(bytes(2 * tarfile.BLOCKSIZE))
+            yield from chunks(path)
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

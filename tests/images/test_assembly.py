@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,7 +23,9 @@ from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
 def conda_package(content):
-    paths = [{"_path": "data", "path_type": "hardlink", "size_in_bytes": len(content)}]
+    paths = [
+        {"_path": "data", "path_type": "hardlink", "size_in_bytes": len(content), "sha256": sha256(content)}
+    ]
     index = {"name": "tiny", "version": "1", "build": "0", "build_number": 0, "subdir": "linux-64"}
     files = {
         "info/index.json": json.dumps(index).encode(),
@@ -93,6 +96,30 @@ def test_a_layer_is_made_once_and_a_package_fetched_once(channel):
 def test_what_a_killed_assembly_left_is_not_used(channel, tmp_path):
     (tmp_path / "images/layers/layer.partial/half").mkdir(parents=True)
     assert not (assemble(channel) / "half").exists()
+
+
+def overwrite(path):
+    """In place, and with the size and time that it had."""
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_damage_that_a_layer_shares_with_its_package_is_mended_in_both(channel):
+    overwrite(assemble(channel) / "data")
+    assert (assemble(channel) / "data").read_bytes() == CONTENT
+    assert (assemble(channel, name="other") / "data").read_bytes() == CONTENT
+    assert len(channel.asked) == 2
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_package_with_no_manifest_is_checked_against_its_own_list(channel, tmp_path, is_damaged):
+    data = assemble(channel) / "data"
+    shutil.rmtree(tmp_path / "images/manifests")
+    if is_damaged:
+        overwrite(data)
+    assert (assemble(channel, name="other") / "data").read_bytes() == CONTENT
+    assert len(channel.asked) == 1 + is_damaged
 
 
 def test_a_tar_depends_on_neither_order_nor_umask_nor_clock(tmp_path):

@@ -51,3 +51,11 @@ def test_a_pin_is_checked_before_it_becomes_a_path(get, tmp_path, pin):
     with pytest.raises(InputError, match="not a wheel's file name and its sha256"):
         get(pin.format(sha256(b"")))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_wheel_is_downloaded_again(get, wheel):
+    pin = wheel("tool-1.0-py3-none-any.whl")
+    (file,) = get(pin)
+    file.write_bytes(file.read_bytes()[::-1])
+    assert get(pin) == [file]
+    assert f"{file.name} {sha256(file.read_bytes())}" == pin

@@ -1,0 +1,115 @@
+"""A layer is checked against its manifest, and assembled again if it differs."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from farm.images import manifest
+from farm.images.once import made_once, remove_set_aside
+from farm.progress import Progress
+from tests.rigs.files import write_files
+from tests.rigs.waiting import wait_until
+
+
+def listing(folder):
+    return {
+        str(path.relative_to(folder)): (
+            path.lstat().st_mode,
+            path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes(),
+        )
+        for path in folder.rglob("*")
+    }
+
+
+@pytest.fixture
+def layer(tmp_path, monkeypatch):
+    monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "images"))
+    progress = Progress()
+
+    def fill(folder):
+        layer.fills += 1
+        write_files(folder, {"bin/tool": "right", "lib/a": "a"})
+        (folder / "bin/tool").chmod(0o755)
+        (folder / "bin/alias").symlink_to("tool")
+
+    def layer():
+        return made_once("digest", fill, progress)
+
+    layer.fills, layer.warnings = 0, []
+    progress.warn = layer.warnings.append
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        ("touch -r bin/tool ../t; printf wrong > bin/tool; touch -r ../t bin/tool", "bin/tool has changed"),
+        ("chmod -x bin/tool", "bin/tool has changed"),
+        ("ln -sf other bin/alias", "bin/alias has changed"),
+        ("rm lib/a; mkdir lib/a", "lib/a has changed"),
+        ("rm -r lib", "lib is missing"),
+        ("touch lib/b", "lib/b does not belong"),
+        ("echo >> ../../manifests/digest", "its manifest"),
+    ],
+)
+def test_a_damaged_layer_is_assembled_again(layer, damage, words):
+    sound = listing(layer())
+    assert sorted(sound) == ["bin", "bin/alias", "bin/tool", "lib", "lib/a"]
+    subprocess.run(damage, shell=True, cwd=layer(), check=True)
+    assert listing(layer()) == listing(layer()) == sound
+    (warning,) = layer.warnings
+    assert (layer.fills, words in warning) == (2, True)
+
+
+def test_only_files_whose_state_has_changed_are_hashed_again(layer, tmp_path, monkeypatch):
+    folder, hashed, real = layer(), [], manifest.sha256_of_file
+    monkeypatch.setattr(manifest, "sha256_of_file", lambda path: hashed.append(path.name) or real(path))
+
+    def hashes_nothing():
+        hashed.clear()
+        layer()
+        return not hashed
+
+    wait_until(hashes_nothing, "the files are older than a tick of the clock")
+    (tmp_path / "link").hardlink_to(folder / "lib/a")
+    layer()
+    assert hashed == ["a"]
+    wait_until(hashes_nothing, "the new state is noted")
+    assert layer.fills == 1
+
+
+def test_a_replaced_layer_stays_for_the_builds_that_have_it(layer):
+    (layer() / "bin/tool").write_text("wrong")
+    mounted = os.open(layer(), os.O_RDONLY)
+    (layer() / "lib/a").touch()
+    try:
+        assert layer.fills == 2
+        remove_set_aside(before=time.time() - 3600)
+        assert sorted(os.listdir(mounted)) == ["bin", "lib"]  # noqa: PTH208
+    finally:
+        os.close(mounted)
+    remove_set_aside(before=time.time() + 1)
+    assert list(layer().parent.iterdir()) == [layer()]
+
+
+def test_a_layer_with_no_manifest_gets_one(layer, tmp_path):
+    layer()
+    shutil.rmtree(tmp_path / "images/manifests")
+    (layer() / "bin/tool").write_text("wrong")
+    assert layer.fills == 1
+    assert (layer() / "bin/tool").read_text() == "right"
+
+
+def test_a_borrowed_layer_is_checked_and_never_changed(layer, tmp_path, monkeypatch):
+    theirs = layer()
+    (tmp_path / "ours/layers").mkdir(parents=True)
+    (tmp_path / "ours/layers/digest").symlink_to(theirs)
+    (theirs / "bin/tool").write_text("wrong")
+    monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "ours"))
+    assert (layer() / "bin/tool").read_text() == "right"
+    assert (layer() / "lib/a").read_text() == "a"
+    assert ((theirs / "bin/tool").read_text(), layer.fills) == ("wrong", 2)
+    assert list(theirs.parent.iterdir()) == [theirs]
