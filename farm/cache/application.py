@@ -15,11 +15,11 @@ from granian._granian import RSGIHTTPProtocol as Exchange
 from granian._granian import RSGIProtocolClosed, RSGIProtocolError
 from granian.rsgi import Scope
 
-from farm.cache.disk import Disk, charged, mark_used
+from farm.cache.disk import Disk, charged, new_digest, value_size, without_digest
 from farm.cache.metrics import Metrics
 from farm.cache.results import is_complete
 from farm.cache.tokens import Access, Tokens
-from farm.files import CHUNK
+from farm.files import CHUNK, read_up_to
 
 _ENTRY = re.compile(r"(.*)/(ac|cas)/([0-9a-f]{64})")
 _NEEDS = {"GET": Access.READ, "HEAD": Access.READ, "PUT": Access.WRITE, "DELETE": Access.WRITE}
@@ -88,13 +88,18 @@ class Application:
         if _NEEDS[method] is Access.READ:
             if is_blob and key == _EMPTY_BLOB:
                 return _answer(exchange, 200)
+            if not is_blob and not os.path.exists(path):  # noqa: PTH110
+                path = without_digest(path)
             return await self._send(exchange, path, is_blob, with_body=method == "GET")
         body = _body(exchange)
         try:
             if self._access(scope) < Access.WRITE:
                 raise _Refusal(403, "This token may only read.")
             if method == "DELETE":
-                return _answer(exchange, 200 if await asyncio.to_thread(self._disk.remove, path) else 404)
+                removed = [
+                    await asyncio.to_thread(self._disk.remove, p) for p in {path, without_digest(path)}
+                ]
+                return _answer(exchange, 200 if any(removed) else 404)
             await self._receive(body, path, scope.headers.get("content-length"), key if is_blob else None)
         except (_Refusal, OSError):
             # A client that is cut off while it sends sees a broken connection, and never the reason.
@@ -109,22 +114,31 @@ class Application:
         except (FileNotFoundError, NotADirectoryError):
             return _answer(exchange, 404)
         with stream:
-            size = os.fstat(stream.fileno()).st_size
-            if size == 0:  # What a power cut leaves of a file that was not yet on the disk.
+            status = os.fstat(stream.fileno())
+            size = value_size(path, status.st_size)
+            if size <= 0:  # What a power cut leaves of a file that was not yet on the disk.
                 return _answer(exchange, 404)
-            if not is_blob and not await asyncio.to_thread(is_complete, stream, self._disk):
+            is_known = self._disk.is_known_sound(path, status)
+            if not is_known and not await asyncio.to_thread(self._disk.check, path, stream):
+                return _answer(exchange, 404)
+            if not is_blob and not await asyncio.to_thread(is_complete, stream, self._disk, size):
                 self._metrics.incomplete += 1
                 return _answer(exchange, 404)
-            mark_used(path)
+            self._disk.use(path, stream)
             headers = [_BINARY, ("content-length", str(size))]
             if not with_body:
                 exchange.response_empty(200, headers)
                 return 200
             if size <= _SMALL:
                 exchange.response_bytes(200, headers, stream.read(size))
+            elif is_blob:
+                exchange.response_file(200, headers, path)
             else:
-                # granian opens the file again, and by then a result may have been replaced by a longer one.
-                exchange.response_file(200, headers if is_blob else [_BINARY], path)
+                # granian would open the file again, and by then a result may have been replaced.
+                transport = exchange.response_stream(200, headers)
+                with suppress(RSGIProtocolClosed, RSGIProtocolError):
+                    for chunk in read_up_to(stream, size):
+                        await transport.send_bytes(chunk)
         self._metrics.sent += size
         return 200
 
@@ -134,7 +148,7 @@ class Application:
         if length is None and digest is None:
             raise _Refusal(411, "Give a Content-Length, which is all that shows a result to be whole.")
         self._check_fits(int(length or 0))
-        hasher, size = hashlib.sha256(), 0
+        hasher, size = new_digest(path), 0
 
         def write(stream: BinaryIO, chunk: bytes) -> None:
             hasher.update(chunk)
@@ -150,11 +164,15 @@ class Application:
                         write(stream, chunk)
                     else:
                         await asyncio.to_thread(write, stream, chunk)
+                if digest is None:
+                    stream.write(hasher.digest())
             if length is not None and size != int(length):
                 raise _Refusal(400, f"The upload ended after {size} of {length} bytes.")
             if digest not in (None, hasher.hexdigest()):
                 raise _Refusal(400, f"The upload's sha256 is {hasher.hexdigest()}, not the one in its URL.")
             await asyncio.to_thread(self._disk.commit, partial, path)
+            if digest is None and os.path.exists(without_digest(path)):  # noqa: PTH110
+                await asyncio.to_thread(self._disk.remove, without_digest(path))
             self._metrics.received += size
         finally:
             _discard(partial)

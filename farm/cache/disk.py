@@ -9,12 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+from farm.files import read_up_to
+from farm.intact import state_of
 
 KINDS = ("ac", "cas")
 _BLOCK = 4096
 # Eviction reads the whole folder, so it frees a good share each time.
 _KEPT_SHARE = 0.9
 _ABANDONED_SECONDS = 3600
+_MOST_REMEMBERED = 50_000
+# A result's key says nothing about its bytes, so its file ends in a digest of its name and its value.
+_WITH_DIGEST = ".checked"
+_DIGEST_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,20 @@ def mark_used(path: str) -> None:
         os.utime(path, ns=(now, now))
 
 
+def new_digest(path: str) -> "hashlib._Hash":
+    """To be given the entry's value."""
+    return hashlib.sha256(path.rpartition("/")[2].encode() if path.endswith(_WITH_DIGEST) else b"")
+
+
+def value_size(path: str, file_size: int) -> int:
+    return file_size - _DIGEST_SIZE if path.endswith(_WITH_DIGEST) else file_size
+
+
+def without_digest(result: str) -> str:
+    """Where earlier versions kept that result."""
+    return result.removesuffix(_WITH_DIGEST)
+
+
 class Disk:
     """Entries are files, and an entry's last use is its modification time.
 
@@ -47,6 +69,8 @@ class Disk:
         self.evicted = 0
         self._root = str(self.folder)
         self._threads = threading.Lock()
+        self._sound: dict[str, str] = {}
+        """The state of each entry when it was last found sound."""
 
     def blob(self, digest: str) -> str:
         return f"{self._root}/cas/{digest[:2]}/{digest}"
@@ -54,7 +78,32 @@ class Disk:
     def result(self, prefix: str, key: str) -> str:
         """Hashing keeps prefixes apart, and keeps a client's text out of file names."""
         name = hashlib.sha256(f"{prefix}/{key}".encode()).hexdigest()
-        return f"{self._root}/ac/{name[:2]}/{name}"
+        return f"{self._root}/ac/{name[:2]}/{name}{_WITH_DIGEST}"
+
+    def is_known_sound(self, path: str, status: os.stat_result) -> bool:
+        return self._sound.get(path) == state_of(status)
+
+    def check(self, path: str, stream: BinaryIO) -> bool:
+        """Whether the open entry matches its digest. One that does not is removed."""
+        digest = new_digest(path)
+        for chunk in read_up_to(stream, max(0, value_size(path, os.fstat(stream.fileno()).st_size))):
+            digest.update(chunk)
+        if path.endswith(_WITH_DIGEST):
+            is_sound = stream.read() == digest.digest()
+        else:
+            is_sound = path == self.blob(digest.hexdigest()) or path.startswith(f"{self._root}/ac/")
+        stream.seek(0)
+        if not is_sound:
+            with suppress(OSError):
+                self.remove(path)
+        return is_sound
+
+    def use(self, path: str, stream: BinaryIO) -> None:
+        """Note the use of an open entry that is sound. It is not hashed again while its state stays."""
+        mark_used(path)
+        if len(self._sound) >= _MOST_REMEMBERED:
+            self._sound.clear()
+        self._sound[path] = state_of(os.fstat(stream.fileno()))
 
     def new_partial(self) -> Path:
         """A name to write to before `commit`."""

@@ -1,4 +1,4 @@
-"""Whether the blobs that an action result names are all still in the cache.
+"""Whether the blobs that an action result names are all still in the cache, and sound.
 
 The messages are those of the Remote Execution API. Only their digests matter here, so they are read
 straight from protobuf's wire format, without copying the rest.
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from farm.cache.disk import Disk, mark_used
+from farm.cache.disk import Disk
 
 # For each message, the fields that lead to digests. A name in capitals is a digest of a blob of that kind.
 _FIELDS = {
@@ -40,11 +40,11 @@ class _Blob:
     size: int
 
 
-def is_complete(stream: BinaryIO, disk: Disk) -> bool:
-    """Also marks the blobs as used, so that they outlast the client's download."""
+def is_complete(stream: BinaryIO, disk: Disk, size: int | None = None) -> bool:
+    """Also marks the blobs as used, so that they outlast the client's download. `size` is the value's."""
     try:
         with _mapped(stream) as data:
-            pending = set(_blobs(data, range(len(data)), "result"))
+            pending = set(_blobs(data, range(size or len(data)), "result"))
     except _Malformed:
         return True  # Not an action result, so it names no blobs. ccache's values are like this.
     seen = set(pending)
@@ -63,14 +63,18 @@ def _named_by(blob: _Blob, disk: Disk) -> set[_Blob] | None:
     if not _SHA256.fullmatch(blob.digest):
         return None
     path = disk.blob(blob.digest)
-    mark_used(path)
     try:
-        if Path(path).stat().st_size != blob.size:
-            return None
-        if blob.kind == "BYTES":
-            return set()
-        with Path(path).open("rb") as stream, _mapped(stream) as data:
-            return set(_blobs(data, range(len(data)), blob.kind.lower()))
+        with Path(path).open("rb", buffering=0) as stream:
+            status = os.fstat(stream.fileno())
+            if status.st_size != blob.size:
+                return None
+            if not (disk.is_known_sound(path, status) or disk.check(path, stream)):
+                return None
+            disk.use(path, stream)
+            if blob.kind == "BYTES":
+                return set()
+            with _mapped(stream) as data:
+                return set(_blobs(data, range(len(data)), blob.kind.lower()))
     except (OSError, _Malformed):
         return None
 
