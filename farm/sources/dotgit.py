@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.sources.git import encode, git, list_tree, read_objects
+from farm.sources.git import blob_id, encode, git, list_tree, read_objects
 from farm.sources.history import History
 from farm.sources.trees import LINK, SUBMODULE, Tree
 
@@ -46,7 +46,7 @@ class _Staged(NamedTuple):
 def write_dotgit(tree: Tree, history: History, folder: Path) -> None:
     algorithm = "sha1" if len(history.commit) == 40 else "sha256"
     committed = list_tree(history.repository, history.commit)
-    staged = _stage(tree, history, committed, algorithm)
+    staged = _stage(tree, history, committed)
 
     stored = _needed_objects(history) | {id for mode, id in committed.values() if mode != SUBMODULE}
     added = {
@@ -64,7 +64,10 @@ def write_dotgit(tree: Tree, history: History, folder: Path) -> None:
     config = _CONFIG.format(version=int(algorithm != "sha1"))
     if algorithm != "sha1":
         config += f"[extensions]\n\tobjectformat = {algorithm}\n"
-    (folder / "config").write_bytes(config.encode())
+    for name in history.ignored:
+        quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+        config += f'[submodule "{quoted}"]\n\tignore = none\n'
+    (folder / "config").write_bytes(encode(config))
     (folder / "HEAD").write_bytes(f"{history.commit}\n".encode())
     (folder / "index").write_bytes(_index(staged, algorithm))
     tags = "".join(f"{id} {name}\n" for name, id in sorted(history.tags.items()))
@@ -90,23 +93,13 @@ def _blob(tree: Tree, path: str) -> tuple[int, Iterator[bytes]]:
     return entry.size, tree.chunks(path)
 
 
-def _blob_id(tree: Tree, path: str, algorithm: str) -> str:
-    size, chunks = _blob(tree, path)
-    digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
-def _stage(
-    tree: Tree, history: History, committed: dict[str, tuple[int, str]], algorithm: str
-) -> dict[str, _Staged]:
-    """An index by which git finds the same paths changed as it does in the user's checkout."""
+def _stage(tree: Tree, history: History, committed: dict[str, tuple[int, str]]) -> dict[str, _Staged]:
+    """An index by which git finds just those paths changed that differ from the commit."""
     staged = {}
     for path, (mode, object_id) in committed.items():
         if path not in history.changed:
             # Left out on purpose, or checked out through a filter or with other line ends.
-            differs = path not in tree.entries or _blob_id(tree, path, algorithm) != object_id
+            differs = path not in tree.entries or blob_id(*_blob(tree, path), like=object_id) != object_id
             staged[path] = _Staged(mode, object_id, skip_worktree=differs)
     for path, mode in history.changed.items():
         if mode == SUBMODULE:
@@ -115,7 +108,7 @@ def _stage(
         elif mode and path in tree.entries:
             was_a_file = path in committed and committed[path][0] != SUBMODULE
             staged[path] = _Staged(
-                mode, committed[path][1] if was_a_file else _blob_id(tree, path, algorithm)
+                mode, committed[path][1] if was_a_file else blob_id(*_blob(tree, path), like=history.commit)
             )
     return staged
 

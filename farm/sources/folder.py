@@ -1,7 +1,6 @@
 """A source that is a folder on this machine."""
 
 import hashlib
-import json
 import os
 import stat
 import time
@@ -11,16 +10,16 @@ from functools import partial
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.files import read_up_to, sha256_of_data, sha256_of_file, user_path, write_atomically
+from farm.files import read_up_to, sha256_of_data, sha256_of_file, user_path
+from farm.intact import SETTLING_NS, state_of
 from farm.progress import Progress
-from farm.sources.checkout import list_checkout, list_folder
-from farm.sources.git import commit_time, decode, find_commit, git
+from farm.sources.checkout import Listing, list_checkout, list_folder, submodules_with
+from farm.sources.differences import differing
+from farm.sources.git import commit_time, decode, git
 from farm.sources.history import read_history
-from farm.sources.trees import EARLIEST, FILE, LINK, Entry, Tree, check_contained, file_mode
+from farm.sources.memo import read_memo, write_memo
+from farm.sources.trees import EARLIEST, FILE, LINK, SUBMODULE, Entry, Tree, check_contained, file_mode
 from farm.spec.source import Source
-
-# A file written this recently could be written again without its times changing.
-SETTLING_NS = 3 * 10**9
 
 
 def from_folder(
@@ -47,12 +46,15 @@ def from_folder(
     origin: dict[str, str | bool] = {"kind": "folder"}
     committed, history = EARLIEST, None
     if prefix is not None:
-        origin["dirty"] = bool(listing.changed or listing.untracked)
-        if commit := find_commit(root, "HEAD"):
+        changed = _changes(root, listing, entries, cache)
+        origin["dirty"] = bool(changed or listing.untracked or listing.absent)
+        if commit := listing.commit:
             origin["commit"] = commit
             committed = commit_time(root, commit)
             if source.git_metadata and not prefix:
-                history = read_history(root, commit, listing.changed)
+                ignored = submodules_with(root, "ignore", "all") if changed else {}
+                names = sorted(name for path, name in ignored.items() if path in {root / p for p in changed})
+                history = read_history(root, commit, changed, names)
     return Tree(entries, partial(_unchanged_chunks, root, entries), committed, origin, root.name, history)
 
 
@@ -69,12 +71,26 @@ def _place_in_checkout(root: Path) -> str | None:
     return None
 
 
+def _changes(root: Path, listing: Listing, entries: Mapping[str, Entry], cache: Path) -> dict[str, int]:
+    """As in `History`: what git reports, and what it overlooks."""
+    memo = cache / "commits" / sha256_of_data(str(root))
+    known, matched = read_memo(memo), dict[str, str]()
+    changed = dict(listing.changed)
+    for checkout in listing.checkouts:
+        for path in differing(checkout, entries, partial(_unchanged_chunks, root, entries), known, matched):
+            if checkout.submodule:
+                changed[checkout.submodule] = SUBMODULE
+            else:
+                changed.setdefault(path, entries[path].mode if path in entries else 0)
+    if matched != known:
+        write_memo(memo, matched)
+    return changed
+
+
 def _hash_files(root: Path, modes: Mapping[str, int | None], cache: Path) -> dict[str, Entry]:
     """A file whose size, times and inode are as they were last time is not read again."""
     memo = cache / "folders" / f"{sha256_of_data(str(root))}.json"
-    known: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError):
-        known = dict(json.loads(memo.read_bytes()))
+    known = read_memo(memo)
     settled = time.time_ns() - SETTLING_NS
     entries, remembered = {}, {}
     for path, mode in modes.items():
@@ -89,15 +105,14 @@ def _hash_files(root: Path, modes: Mapping[str, int | None], cache: Path) -> dic
             # Where links cannot be made, git writes the target into a file.
             entries[path] = Entry(LINK, 0, decode((root / path).read_bytes()))
         elif stat.S_ISREG(found.st_mode):
-            state = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino} {path}"
+            state = f"{state_of(found)} {path}"
             sha256 = known.get(state) or sha256_of_file(root / path)
             if max(found.st_mtime_ns, found.st_ctime_ns) < settled:
                 remembered[state] = sha256
             on_disk = FILE if os.name == "nt" else file_mode(found.st_mode)
             entries[path] = Entry(mode or on_disk, found.st_size, sha256)
     if remembered != known:
-        with suppress(OSError):
-            write_atomically(memo, json.dumps(remembered).encode())
+        write_memo(memo, remembered)
     return entries
 
 

@@ -1,5 +1,6 @@
 """The one way to run git."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -19,6 +20,8 @@ _INHERITED = re.compile(
 )
 _SETTINGS = {
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+    # Grafts and replacements would give a commit other parents or files than its id stands for.
+    "GIT_GRAFT_FILE": "",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
@@ -76,6 +79,12 @@ def git(folder: Path, *arguments: str, lines: Iterable[str] = ()) -> str:
         return decode(output.read())
 
 
+def output_of(folder: Path, *arguments: str) -> Iterator[bytes]:
+    """What the command prints, in pieces."""
+    with _running(folder, arguments, ()) as output:
+        yield from chunks_of(output)
+
+
 def records(folder: Path, *arguments: str) -> list[str]:
     """The output of a command that was given `-z`."""
     return git(folder, *arguments).split("\0")[:-1]
@@ -91,9 +100,9 @@ def commit_time(folder: Path, commit: str) -> int:
 
 
 def list_tree(folder: Path, commit: str) -> dict[str, tuple[int, str]]:
-    """The mode and object id of each file, link and submodule."""
+    """The mode and object id of each file, link and submodule that the commit has below `folder`."""
     listed = {}
-    for record in records(folder, "ls-tree", "-rz", "--full-tree", commit):
+    for record in records(folder, "ls-tree", "-rz", commit):
         facts, _, path = record.partition("\t")
         mode, _, object_id = facts.split()
         listed[path] = (int(mode, 8), object_id)
@@ -113,11 +122,39 @@ def walk_tree(folder: Path, commit: str) -> Iterator[tuple[str, int]]:
 
 
 def read_objects(folder: Path, object_ids: Iterable[str]) -> Iterator[tuple[str, int, Iterator[bytes]]]:
-    """The type, size and bytes of each object. Use up one object's bytes before taking the next."""
+    """The type, size and bytes of each object. Use up one object's bytes before taking the next.
+
+    Bytes that do not match their id fail after the last of them.
+    """
     with _running(folder, ["cat-file", "--batch"], object_ids) as output:
         while header := output.readline():
             if len(header.split()) != 3:
                 raise GitFailed(folder, b"object " + header)
-            _, kind, size = header.split()
-            yield kind.decode(), int(size), read_up_to(output, int(size))
+            object_id, kind, size = header.decode().split()
+            yield kind, int(size), _checked(folder, object_id, kind, int(size), output)
             output.read(1)
+
+
+def blob_id(size: int, chunks: Iterable[bytes], like: str) -> str:
+    """The id that git gives these bytes, in a repository whose ids are like that one."""
+    digest = _object_digest("blob", size, like)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _object_digest(kind: str, size: int, like: str) -> "hashlib._Hash":
+    algorithm = "sha1" if len(like) == 40 else "sha256"
+    return hashlib.new(algorithm, f"{kind} {size}\0".encode(), usedforsecurity=False)
+
+
+def _checked(folder: Path, object_id: str, kind: str, size: int, output: IO[bytes]) -> Iterator[bytes]:
+    digest = _object_digest(kind, size, object_id)
+    for chunk in read_up_to(output, size):
+        digest.update(chunk)
+        yield chunk
+    if digest.hexdigest() != object_id:
+        raise InputError(
+            f"The object {object_id} in the repository {folder} is damaged.",
+            "Clone the repository again. If that folder is in FARM_IMAGES, delete it.",
+        )

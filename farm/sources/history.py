@@ -1,6 +1,6 @@
 """The facts about a commit from which a build's `.git` is made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +17,17 @@ class History:
     """The ancestors whose parents a shallow clone lacks."""
     changed: Mapping[str, int]
     """The present mode of each tracked path that differs from the commit. 0 if it is gone."""
+    ignored: Sequence[str] = ()
+    """The names of the changed submodules that `.gitmodules` tells git to ignore."""
 
     @property
     def facts(self) -> list[object]:
-        return [self.commit, self.tags, self.shallow, self.changed]
+        return [self.commit, self.tags, self.shallow, self.changed, *self.ignored]
 
 
-def read_history(repository: Path, commit: str, changed: Mapping[str, int]) -> History:
+def read_history(
+    repository: Path, commit: str, changed: Mapping[str, int], ignored: Sequence[str] = ()
+) -> History:
     listed = git(
         repository, "for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags"
     )
@@ -33,4 +37,4 @@ def read_history(repository: Path, commit: str, changed: Mapping[str, int]) -> H
     if boundary.exists():
         roots = git(repository, "rev-list", "--max-parents=0", commit, "--").split()
         shallow = sorted(set(roots).intersection(boundary.read_text().split()))
-    return History(repository, commit, tags, shallow, changed)
+    return History(repository, commit, tags, shallow, changed, ignored)

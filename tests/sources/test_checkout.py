@@ -129,10 +129,10 @@ def test_a_checkout_made_as_on_windows_keeps_modes_and_links(take, repo, tmp_pat
     assert take(path="windows").digest == take(path="repo").digest
 
 
-def test_other_line_ends_and_sparse_checkouts_are_not_changes(take, repo, tmp_path):
-    git(tmp_path, "clone", "-q", "--sparse", "-c", "core.autocrlf=true", "repo", "copy")
+def test_other_line_ends_are_not_changes(take, repo, tmp_path):
+    git(tmp_path, "clone", "-q", "-c", "core.autocrlf=true", "repo", "copy")
     taken = take(path="copy")
-    assert (taken.read("a.py"), taken.read("lib/b.py"), taken.origin["dirty"]) == (b"a\r\n", None, False)
+    assert (taken.read("a.py"), taken.origin["dirty"]) == (b"a\r\n", False)
     assert git(unpack(taken), "status", "--porcelain") == ""
 
 
