@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from farm.errors import InfrastructureError
 from farm.files import write_atomically
+from farm.intact import current_sha256
 from farm.plan.job import Job
 from farm.spec.locked_image import LockedImage
 
@@ -66,6 +68,8 @@ class Attempt:
         names = ("cpus", "memory", "memory_limit", "first_cpu", "cache", "secrets", "report_idle")
         settings = {name: getattr(self, name) for name in names}
         settings |= {"linger": linger, "env": env or {}, "tunnelled": tunnelled and bool(self.cache)}
+        # The runner checks the machine's copies against these.
+        settings["inputs"] = {name: current_sha256(path) for name, path in self.inputs.items()}
         return {
             "runner.pyz": self.runner,
             "job.json": json.dumps(asdict(self.job)).encode(),
@@ -107,6 +111,13 @@ class Sandbox(Protocol):
 
     def close(self) -> None:
         """Remove all that this machine holds for the run, also what an earlier sandbox left."""
+
+
+def blames_the_machine(folder: Path) -> bool:
+    """Whether a collected job says that its machine failed it, as with a damaged input."""
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        return bool(json.loads((folder / "result.json").read_bytes())["status"] == "error")
+    return False
 
 
 def record_memory_kill(folder: Path, how: str) -> None:

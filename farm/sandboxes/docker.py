@@ -18,14 +18,16 @@ from docker.types import DeviceRequest, Mount
 from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
+from farm.files import sha256_of_chunks
 from farm.images.assemble import mounts as layer_folders
 from farm.images.delivery import ensure_image, find_image
 from farm.images.engine import EngineFailed, engine_errors
 from farm.images.push import Registry
+from farm.intact import current_sha256
 from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
-from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
+from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
 from farm.sandboxes.docker_removal import remove_container, remove_volume
 from farm.sandboxes.docker_stream import Stream
 from farm.sandboxes.docker_terminal import attach
@@ -73,7 +75,7 @@ class DockerSandbox:
         self._inputs = f"{machine}-inputs"
         self._inputs_lock = threading.Lock()
         self._sent: set[str] | None = None
-        self._adopted = False
+        self._may_have_inputs = False
 
     def provide(self, image: LockedImage) -> None:
         def get() -> str:
@@ -163,6 +165,10 @@ class DockerSandbox:
             found = None if (folder / "result.json").exists() else self._persist(lambda: self._inspect(name))
             if found and found["State"]["OOMKilled"]:
                 record_memory_kill(folder, "the container was killed")
+        if blames_the_machine(folder):
+            with self._inputs_lock:
+                # The next job's inputs are compared with the machine's copies.
+                self._sent = None
 
     def remove(self, name: str) -> None:
         with engine_errors("remove a container"):
@@ -249,7 +255,7 @@ class DockerSandbox:
             if self._sent is None:
                 host = self._api.create_host_config(mounts=[Mount(PLACES.inputs, self._inputs, labels=marks)])
                 options = {"entrypoint": ["none"], "labels": marks, "host_config": host}
-                self._adopted = not self._create_once(self._inputs, image, **options)
+                self._may_have_inputs = not self._create_once(self._inputs, image, **options)
                 self._sent = set()
             new = {name: path for name, path in inputs.items() if name not in self._sent}
             missing = {name: path for name, path in new.items() if not self._has_input(name, path)}
@@ -258,11 +264,16 @@ class DockerSandbox:
             self._sent.update(new)
 
     def _has_input(self, name: str, path: Path) -> bool:
-        """An adopted job may be reading the file, so a whole one must not be written again."""
+        """Another job may be reading the file, so a sound one must not be written again."""
         inside = f"{PLACES.inputs}/{name}"
-        return (
-            self._adopted and self._persist(lambda: self._size(self._inputs, inside)) == path.stat().st_size
-        )
+
+        def is_same() -> bool:
+            if self._size(self._inputs, inside) != path.stat().st_size:
+                return False
+            theirs = only_file(self._api.get_archive(self._inputs, inside)[0], 0)
+            return sha256_of_chunks(theirs) == current_sha256(path)
+
+        return self._may_have_inputs and self._persist(is_same)
 
     def _inspect(self, name: str) -> dict[str, Any] | None:
         try:

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shlex
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +14,11 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from farm.errors import InfrastructureError, InputError, Refused
+from farm.files import sha256_of_file
+from farm.intact import current_sha256
 from farm.recipes.context import places_of
 from farm.runner.host import REPLY
-from farm.sandboxes.base import Attempt, MachineLost
+from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine
 from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.patience import Patience
@@ -108,6 +111,10 @@ class HostSandbox:
             target = safe_path(folder, path)
             target.parent.mkdir(parents=True, exist_ok=True)
             self._persist(partial(self._access.get, f"{self._machine}/{name}/collect/{path}", target))
+        if blames_the_machine(folder):
+            with self._inputs_lock:
+                # The next job's inputs are compared with the machine's copies.
+                self._sent.clear()
 
     def remove(self, name: str) -> None:
         with self._removal_lock:
@@ -150,10 +157,9 @@ class HostSandbox:
             put(f"{self._machine}/{LABELS_FILE}", json.dumps(marks).encode())
             for name in attempt.inputs.keys() - self._sent:
                 path = f"{self._machine}/{_INPUTS}/{name}"
-                # A job of an earlier controller may be reading the file, so a whole one is left alone.
-                if self._persist(partial(self._access.read, f"{path}.whole")) is None:
+                # Another job may be reading the file, so a sound one is left alone.
+                if not self._persist(partial(self._holds, path, attempt.inputs[name])):
                     put(path, attempt.inputs[name])
-                    put(f"{path}.whole", b"")
                 self._sent.add(name)
         files, image = attempt.job_files(), attempt.image
         python = attempt.job.env["FARM_PYTHON"]
@@ -168,6 +174,14 @@ class HostSandbox:
         for name, content in (files | {"host.json": json.dumps(orders).encode()}).items():
             put(f"{self._machine}/{attempt.name}/job/{name}", content)
         put(self._script(attempt.name), _launcher(attempt.job.python, self._access.windows))
+
+    def _holds(self, path: str, ours: Path) -> bool:
+        folder, _, name = path.rpartition("/")
+        if name not in self._access.names(folder):
+            return False
+        with tempfile.TemporaryDirectory() as scratch:
+            self._access.get(path, theirs := Path(scratch, "input"))
+            return sha256_of_file(theirs) == current_sha256(ours)
 
     def _script(self, name: str) -> str:
         """It knows the job's Python, so a later controller needs only the attempt's name."""
