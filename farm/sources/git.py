@@ -144,8 +144,8 @@ def blob_id(size: int, chunks: Iterable[bytes], like: str) -> str:
 
 
 def _object_digest(kind: str, size: int, like: str) -> "hashlib._Hash":
-    algorithm = "sha1" if len(like) == 40 else "sha256"
-    return hashlib.new(algorithm, f"{kind} {size}\0".encode(), usedforsecurity=False)
+    algorithm = hashlib.sha1 if len(like) == 40 else hashlib.sha256
+    return algorithm(f"{kind} {size}\0".encode(), usedforsecurity=False)
 
 
 def _checked(folder: Path, object_id: str, kind: str, size: int, output: IO[bytes]) -> Iterator[bytes]:
