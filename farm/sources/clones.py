@@ -10,6 +10,7 @@ from pathlib import Path
 from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import sha256_of_data
 from farm.progress import Progress
+from farm.sources.clone_check import checked_clone
 from farm.sources.git import (
     GitFailed,
     commit_time,
@@ -94,7 +95,7 @@ class _Clone:
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock")):
+        with FileLock(self.folder.with_suffix(".lock")), checked_clone(self.folder, self.progress):
             # A git that was killed leaves its locks behind.
             for stale in chain(self.folder.glob("*.lock"), self.folder.glob("refs/**/*.lock")):
                 stale.unlink()

@@ -1,7 +1,8 @@
 """The files of a download or a commit, kept in one file of the cache.
 
 Nothing is unpacked on the controller, so a name or a link in a source never reaches its file system, and
-modes, links and case survive on Windows. The contents come first, then a JSON table, then its position.
+modes, links and case survive on Windows. The contents come first, then a JSON table, then its digest
+and its position.
 """
 
 import hashlib
@@ -111,13 +112,22 @@ def spooled(cache: Path, key: str, where: str, fill: Callable[[SpoolWriter], Non
         fill(writer)
         check_contained(writer.entries, where)
         position = out.tell()
-        out.write(json.dumps([writer.time, writer.entries, writer.offsets]).encode() + position.to_bytes(8))
+        table = json.dumps([writer.time, writer.entries, writer.offsets]).encode()
+        out.write(table + _digest(key, table) + position.to_bytes(8))
     return Spool(file, writer.time, writer.entries, writer.offsets)
+
+
+def _digest(key: str, table: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + table).digest()
 
 
 def _load(file: Path) -> Spool:
     with file.open("rb") as stream:
         stream.seek(-8, os.SEEK_END)
         stream.seek(int.from_bytes(stream.read()))
-        time, entries, offsets = json.loads(stream.read()[:-8])
+        rest = stream.read()
+    table, digest = rest[:-40], rest[-40:-8]
+    if digest != _digest(file.name, table):
+        raise ValueError(f"{file} is damaged")
+    time, entries, offsets = json.loads(table)
     return Spool(file, time, {path: Entry(*entry) for path, entry in entries.items()}, offsets)

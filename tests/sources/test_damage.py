@@ -1,12 +1,13 @@
 """What the cache of sources holds is checked when it is read back."""
 
+import shutil
 import subprocess
 import zlib
 
 import pytest
 
 from farm.errors import InputError
-from farm.sources import folder
+from farm.sources import clone_check, folder
 from farm.sources.checkout import MOST_LEVELS
 from tests.rigs.files import sha256, write_files
 from tests.rigs.git import git
@@ -43,6 +44,38 @@ def test_a_damaged_memo_is_not_believed(take, tmp_path, monkeypatch):
     (memo,) = (tmp_path / "cache/folders").iterdir()
     replace_in(memo, sha256(b"RIGHT").encode(), sha256(b"WRONG").encode())
     assert take(path="project").digest == digest
+
+
+@pytest.mark.parametrize("source", ["git", "url"])
+def test_a_damaged_table_of_files_is_made_again(take, repo, tmp_path, source):
+    git(repo, "archive", "--output=../a.tar", "HEAD")
+    digest = sha256((tmp_path / "a.tar").read_bytes())
+    keys = {"git": "repo"} if source == "git" else {"url": "a.tar", "sha256": digest}
+    first = take(**keys)
+    (spool,) = (tmp_path / "cache/trees").iterdir()
+    replace_in(spool, b'"a.py"', b'"b.py"')
+    again = take(**keys)
+    assert (again.names(), again.digest) == ([".gitignore", "a.py", "lib/b.py"], first.digest)
+
+
+@pytest.mark.parametrize("damage", ["object", "HEAD", "config"])
+def test_a_damaged_clone_is_fetched_again(take, repo, tmp_path, damage):
+    digest = take(git="repo").digest
+    (clone,) = tmp_path.glob("cache/git/*.git")
+    if damage == "object":
+        swap_object(clone, git(repo, "rev-parse", "HEAD:a.py"), b"b\n")
+    else:
+        (clone / damage).write_text("[")
+    shutil.rmtree(tmp_path / "cache/trees")
+    taken = take(git="repo")
+    assert (taken.digest, git(unpack(taken), "show", "HEAD:a.py")) == (digest, "a")
+    assert "is damaged, and is fetched again" in take.warnings[0]
+
+
+def test_a_clone_that_is_as_it_was_left_is_not_read_through(take, repo, monkeypatch):
+    digest = take(git="repo").digest
+    monkeypatch.setattr(clone_check, "git", lambda *_: pytest.fail("it runs fsck"))
+    assert take(git="repo").digest == digest
 
 
 def test_a_damaged_object_never_reaches_a_build(take, repo):
