@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict, List, Optional
 from .caches import Caches, CacheUnavailable
 from .environment import prepare_folders, step_argv, step_environment
 from .files import write_text
+from .inputs import check_inputs
 from .log import Log
 from .places import Failure, Places
 from .tunnel import await_tunnel
@@ -69,6 +70,7 @@ class Execution:
         result: Dict[str, Any] = {"status": "passed", "reason": None, "exit_code": 0}
         try:
             prepare_folders(self.places)
+            check_inputs(self.places, self.attempt.get("inputs", {}))
             env = step_environment(self.job, self.attempt)
             env.update(self.caches.set_up(self.log.line))
             try:
