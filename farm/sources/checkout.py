@@ -11,15 +11,13 @@ from farm.errors import InputError
 from farm.files import REPORT_MARK
 from farm.progress import Progress
 from farm.sources.git import find_commit, git, list_tree, records
-from farm.sources.trees import EXECUTABLE, FILE, LINK, SUBMODULE, parents
+from farm.sources.trees import EXECUTABLE, FILE, LINK, MOST_LEVELS, SUBMODULE, parents
 
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 _REPORTS = {".htm", ".html", ".md", ".xml"}
 _REPORT_START = re.compile(rb"(<!doctype html>\n|<\?xml .*\n)?" + re.escape(REPORT_MARK.encode()))
 # Both are caches of what has changed, and may be out of date.
 _LOOK_AFRESH = ("-c", "core.fsmonitor=", "-c", "core.untrackedCache=false")
-# Python's own ways to copy and remove a folder give up near 1,000.
-MOST_LEVELS = 256
 
 
 @dataclass(frozen=True)

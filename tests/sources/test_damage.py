@@ -8,7 +8,7 @@ import pytest
 
 from farm.errors import InputError
 from farm.sources import clone_check, folder
-from farm.sources.checkout import MOST_LEVELS
+from farm.sources.trees import MOST_LEVELS
 from tests.rigs.files import sha256, write_files
 from tests.rigs.git import git
 from tests.sources.unpacking import unpack
