@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from farm.images import manifest
+from farm.images import conda, manifest
+from farm.images.bubblewrap import bubblewrap
 from farm.images.once import made_once, remove_set_aside
 from farm.progress import Progress
 from tests.rigs.files import write_files
@@ -113,3 +114,10 @@ def test_a_borrowed_layer_is_checked_and_never_changed(layer, tmp_path, monkeypa
     assert (layer() / "lib/a").read_text() == "a"
     assert ((theirs / "bin/tool").read_text(), layer.fills) == ("wrong", 2)
     assert list(theirs.parent.iterdir()) == [theirs]
+
+
+def test_a_damaged_bubblewrap_is_installed_again(layer, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(conda, "install", lambda _, folder, *__: write_files(folder, {"bin/bwrap": "right"}))
+    bubblewrap(Progress()).write_text("wrong")
+    assert bubblewrap(Progress()).read_text() == "right"
