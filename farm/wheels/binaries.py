@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -110,9 +111,11 @@ def newest_glibc(content: Content) -> tuple[int, int] | None:
     versions = []
     with suppress(ELFError, ValueError, OverflowError):
         for section in _elf(content).iter_sections("SHT_GNU_verneed"):
-            for _, needs in section.iter_versions():
-                matches = (re.match(r"GLIBC_(\d+)\.(\d+)", need.name) for need in needs)
-                versions += [(int(match[1]), int(match[2])) for match in matches if match]
+            # In a damaged file the count may run to billions. An entry takes 16 bytes.
+            most = min(section["sh_size"], len(content)) // 16
+            entries = (need for _, needs in section.iter_versions() for need in needs)
+            matches = (re.match(r"GLIBC_(\d+)\.(\d+)", need.name) for need in islice(entries, most))
+            versions += [(int(match[1]), int(match[2])) for match in matches if match]
     return max(versions, default=None)
 
 
