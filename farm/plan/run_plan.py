@@ -80,6 +80,8 @@ class RunPlan:
     requirements: tuple[tuple[Wanted, tuple[str, ...]], ...] = ()
     machine_images: tuple[MachineImage, ...] = ()
     """These two are from the lock, which is not at hand when a run is taken up from the store."""
+    releases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For `gates.like`: each `FILE SHA256` of a `name==version`, or of a name's latest release."""
 
     def with_pins_of(self, lock: Lock) -> "RunPlan":
         images = tuple(lock.machine_images.values())
