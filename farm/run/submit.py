@@ -1,6 +1,7 @@
 """Start a new run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +47,10 @@ def submit(
     planned.pinning.save()
     archives = {digest: snapshot.archive for digest, snapshot in planned.snapshots.items()}
     plan = planned.plan.with_pins_of(lock)
+    if any(cell.gates.like for cell in plan.cells):
+        from farm.run.like import pin_releases
+
+        plan = replace(plan, releases=pin_releases(planned, matrix_file, progress))
     shop = Workshop(run, plan, runs, run_folder(run), cache, planned.pinning, progress, archives)
     shop.signer = signer
     count = len(plan.cells)

@@ -12,7 +12,17 @@ from farm.progress import Progress
 from farm.store.records import Flaw, StoredFile
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
-GATE_CHECKS: tuple[str, ...] = ()
+GATE_CHECKS: tuple[str, ...] = (
+    "modules",
+    "like-compiled-module",
+    "like-tag",
+    "like-glibc",
+    "like-python-module",
+    "like-library",
+    "like-requirements",
+    "like-size",
+    "like-unmatched",
+)
 """The names of the flaws that gates can find."""
 
 
@@ -48,7 +58,17 @@ def check_gates(
             )
     if problems:
         raise CheckFailed("; ".join(problems))
-    return []
+    flaws = []
+    # These are imported late, since `farm plan` reads this file for the names alone.
+    if gates.modules:
+        from farm.wheels.modules import check_modules
+
+        flaws += check_modules(cell, fetch())
+    if gates.like:
+        from farm.wheels.changes.like import check_like
+
+        flaws += check_like(plan, cell, fetch(), index, progress)
+    return flaws
 
 
 def _too_new(wheel: Path, level: str) -> Iterator[str]:

@@ -1,0 +1,92 @@
+"""Look up the releases that `gates.like` names, and download their wheels, before anything is built."""
+
+import configparser
+import posixpath
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from farm.errors import FarmError, InfrastructureError, InputError
+from farm.files import sha256_of_data, write_atomically
+from farm.home import farm_images
+from farm.package_index import PackageIndex
+from farm.plan.run_plan import CellPlan
+from farm.progress import Progress
+from farm.run.planner import Planned
+from farm.runner.wheel_check import header_values
+from farm.spec.gates import LATEST
+from farm.spec.toml_file import TomlFile
+from farm.spec.toml_lines import Key
+from farm.wheels.changes import releases
+from farm.wheels.changes.contents import read_contents
+from farm.wheels.changes.like import counterpart
+from farm.wheels.changes.names import Wheel
+
+
+def pin_releases(planned: Planned, matrix_file: Path, progress: Progress) -> dict[str, tuple[str, ...]]:
+    """For `RunPlan.releases`. Where only the wheels will tell the project's name, `latest` has to wait."""
+    file, index = TomlFile(matrix_file, "Submit again."), planned.pinning.index
+    source, folder = (
+        planned.snapshots[planned.plan.source.digest],
+        file.data["source"].get("subdirectory", "."),
+    )
+    project = _declared_name(lambda name: source.read(posixpath.normpath(f"{folder}/{name}")))
+    cells: dict[str, list[CellPlan]] = defaultdict(list)
+    keys: dict[str, Key] = {}
+    for draft in planned.drafts:
+        like = draft.cell.gates.like
+        if draft.plan and (request := project if like == LATEST else like):
+            cells[request].append(draft.plan)
+            keys.setdefault(request, draft.cell.origin("gates", "like"))
+    pins = {}
+    for request, asking in cells.items():
+        try:
+            release = _look_up(request, index, progress)
+            needed = list(dict.fromkeys(filter(None, (counterpart(release, cell) for cell in asking))))
+            for path in releases.download(needed, index, progress):
+                read_contents(path, releases.DAMAGED)
+        except FarmError as error:
+            kind = InputError if isinstance(error, InputError) else InfrastructureError
+            raise kind(file.describe(keys[request], error.message), error.next_step) from error
+        pins[request] = tuple(map(releases.pin, release))
+    return pins
+
+
+def _look_up(request: str, index: PackageIndex, progress: Progress) -> list[Wheel]:
+    """A numbered release is remembered, so that a pinned matrix file works while the index is down."""
+    if "==" not in request:
+        with suppress(releases.NoRelease):
+            return releases.find_release(request, index)
+        return []
+    kept = farm_images() / "releases" / sha256_of_data([index.url, request])
+    try:
+        release = releases.find_release(request, index)
+    except InfrastructureError as error:
+        with suppress(OSError, ValueError, TypeError):
+            if release := releases.from_pins(kept.read_text().splitlines()):
+                progress.warn(f"{error.message} gates.like goes by what it last listed for {request}.")
+                return release
+        raise
+    with suppress(OSError):
+        write_atomically(kept, "\n".join(map(releases.pin, release)).encode())
+    return release
+
+
+def _declared_name(read: Callable[[str], bytes | None]) -> str | None:
+    def text(file: str) -> str:
+        return (read(file) or b"").decode("utf-8-sig", "replace")
+
+    names = []
+    with suppress(ValueError, TypeError, KeyError):
+        names.append(str(tomllib.loads(text("pyproject.toml"))["project"]["name"]))
+    names += header_values(text("PKG-INFO"), "Name")
+    with suppress(configparser.Error):
+        parser = configparser.ConfigParser(interpolation=None, strict=False)
+        parser.read_string(text("setup.cfg"))
+        names.append(parser.get("metadata", "name"))
+    return next((canonicalize_name(name) for name in names if re.fullmatch(r"\w[\w.-]*", name)), None)

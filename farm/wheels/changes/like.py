@@ -1,0 +1,134 @@
+"""`gates.like`: whether a cell's wheels fall short of a release."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from farm.errors import FarmError, Refused, describe
+from farm.package_index import PackageIndex
+from farm.plan.run_plan import CellPlan, RunPlan
+from farm.progress import Progress
+from farm.spec.gates import LATEST
+from farm.store.records import Flaw
+from farm.wheels.changes import releases
+from farm.wheels.changes.compare import Change, compare
+from farm.wheels.changes.contents import Contents, read_contents
+from farm.wheels.changes.names import Python, Wheel, in_words, pythons_for, variant_of
+from farm.wheels.changes.pairing import best, nearest, of_variant
+
+
+def counterpart(release: list[Wheel], cell: CellPlan) -> Wheel | None:
+    python = Python.parse(cell.values["python"])
+    return nearest(of_variant(release, variant_of(cell.id)), python, cell.values["platform"])
+
+
+def check_like(
+    plan: RunPlan, cell: CellPlan, paths: list[Path], index: PackageIndex, progress: Progress
+) -> list[Flaw]:
+    try:
+        built = {Wheel.named(path.name, str(path)): read_contents(path, "Build it again.") for path in paths}
+        return [
+            flaw
+            for project, request in _requests(str(cell.gates.like), {wheel.project for wheel in built})
+            for flaw in _flaws(plan, cell, built, project, request, index, progress)
+        ]
+    except (FarmError, OSError) as error:
+        # Any other error would have the cell built again, which would not bring the index back.
+        advice = "The wheels are stored, and `farm resume` or the next submit checks them."
+        raise Refused(f"gates.like: {describe(error)}", advice) from error
+
+
+def _requests(like: str, projects: set[str]) -> list[tuple[str | None, str]]:
+    """Which of the cell's projects is compared with which release."""
+    if like == LATEST:
+        return [(project, project) for project in sorted(projects)]
+    named = like.partition("==")[0]
+    # A nightly or a fork has another name than its model.
+    return [(named if named in projects else min(projects) if len(projects) == 1 else None, like)]
+
+
+def _flaws(
+    plan: RunPlan,
+    cell: CellPlan,
+    built: dict[Wheel, Contents],
+    project: str | None,
+    request: str,
+    index: PackageIndex,
+    progress: Progress,
+) -> list[Flaw]:
+    python, platform = Python.parse(cell.values["python"]), cell.values["platform"]
+    ours = [wheel for wheel in built if wheel.project == project]
+    if not (new := best(ours, python, platform)):
+        return _unmatched(f"none of the cell's wheels is of the same project as {request}")
+    if not (release := _release(plan, request, index)):
+        return _unmatched(f"the package index has no wheels of {request} yet")
+    if not (old := counterpart(release, cell)):
+        return _unmatched(f"{releases.title(release[0])} has no wheel for this platform and variant")
+    before = read_contents(releases.download([old], index, progress)[0], releases.DAMAGED)
+    after = _with_companions(built[new], [held for wheel, held in built.items() if wheel not in ours])
+    changes = [*compare(old, before, new, after), *_narrowed(plan, cell, old, before, ours, after)]
+    # Those who had only the pure wheel lose nothing, whatever other Pythons had.
+    had_pure = not old.serves(python) and best(release, python, platform)
+    model = releases.title(old) if old.serves(python) else f"{old.name}, the nearest wheel"
+    return [
+        Flaw(
+            check=f"like-{change.kind}",
+            text=f"gates.like: against {model}, {change.text}",
+            fails=change.level == "short" and not had_pure,
+        )
+        for change in changes
+        if change.level != "note"
+    ]
+
+
+def _unmatched(why: str) -> list[Flaw]:
+    return [Flaw(check="like-unmatched", text=f"gates.like: nothing was compared, since {why}")]
+
+
+def _release(plan: RunPlan, request: str, index: PackageIndex) -> list[Wheel]:
+    if request in plan.releases:
+        return releases.from_pins(plan.releases[request])
+    try:
+        return releases.find_release(request, index)
+    except releases.NoRelease:
+        if "==" in request:
+            raise
+        return []
+
+
+def _with_companions(contents: Contents, companions: list[Contents]) -> Contents:
+    """What has moved into another of the cell's projects is not gone."""
+    for other in companions:
+        contents = replace(
+            contents,
+            extensions=other.extensions | contents.extensions,
+            sources=other.sources | contents.sources,
+            libraries=other.libraries | contents.libraries,
+        )
+    return contents
+
+
+def _narrowed(
+    plan: RunPlan, cell: CellPlan, old: Wheel, before: Contents, ours: list[Wheel], after: Contents
+) -> Iterator[Change]:
+    """What the old wheel served besides this cell. A wheel for one Python promised nothing more."""
+    python, platform = Python.parse(cell.values["python"]), cell.values["platform"]
+    if old.is_pure and not any(wheel.is_pure for wheel in ours):
+        yield Change("tag", "short", f"a wheel for any platform became one for {platform}")
+    if not (old.is_open_ended and old.serves(python)):
+        return
+    rest = cell.id.partition("-")[2]
+    tags = [id.partition("-")[0] for id in plan.whole_matrix if id.partition("-")[2] == rest]
+    with_cells = [Python.parse(tag.removeprefix("cp3")) for tag in tags]
+    known = pythons_for([old, *ours], *with_cells)
+    lost = [
+        each
+        for each in known
+        if old.serves(each) and each not in with_cells and not any(wheel.serves(each) for wheel in ours)
+        # Dropping a Python through Requires-Python is deliberate, and is a changed requirement.
+        if before.admits(each) and after.admits(each)
+    ]
+    if lost:
+        was, now = ("-".join(wheel.name.split("-")[-3:-1]) for wheel in (old, ours[0]))
+        text = f"the tag {was} became {now}, which no longer serves Python {in_words(lost, known)}"
+        yield Change("tag", "short", text)

@@ -1,0 +1,140 @@
+"""What a wheel's name tells: its project, and the Pythons and platforms that it serves."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from farm.plan.tags import OLD_MANYLINUX, accepted_tags
+
+ANY = "any"
+_OLDEST, _FIRST_FREE_THREADED = 6, 13
+
+
+class Python(NamedTuple):
+    """A CPython 3."""
+
+    minor: int
+    free_threaded: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Python":
+        return cls(int(text.removeprefix("3.").removesuffix("t")), text.endswith("t"))
+
+    def __str__(self) -> str:
+        return f"3.{self.minor}{'t' * self.free_threaded}"
+
+
+Interpreter = Python | str
+"""Any other, such as PyPy, goes by its tag."""
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: str
+    project: str
+    version: Version
+    tags: frozenset[Tag]
+    variant: tuple[str, ...]
+    """The accelerator and further axes of its cell, or else the parts of its local version."""
+    origin: str
+    """What finds its bytes: a path, a key in the store or a sha256."""
+
+    @classmethod
+    def named(cls, name: str, origin: str, cell: str = "") -> "Wheel":
+        """Raises ValueError if that is not a wheel's name."""
+        project, version, _, tags = parse_wheel_filename(name)
+        local = version.local.split(".") if version.local else []
+        return cls(name, project, version, tags, variant_of(cell) or tuple(local), origin)
+
+    @cached_property
+    def platforms(self) -> frozenset[str]:
+        """Without the system's version, as a matrix file has them."""
+        return frozenset(name for tag in self.tags for name in _platforms(tag.platform))
+
+    @cached_property
+    def glibc(self) -> tuple[int, int] | None:
+        """The oldest that a manylinux tag promises."""
+        platforms = " ".join(tag.platform for tag in self.tags)
+        minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", platforms)]
+        minors += [minor for minor, name in OLD_MANYLINUX.items() if f"{name}_" in platforms]
+        return (2, min(minors)) if minors else None
+
+    @cached_property
+    def interpreters(self) -> frozenset[Interpreter]:
+        """Those that its tags name. An abi3 or pure wheel serves later ones too."""
+        return frozenset(filter(None, map(_interpreter, self.tags)))
+
+    @property
+    def is_pure(self) -> bool:
+        return ANY in self.platforms
+
+    @property
+    def is_open_ended(self) -> bool:
+        return any(tag.abi.startswith("abi3") or tag.interpreter.startswith("py3") for tag in self.tags)
+
+    def runs_on(self, platform: str) -> bool:
+        return self.is_pure or platform in self.platforms
+
+    def rank(self, python: Interpreter) -> int | None:
+        """How well that Python likes the wheel, 0 being best. None if it would not install it."""
+        if isinstance(python, str):
+            generic = "py2" if python.startswith(("cp2", "pp2")) else "py3"
+            is_generic = any(tag.interpreter == generic for tag in self.tags)
+            return 0 if python in self.interpreters else 1 if is_generic else None
+        ranks = (_ranks(python).get((tag.interpreter, tag.abi)) for tag in self.tags)
+        return min((rank for rank in ranks if rank is not None), default=None)
+
+    def serves(self, python: Interpreter) -> bool:
+        return self.rank(python) is not None
+
+
+def variant_of(cell: str) -> tuple[str, ...]:
+    """Between the Python and the platform, a cell's id has the accelerator and any further axes."""
+    return tuple(cell.split("-")[1:-1])
+
+
+def pythons_for(wheels: Iterable[Wheel], *further: Python) -> list[Python]:
+    """Every Python that can tell these wheels apart. The last of each kind stands for all later ones."""
+    named = [each.minor for wheel in wheels for each in wheel.interpreters if isinstance(each, Python)]
+    named += [python.minor for python in further]
+    end = max([*named, _FIRST_FREE_THREADED]) + 2
+    usual = [Python(minor) for minor in range(min([*named, _OLDEST]), end)]
+    return usual + [Python(minor, True) for minor in range(_FIRST_FREE_THREADED, end)]
+
+
+def in_words(pythons: Iterable[Interpreter], known: list[Python]) -> str:
+    """Such as `3.8 to 3.10, 3.12 and later`. `known` is from `pythons_for`."""
+    chosen, spans = set(pythons), []
+    for (is_chosen, _), group in groupby(known, lambda python: (python in chosen, python.free_threaded)):
+        first, *rest = group
+        last = rest[-1] if rest else first
+        if is_chosen and last.minor == known[-1].minor:
+            spans.append(f"{first} and later")
+        elif is_chosen:
+            spans.append(f"{first} to {last}" if rest else str(first))
+    return ", ".join([*spans, *sorted(each for each in chosen if isinstance(each, str))])
+
+
+@cache
+def _ranks(python: Python) -> dict[tuple[str, str], int]:
+    tags = dict.fromkeys((tag.interpreter, tag.abi) for tag in accepted_tags(str(python), ["x"]))
+    return {tag: rank for rank, tag in enumerate(tags)}
+
+
+def _interpreter(tag: Tag) -> Interpreter | None:
+    if match := re.fullmatch(r"(?:cp|py)3(\d\d?)", tag.interpreter):
+        return Python(int(match[1]), tag.abi.endswith("t"))
+    return None if tag.interpreter.startswith("py") else tag.interpreter
+
+
+def _platforms(tag: str) -> list[str]:
+    name = re.sub(r"^manylinux(_\d+_\d+|\d+)", "linux", tag)
+    name = re.sub(r"^(musllinux|macosx|ios|android|pyodide|pyemscripten)(_\d+)+(?=_)", r"\1", name)
+    return ["macosx_arm64", "macosx_x86_64"] if name == "macosx_universal2" else [name]
