@@ -5,7 +5,21 @@ from typing import Annotated
 import typer
 
 from farm import __version__
-from farm.cli import build, cache, compat, explain, images, release, report, runs, setup, shell, steer, sweep
+from farm.cli import (
+    build,
+    cache,
+    compat,
+    diff,
+    explain,
+    images,
+    release,
+    report,
+    runs,
+    setup,
+    shell,
+    steer,
+    sweep,
+)
 
 app = typer.Typer(
     help="Build every variant of a project's wheels, reproducibly.",
@@ -15,7 +29,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (build, steer, runs, shell, release, explain, compat, report, sweep, setup):
+for module in (build, steer, runs, shell, release, diff, explain, compat, report, sweep, setup):
     app.add_typer(module.app)
 app.add_typer(images.app, name="images")
 app.add_typer(cache.app, name="cache")
