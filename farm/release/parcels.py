@@ -2,7 +2,8 @@
 
 import json
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
@@ -29,6 +30,13 @@ class Parcel:
     cell: str
     accelerator: str
     wheel: Path
+    own_index: str = ""
+    """The name of its variant's index, if that is not the accelerator's."""
+    variant: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def index(self) -> str:
+        return self.own_index or self.accelerator
 
     @property
     def project(self) -> str:

@@ -1,12 +1,12 @@
-"""Publish a run as one index for each accelerator: every check, then the files, and the pages last."""
+"""Publish a run as an index for each accelerator or variant: every check, the files, and the pages last."""
 
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,14 +16,17 @@ from farm.errors import CheckFailed
 from farm.files import sha256_of_chunks
 from farm.plan.selectors import select
 from farm.progress import Progress
+from farm.release import variants
 from farm.release.index import Index
 from farm.release.pages import Listed, ProjectPage, RootPage
 from farm.release.parcels import Parcel, fetch_parcel, with_local_version, write_metadata
 from farm.release.stored import damage, require_finished
 from farm.spec.config import Site
 from farm.store import Store
+from farm.store.base import content_of
 from farm.store.records import NO_GPU, CellRecord, RunRecord
 from farm.store.runs import JSON, TEXT, Damaged, Runs
+from farm.wheels.provenance import STATEMENT
 from farm.wheels.signing import load_signer
 
 _THREADS = 8
@@ -37,54 +40,68 @@ class Terms:
     allow_untested: bool = False
     local_version: bool = False
     keep: int | None = None
+    index_by: Sequence[str] = ()
+    """Further axes and `include` values, each value of which gets an index of its own."""
 
 
 @dataclass(frozen=True)
 class Published:
     indexes: dict[str, str]
-    """Where each accelerator's is."""
+    """Where each is, by its name: the accelerator, and any values of `index_by`."""
     files: list[dict[str, object]]
     left_out: dict[str, str]
     """Cells, and why."""
     removed: list[str]
+    warnings: list[str] = field(default_factory=list)
+    """Those of the published cells, each after its cell's id, then those about the indexes."""
 
 
 def publish(
     record: RunRecord, index: Index, terms: Terms, site: Site, runs: Runs, progress: Progress
 ) -> Published:
     require_finished(record)
+    variants.check_keys(terms.index_by, record.cells)
     cells, left_out = _releasable(record, runs, terms, progress)
+    warnings = [f"{cell.id}: {text}" for cell in cells for text in cell.warnings]
+    for text in warnings:
+        progress.warn(text)
     with tempfile.TemporaryDirectory(prefix="farm-publish-") as folder:
-        groups = _grouped(_parcels(record, cells, terms, site, runs, Path(folder)))
+        groups = _grouped(_parcels(record, cells, terms, site, runs, Path(folder)), terms)
         pages = {place: index.read("{}/simple/{}".format(*place), ProjectPage)[0] for place in groups}
-        for accelerator in dict.fromkeys(accelerator for accelerator, _ in groups):
-            index.read(f"{accelerator}/simple", RootPage)
+        for name in dict.fromkeys(name for name, _ in groups):
+            index.read(f"{name}/simple", RootPage)
         new = [
             p for place, parcels in groups.items() for p in _to_send(index, pages[place], parcels, terms.keep)
         ]
         with ThreadPoolExecutor(_THREADS) as workers:
             list(workers.map(partial(_send, index.store, progress), new))
+    elsewhere = set(runs.plan(record.run).whole_matrix) - {cell.id for cell in cells}
     files, removed = list[dict[str, object]](), []
-    for (accelerator, project), parcels in groups.items():
+    for (name, project), parcels in groups.items():
         add = partial(_with_parcels, parcels=parcels, keep=terms.keep)
-        page = index.change(f"{accelerator}/simple/{project}", ProjectPage, add)
-        index.change(f"{accelerator}/simple", RootPage, partial(RootPage.with_project, name=project))
+        page = index.change(f"{name}/simple/{project}", ProjectPage, add)
+        index.change(f"{name}/simple", RootPage, partial(RootPage.with_project, name=project))
         ours = {parcel.wheel.name: parcel for parcel in parcels}
         files += [
             {
                 "name": file.filename,
                 "sha256": file.hashes.sha256,
-                "accelerator": accelerator,
-                "location": index.store.location(_key(accelerator, file)),
+                "accelerator": ours[file.filename].accelerator,
+                "index": name,
+                "location": index.store.location(_key(name, file)),
                 "new": ours[file.filename] in new,
             }
             for file in page.files
             if file.filename in ours
         ]
+        # The page as it now is also has what other publishes brought.
+        if mixed := _mixed(index.store, page, parcels, elsewhere, terms):
+            progress.warn(mixed)
+            warnings.append(mixed)
         if terms.keep:
-            removed += _remove_older(index.store, f"{accelerator}/files/{project}", page)
-    indexes = {accelerator: f"{index.store.location(f'{accelerator}/simple')}/" for accelerator, _ in groups}
-    return Published(indexes, files, left_out, removed)
+            removed += _remove_older(index.store, f"{name}/files/{project}", page)
+    indexes = {name: f"{index.store.location(f'{name}/simple')}/" for name, _ in groups}
+    return Published(indexes, files, left_out, removed, warnings)
 
 
 def _releasable(
@@ -143,22 +160,35 @@ def _parcels(
                     wheel, ".".join(re.findall("[a-z0-9]+", axes.lower())), epoch, signer
                 )
             write_metadata(wheel)
-            yield Parcel(cell.id, cell.values["accelerator"], wheel)
+            name = variants.index_name(cell, terms.index_by)
+            yield Parcel(
+                cell.id, cell.values["accelerator"], wheel, name, variants.further_values(cell.values)
+            )
 
 
-def _grouped(parcels: Iterator[Parcel]) -> dict[tuple[str, str], list[Parcel]]:
-    """By accelerator and project. A wheel that cells share is there once."""
+def _grouped(parcels: Iterator[Parcel], terms: Terms) -> dict[tuple[str, str], list[Parcel]]:
+    """By index and project. A wheel that cells share is there once."""
     groups: dict[tuple[str, str], dict[str, Parcel]] = {}
     for parcel in parcels:
-        first = groups.setdefault((parcel.accelerator, parcel.project), {}).setdefault(
-            parcel.wheel.name, parcel
-        )
+        first = groups.setdefault((parcel.index, parcel.project), {}).setdefault(parcel.wheel.name, parcel)
         if first.listed.hashes != parcel.listed.hashes:
+            flags = variants.as_flags(variants.separating([(first.variant, parcel.variant)], terms.index_by))
+            or_else = f", or give each variant an index of its own with {flags}" if flags else ""
             raise CheckFailed(
                 f"{first.cell} and {parcel.cell} made different wheels named {parcel.wheel.name}.",
-                "Choose with --only, or tell further axes apart with --local-version.",
+                f"Choose with --only{or_else}.",
             )
     return {place: list(named.values()) for place, named in groups.items()}
+
+
+def _mixed(
+    store: Store, page: ProjectPage, parcels: list[Parcel], elsewhere: set[str], terms: Terms
+) -> str | None:
+    """A warning if variants share the page. Provenance tells the variant of what others published."""
+    name, ours = parcels[0].index, {p.wheel.name: variants.Maker(p.cell, p.variant) for p in parcels}
+    recorded = cache(lambda key: variants.maker_in(content_of(store, key + STATEMENT)))
+    pairs = list(variants.rivals(page.files, ours, lambda file: recorded(_key(name, file)), elsewhere))
+    return variants.warning(name, pairs, [p.variant for p in parcels], terms.index_by) if pairs else None
 
 
 def _to_send(index: Index, page: ProjectPage, parcels: list[Parcel], keep: int | None) -> Iterator[Parcel]:
@@ -173,7 +203,7 @@ def _to_send(index: Index, page: ProjectPage, parcels: list[Parcel], keep: int |
             )
         if not (file := published.get(parcel.wheel.name)):
             yield parcel
-        elif (found := _sha256(index.store, key := _key(parcel.accelerator, file))) != file.hashes.sha256:
+        elif (found := _sha256(index.store, key := _key(parcel.index, file))) != file.hashes.sha256:
             if found or file.url != parcel.listed.url:
                 fault = "has changed" if found else "is missing"
                 advice = "Delete it, and repeat the publish that put it there."
@@ -186,19 +216,21 @@ def _with_parcels(page: ProjectPage, parcels: list[Parcel], keep: int | None) ->
     for parcel in parcels:
         listed = parcel.listed
         if (there := files.setdefault(listed.filename, listed)).hashes.sha256 != listed.hashes.sha256:
+            keys = " or ".join(parcel.variant)
+            or_else = f" If that file is another variant's, add --index-by {keys}." if keys else ""
             raise CheckFailed(
                 f"{listed.filename} of {parcel.cell} is published already, with other bytes "
                 f"(sha256 {there.hashes.sha256[:12]}, not {listed.hashes.sha256[:12]}).",
-                "A published file is never replaced. Give the release a new version.",
+                f"A published file is never replaced. Give the release a new version.{or_else}",
             )
     kept = sorted({file.release for file in files.values()}, reverse=True)[:keep]
     return page.with_files(parcels[0].project, [file for file in files.values() if file.release in kept])
 
 
 def _send(store: Store, progress: Progress, parcel: Parcel) -> None:
-    progress.note(f"{parcel.accelerator}: sending {parcel.wheel.name}")
+    progress.note(f"{parcel.index}: sending {parcel.wheel.name}")
     for path, sha256 in parcel.digests.items():
-        key = f"{parcel.accelerator}/{parcel.folder}/{path.name}"
+        key = f"{parcel.index}/{parcel.folder}/{path.name}"
         is_written = not store.stat(key) and store.put_if(key, path, None, _TYPES.get(path.suffix))
         if not is_written and _sha256(store, key) != sha256:
             raise Damaged(f"{store.location(key)} has changed.", "Delete it, and publish again.")
@@ -215,8 +247,8 @@ def _remove_older(store: Store, folder: str, page: ProjectPage) -> list[str]:
     return [store.location(key) for key in keys if key.endswith(".whl")]
 
 
-def _key(accelerator: str, file: Listed) -> str:
-    return f"{accelerator}/{unquote(file.url.removeprefix('../../'))}"
+def _key(index: str, file: Listed) -> str:
+    return f"{index}/{unquote(file.url.removeprefix('../../'))}"
 
 
 def _sha256(store: Store, key: str) -> str | None:
