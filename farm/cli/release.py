@@ -65,6 +65,10 @@ def publish(
     local_version: Annotated[
         bool, typer.Option("--local-version", help="Add the accelerator to each version, as in 1.0+cu129.")
     ] = False,
+    index_by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Give each value of this axis an index of its own, as in cpu-avx2."),
+    ] = None,
     keep: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Delete all but each project's N highest versions.")
     ] = None,
@@ -80,7 +84,7 @@ def publish(
 
     site, runs = open_site(config)
     index, record = open_index(to, endpoint, site), find_run(runs, run, must_be_sure=True)
-    terms = publishing.Terms(only or (), allow_partial, allow_untested, local_version, keep)
+    terms = publishing.Terms(only or (), allow_partial, allow_untested, local_version, keep, index_by or ())
     with output.progress() as progress:
         if run == "latest":
             progress.note(f"The latest run of {record.project} is {record.run}.")
@@ -89,8 +93,7 @@ def publish(
         print_json({"run": record.run, **asdict(published)})
         return
     rows = [
-        (str(f["accelerator"]), str(f["name"]), "added" if f["new"] else "already there")
-        for f in published.files
+        (str(f["index"]), str(f["name"]), "added" if f["new"] else "already there") for f in published.files
     ]
     print_table(("index", "wheel", "status"), rows)
     say("".join(f"\nRemoved {place}" for place in published.removed))
