@@ -1,14 +1,13 @@
-"""Turn an installed conda prefix into one that builds portable wheels.
+"""Turn an installed conda prefix into one that builds portable wheels."""
 
-Files here are hard links into the package cache, so they are replaced and never edited.
-"""
-
-import re
+import json
 from pathlib import Path
+from typing import Any
 
-from farm.files import remove_tree
-from farm.images.debug_sections import without_debug_sections
+from farm.images.cxx_runtime import share_the_runtime
+from farm.images.layer_files import edit_text, remove, replace_file
 from farm.images.layout import CUDA, TOOLCHAIN
+from farm.runner.places import OWNERS
 
 _UNWANTED = (
     # The installer's own notes name folders of the host.
@@ -62,19 +61,20 @@ fi
 
 
 def adapt(folder: Path, prefix: str) -> None:
-    for pattern in _UNWANTED:
-        for path in list(folder.glob(pattern)):
-            if path.is_dir() and not path.is_symlink():
-                remove_tree(path)
-            else:
-                path.unlink()
-    _link_cxx_library_statically(folder)
+    records = [json.loads(path.read_bytes()) for path in sorted(folder.glob("conda-meta/*.json"))]
+    remove(folder, _UNWANTED)
+    _note_owners(folder, records)
     for data in python_libraries(folder, "_sysconfigdata*.py"):
-        _replace(data, data.read_text(encoding="utf-8") + _SYSCONFIG)
+        replace_file(data, data.read_text(encoding="utf-8") + _SYSCONFIG)
     if prefix == TOOLCHAIN:
-        _drop_run_path(folder)
+        for sysroot in (record for record in records if record["name"].startswith("sysroot_")):
+            share_the_runtime(folder, glibc_minor=int(sysroot["version"].split(".")[1]))
+        _adapt_specs(folder)
         _wrap_bazel(folder)
-    elif prefix == CUDA:
+    else:
+        # The linker must take the toolchain's, also where a build names this prefix's libraries.
+        remove(folder, ("lib/libstdc++.so", "lib/libgcc_s.so"))
+    if prefix == CUDA:
         _lay_out_as_nvidia_does(folder)
 
 
@@ -84,27 +84,21 @@ def python_libraries(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for library in libraries for path in library.glob(pattern))
 
 
-def _replace(path: Path, content: str | bytes, mode: int = 0o644) -> None:
-    path.unlink()
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    path.chmod(mode)
+def _note_owners(folder: Path, records: list[dict[str, Any]]) -> None:
+    """So that a wheel's bill can name the package of each library that repair copies."""
+    files = ((file, record["name"]) for record in records for file in record["files"])
+    replace_file(
+        folder / OWNERS, json.dumps({file: name for file, name in files if ".so" in file}, sort_keys=True)
+    )
 
 
-def _link_cxx_library_statically(folder: Path) -> None:
-    """This libstdc++ is newer than manylinux allows a wheel to need, so each extension carries its own."""
-    for pattern in ("lib", "lib/gcc/*/*", "*-conda-linux-gnu/lib*"):
-        for path in list(folder.glob(f"{pattern}/libstdc++.so")):
-            _replace(path, "INPUT(-l:libstdc++.a)\n")
-    # Its debugging information would add 7 MB to each of them.
-    for archive in list(folder.glob("lib/gcc/*/*/libstdc++.a")):
-        _replace(archive, without_debug_sections(archive.read_bytes()))
-
-
-def _drop_run_path(folder: Path) -> None:
-    for specs in folder.glob("lib/gcc/*/*/*specs"):
-        text = re.sub(rf"-rpath {TOOLCHAIN}/lib\b", "", specs.read_text(encoding="utf-8"))
-        # Hidden, the static library cannot clash with another libstdc++ in the same process.
-        _replace(specs, text.replace("%(linker) ", "%(linker) --exclude-libs libstdc++.a "))
+def _adapt_specs(folder: Path) -> None:
+    for specs in list(folder.glob("lib/gcc/*/*/*specs")):
+        edit_text(specs, rf"-rpath {TOOLCHAIN}/lib\b", "")
+        # For -static-libstdc++: hidden, that copy cannot clash with another in the same process.
+        edit_text(specs, r"%\(linker\) ", "%(linker) --exclude-libs libstdc++.a ")
+        # The audit then finds such code in a wheel, whichever build system asked for it.
+        edit_text(specs, r"(\*self_spec:\n)", r"\1%{march=native|mcpu=native:-frecord-gcc-switches} ")
 
 
 def _wrap_bazel(folder: Path) -> None:
@@ -118,7 +112,7 @@ def _wrap_bazel(folder: Path) -> None:
         script = _BAZEL.format(
             prefix=TOOLCHAIN, preparation=preparation, install_base=f"--install_base={base}"
         )
-        _replace(folder / "bin/bazel", script, 0o755)
+        replace_file(folder / "bin/bazel", script, 0o755)
 
 
 def _lay_out_as_nvidia_does(folder: Path) -> None:

@@ -10,11 +10,12 @@ from farm.errors import InputError
 from farm.files import sha256_of_data
 from farm.images import conda
 from farm.images.adapt import adapt
-from farm.images.layout import ASSEMBLY, layer_digest, packages_of
+from farm.images.layout import ASSEMBLY, TOOLCHAIN, layer_digest, packages_of
 from farm.images.locks import require_assembly
 from farm.images.once import layer_folder, made_once
 from farm.images.settle import compile_bytecode, settle
 from farm.images.system import write_system
+from farm.images.tools_python import hide_python
 from farm.progress import Progress
 from farm.spec.locked_image import Layer, LockedImage
 
@@ -71,4 +72,6 @@ def _fill(layer: Layer, progress: Progress, mirror: str | None, folder: Path) ->
     conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
     adapt(folder, layer.prefix)
     compile_bytecode(folder, layer.prefix)
+    if layer.prefix == TOOLCHAIN:
+        hide_python(folder)
     settle(folder)

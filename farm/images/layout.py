@@ -8,8 +8,10 @@ from farm.files import sha256_of_data
 from farm.plan.expand import python_tag
 from farm.spec.locked_image import Layer
 
-ASSEMBLY = 1
+ASSEMBLY = 2
 """Raise this with any change to the files that assembly writes. It is part of every image's identity."""
+ASSEMBLED_BY = {1: "wheelfarm 0.1.0 (commit dc5ba59)"}
+"""The last version that can make the images of each earlier assembly."""
 
 TOOLCHAIN = "/opt/toolchain"
 CUDA = "/usr/local/cuda"

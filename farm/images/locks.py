@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from farm.errors import InputError
 from farm.files import write_atomically
+from farm.images.layout import ASSEMBLED_BY
 from farm.spec.locked_image import LockedImage
 from farm.spec.toml_text import read_toml
 
@@ -61,9 +62,10 @@ def write_lock(path: Path, images: dict[str, LockedImage]) -> None:
 def require_assembly(image: LockedImage, ours: int) -> None:
     """Other steps would make other files under the image's identity."""
     if image.assembly != ours:
+        version = ASSEMBLED_BY.get(image.assembly) if image.layers else None
         raise InputError(
-            f"The image {image.name!r} was locked by another version of wheelfarm.",
-            "Use that version, or submit the matrix again.",
+            f"The run's image {image.name!r} was assembled by another version of wheelfarm, in another way.",
+            f"Use {version or 'that version'}, or submit the matrix again.",
         )
 
 

@@ -51,7 +51,12 @@ class Job:
     @cached_property
     def key_parts(self) -> dict[str, str]:
         """A digest for each thing that can change the outcome. `changed_parts` explains them."""
-        steps = [self.cwd, *([step.argv, step.shell, step.cwd] for step in self.steps)]
+        steps = [
+            self.python,
+            self.bazel,
+            self.cwd,
+            *([step.argv, step.shell, step.cwd] for step in self.steps),
+        ]
         env = dict(self.env)
         return {
             "source": f"{self.source} {env.pop('SOURCE_DATE_EPOCH', None)}",

@@ -36,6 +36,10 @@ class CellPlan:
     shuns: str | None = None
     """The description of the machine that made the first build, if this is a second one."""
     ignored_checks: tuple[str, ...] = ()
+    from_backend: bool = False
+    """Whether the wheels are as the project's own backend made them."""
+    key_without_tests: str | None = None
+    """The build's key, but for what is in `test.files`. It holds for a build that did not read those."""
 
     @property
     def build(self) -> Stage:
@@ -54,7 +58,7 @@ class CellPlan:
     @property
     def family(self) -> tuple[str, ...]:
         """Cells of one family compile much the same files in the same way."""
-        others = (value for name, value in sorted(self.values.items()) if name != "python")
+        others = (f"{name}={value}" for name, value in sorted(self.values.items()) if name != "python")
         return self.build.job.image, *others
 
 

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from farm.files import sha256_of_data
 from farm.plan.expand import python_tag
@@ -46,12 +46,14 @@ def build_requirements(context: Context) -> Wanted:
     return wanted(requires, context.cell.python, context.image)
 
 
-def build_job(context: Context, requirements: tuple[str, ...]) -> Job:
+def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence[str] = ()) -> Job:
+    """The job finds out whether the build reads the `watched` paths of the source."""
     build, places = context.cell.build, context.places
     # Bazel knows a program outside its workspace only by path, so each environment has a path of its own.
     venv = f"{places.root}/venv-{python_tag(context.cell.python)}-{sha256_of_data(requirements)[:12]}"
     steps = [
         Step("prepare", context.runner("prepare", venv), cwd=places.root),
+        *([Step("prepare", context.runner("unread", *watched))] if watched else []),
         *_commands(context, "before", build.before),
         *RECIPES[build.recipe].steps(context),
         *_commands(context, "run", build.run),
@@ -70,8 +72,7 @@ def build_job(context: Context, requirements: tuple[str, ...]) -> Job:
     return _job(context, build, steps, folder, venv, env, context.project.digest, requirements)
 
 
-def test_job(context: Context, commands: Iterable[str], whole_source: str) -> Job:
-    """`whole_source` is the digest of the source with `test.files` in it."""
+def test_job(context: Context, commands: Iterable[str]) -> Job:
     test, places = context.cell.test, context.places
     venv = f"{places.root}/venv"
     steps = [
@@ -81,7 +82,8 @@ def test_job(context: Context, commands: Iterable[str], whole_source: str) -> Jo
     # Tests that do not ask for the source neither wait for it nor run again when it changes.
     wants_source = test.files or any("FARM_SOURCE" in step.shell for step in steps)
     env = {"FARM_SOURCE": context.native(places.source)} if wants_source else {}
-    return _job(context, test, steps, places.tests, venv, env, whole_source if wants_source else None, ())
+    source = context.project.digest if wants_source else None
+    return _job(context, test, steps, places.tests, venv, env, source, ())
 
 
 def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step]:
@@ -92,13 +94,13 @@ def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step
 
 def _finishing(context: Context) -> dict[str, object]:
     image, build = context.image, context.cell.build
-    platform = None
-    if image.layers and image.glibc:
-        platform = f"manylinux_{image.glibc.replace('.', '_')}_{image.platform.removeprefix('linux_')}"
+    level = build.manylinux or (image.layers and image.glibc and image.glibc.replace(".", "_"))
+    platform = f"manylinux_{level}_{image.platform.removeprefix('linux_')}" if level else None
     folders = [f"{layer.prefix}/{lib}" for layer in image.layers for lib in ("lib", "lib64")]
     return {
         "repair": build.repair,
         "platform": platform,
+        "pythons": image.pythons,
         "system_libraries": build.system_libraries,
         "library_folders": [folder for folder in folders if not folder.startswith("/opt/python/")],
     }
@@ -124,6 +126,8 @@ def _job(
         own = {name.upper(): value for name, value in own.items()}
         first = context.native(f"{venv}/Scripts;{places.shims};")
     env = context.image.env | _STEADY | folders | env | values | own
+    if not context.is_windows:
+        env["PKG_CONFIG_PATH"] = ":".join(filter(None, [f"{venv}/lib/pkgconfig", env.get("PKG_CONFIG_PATH")]))
     # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
     env["PATH"] = first + re.sub(
         r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"]

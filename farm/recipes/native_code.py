@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from farm.recipes.bazel_options import applying
 from farm.recipes.context import Context
 
-_NATIVE = re.compile(r"-m(?:arch|cpu)=native\b")
+_NATIVE = re.compile(r"(?:-m(?:arch|cpu)|target-cpu)=native\b")
 
 
 def native_flags(context: Context) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from farm.cache.session import CacheSession
 from farm.errors import FarmError, InputError
+from farm.images.layout import ASSEMBLY
+from farm.images.locks import require_assembly
 from farm.package_index import PackageIndex
 from farm.plan.run_plan import BUILD, CellPlan, RunPlan, Stage
 from farm.pools import offers_of, open_pools
@@ -36,6 +38,10 @@ def rebuild(
 ) -> RunRecord:
     """`results` are by cell. Cells that share a wheel get one rebuild between them."""
     run, first_plan = new_run_id(), runs.plan(original)
+    for image in (first_plan.images[result.job.image] for result in results.values()):
+        # Refused here, it leaves no failed rebuild behind that would count against the cells.
+        if image.layers:
+            require_assembly(image, ASSEMBLY)
     lock = stored_lock(first_plan, run_folder(run))
     pools = open_pools(site, run, run_folder(run) / "pools", progress, lock)
     offers = offers_of(pools)

@@ -19,6 +19,8 @@ def markdown(run: RunRecord, location: str) -> str:
         lines.append(
             f"| {' | '.join(map(_literal, (cell.id, cell.status, took, cell.tests or '', outcome)))} |"
         )
+    warnings = [f"- Warning for {_literal(c.id)}: {_literal(text)}" for c in run.cells for text in c.warnings]
+    lines += ["", *warnings[:_MOST_ROWS]] if warnings else []
     return "\n".join([*lines, "", f"Wheels and logs: {_literal(location)}", "", ""])
 
 

@@ -8,6 +8,8 @@ from farm.report.review import Review, Trouble, is_troubled, review, stored_revi
 from farm.report.text import duration, printable, table
 from farm.store.records import CellRecord, History, RunRecord
 from farm.store.runs import Runs
+from farm.wheels.audit import AUDIT_CHECKS
+from farm.wheels.gates import GATE_CHECKS
 
 _MOST_EXPLAINED = 5
 
@@ -26,17 +28,24 @@ def summary(run: RunRecord, runs: Runs, found: Review | None = None) -> str:
     for number, cell in enumerate(troubled):
         trouble = found.failures.get(cell.id) if number < _MOST_EXPLAINED else None
         # Where a gate or a rebuild is the reason, the log is that of a build that went well.
-        in_the_log = not (cell.reason or "").startswith("gates.") and cell.verdict != "different"
+        missed_a_gate = (cell.reason or "").startswith("gates.") or _failed_a_check(cell)
+        in_the_log = not missed_a_gate and cell.verdict != "different"
         details = _details(run, cell, trouble) if trouble and in_the_log else ()
         parts.append("\n".join([f"{cell.id}: {cell.status}: {cell.reason}", *details]))
     noted: dict[str, list[str]] = {}
     for cell in run.cells:
-        for note in cell.notes:
+        for note in (*cell.notes, *(f"warning: {warning}" for warning in cell.warnings)):
             noted.setdefault(note, []).append(cell.id)
     if noted:
         parts.append("\n".join(f"{_some(cells)}: {note}" for note, cells in noted.items()))
+    if any(cell.warnings or _failed_a_check(cell) for cell in run.cells):
+        parts.append("To overrule a check, add the name in its brackets to build.ignore_checks.")
     parts += map("\n".join, (_slowdowns(found), _verdicts(found), _closing(run, runs, now)))
     return printable("\n\n".join(filter(None, parts)))
+
+
+def _failed_a_check(cell: CellRecord) -> bool:
+    return (cell.reason or "").endswith(tuple(f"({name})" for name in (*AUDIT_CHECKS, *GATE_CHECKS)))
 
 
 def _row(cell: CellRecord, now: float) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from farm.recipes.native_code import native_flags
 from farm.spec.locked_image import LockedImage
 from farm.spec.toml_file import TomlFile
 from farm.spec.toml_lines import Key
+from farm.wheels.audit import AUDIT_CHECKS
 from farm.wheels.gates import GATE_CHECKS
 
 _BAZEL_RECIPES = ("bazel", "tensorflow")
@@ -71,7 +72,7 @@ def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], ca
         complain(
             "tensorflow", 'Only one recipe reads these settings. Set recipe = "tensorflow", or remove them.'
         )
-    names = (*CHECK_NAMES, *GATE_CHECKS, _NATIVE)
+    names = (*CHECK_NAMES, *AUDIT_CHECKS, *GATE_CHECKS)
     for name in set(build.ignore_checks) - set(names):
         complain("ignore_checks", f"There is no check {name!r}. {did_you_mean(name, names)}")
     for setting, asked in native_flags(context) if cache_is_on else ():

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import assert_never
 
 from farm.errors import describe
-from farm.plan.run_plan import BUILD
+from farm.plan.run_plan import BUILD, CellPlan
 from farm.pools import offers_of
 from farm.pools.base import Pool
 from farm.run import events as e
@@ -56,6 +56,9 @@ class Controller:
             plan.id: Pipeline(shop, plan, self._records[plan.id], self._inbox.put, self._save)
             for plan in shop.plan.cells
         }
+        self._twins: dict[object, list[CellPlan]] = {}
+        for plan in shop.plan.cells:
+            self._twins.setdefault(plan.kin, []).append(plan)
         self.followed: set[str] = set()
         """The cells that were started by the end of their leader's compiling, or later."""
         self._compiled: set[tuple[str, ...]] = set()
@@ -196,12 +199,13 @@ class Controller:
     def _run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         cell = self.cells[order.cell]
         ended = cell.run_job(order, sandbox)
-        if order.stage == BUILD and (result := cell.result) and result.shareable:
-            served = frozenset(
-                id for id, other in self.cells.items() if serves(result, cell.plan, other.plan)
-            )
-            return e.JobEnded(ended.cell, ended.outcome, ended.reason, served)
-        return ended
+        return replace(ended, serves=self.served_by(cell)) if order.stage == BUILD else ended
+
+    def served_by(self, cell: Pipeline) -> frozenset[str]:
+        if not (cell.result and cell.result.shareable):
+            return frozenset()
+        twins = self._twins[cell.plan.kin]
+        return frozenset([cell.plan.id, *(plan.id for plan in twins if serves(cell.result, cell.plan, plan))])
 
     def _share(self, order: e.Share) -> e.JobEnded:
         self.cells[order.cell].share(self.cells[order.leader])

@@ -49,7 +49,7 @@ class JobEnded:
     outcome: Outcome
     reason: str | None = None
     serves: frozenset[str] = frozenset()
-    """The cells for which this build's wheels would do."""
+    """The cells for which this build's wheels would do, its own too. Empty if they are for one Python."""
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,15 @@ class Families:
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         leaders: dict[Hashable, Task] = {}
-        self._members: dict[str, list[Task]] = {}
         self._held: dict[str, list[Task]] = {}
         self._deadlines: dict[str, float] = {}
         for task in tasks:
             leader = task if task.family is None else leaders.setdefault(task.family, task)
-            if leader is not task:
-                self._members.setdefault(leader.cell, []).append(task)
-                if task.hold is not Hold.NEVER and not task.running_on:
-                    self._held.setdefault(leader.cell, []).append(task)
+            if leader is not task and task.hold is not Hold.NEVER and not task.running_on:
+                self._held.setdefault(leader.cell, []).append(task)
 
     def held(self) -> set[str]:
         return {task.cell for followers in self._held.values() for task in followers}
-
-    def members(self, leader: str) -> list[Task]:
-        return self._members.get(leader, [])
 
     def is_awaited(self, leader: str) -> bool:
         return bool(self._held.get(leader))

@@ -1,16 +1,18 @@
 """What a submit would do with each cell, and why. Nothing is started or written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePosixPath
 
 from farm.errors import CheckFailed
 from farm.plan.run_plan import CellPlan
 from farm.pools.base import Offer
 from farm.run.history import estimate
 from farm.run.planner import Draft, Planned
-from farm.run.testing import test_job, test_key
+from farm.run.sharing import shared_key, stored_builders
+from farm.run.testing import stored_result, test_job, test_key
 from farm.store.records import History, Result
 from farm.store.runs import Runs
 from farm.wheels.provenance import check_signed
@@ -40,12 +42,7 @@ def forecast(
     planned: Planned, runs: Runs, offers: Mapping[str, Offer], rebuild: bool, signer: Signer | None
 ) -> list[Forecast]:
     history = runs.history(planned.plan.project)
-    keys = [] if rebuild else [cell.build.job.key for cell in planned.plan.cells]
-    if len(keys) > _WORTH_A_LISTING:
-        listed = {entry.key for entry in runs.store.entries("results")}
-        keys = [key for key in keys if f"results/{key}.json" in listed]
-    with ThreadPoolExecutor(16) as workers:
-        stored = dict(zip(keys, workers.map(partial(_stored, runs, signer), keys), strict=True))
+    stored = {} if rebuild else _results(planned.plan.cells, runs, signer)
 
     def one(draft: Draft) -> Forecast:
         cell, plan = draft.cell, draft.plan
@@ -53,7 +50,7 @@ def forecast(
         changed: list[str] = []
         if not plan:
             action, why = "build", "its image or requirements are not locked yet"
-        elif result := stored.get(plan.build.job.key):
+        elif result := stored.get(plan.id):
             action, why = (
                 ("build", result) if isinstance(result, str) else _with_result(planned, plan, result)
             )
@@ -69,6 +66,30 @@ def forecast(
         )
 
     return [one(draft) for draft in planned.drafts]
+
+
+def _results(cells: Sequence[CellPlan], runs: Runs, signer: Signer | None) -> dict[str, Result | str]:
+    """What the store has for each cell, its own or another Python's."""
+    if len(cells) > _WORTH_A_LISTING:
+        listed = {PurePosixPath(entry.key).stem for entry in runs.store.entries("results")}
+        looked_for = [
+            cell for cell in cells if not listed.isdisjoint((cell.build.job.key, cell.key_without_tests))
+        ]
+    else:
+        looked_for = list(cells)
+    with ThreadPoolExecutor(16) as workers:
+        answers = workers.map(partial(stored_result, partial(_stored, runs, signer)), looked_for)
+        found = {cell.id: answer for cell, answer in zip(looked_for, answers, strict=True) if answer}
+        own = {id: result for id, result in found.items() if isinstance(result, Result)}
+        chosen = stored_builders(cells, own) if own else {}
+
+        def shared(cell: CellPlan) -> Result:
+            theirs = own[chosen[cell.id]]
+            earlier = runs.result(shared_key(cell, theirs))
+            return earlier if earlier and earlier.wheels == theirs.wheels else theirs
+
+        takers = [cell for cell in cells if cell.id in chosen]
+        return found | dict(zip((cell.id for cell in takers), workers.map(shared, takers), strict=True))
 
 
 def _stored(runs: Runs, signer: Signer | None, key: str) -> Result | str | None:

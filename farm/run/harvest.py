@@ -12,7 +12,10 @@ from farm.run.sharing import are_for_many_pythons, reads_the_python
 from farm.run.workshop import Workshop
 from farm.store.base import checked_key
 from farm.store.records import Result, StoredFile
+from farm.wheels.audit.facts import read_facts
+from farm.wheels.audit.whole import audit
 from farm.wheels.check import check, dependencies, metadata
+from farm.wheels.materials import copied_into
 from farm.wheels.provenance import attest
 
 OUTPUTS = "outputs"
@@ -30,7 +33,10 @@ def harvest(
         check(wheel, plan.values["python"], plan.values["platform"])
     for further in [*collected.glob("reports/bazel.*"), *collected.glob(OUTPUTS)]:
         further.rename(kept / further.name)
-    shareable = bool(plan.twins) and are_for_many_pythons(wheel.name for wheel in wheels)
+    shareable = are_for_many_pythons(wheel.name for wheel in wheels)
+    facts = read_facts(collected)
+    # A second build is only there to be compared.
+    flaws = [] if shop.plan.verifies else audit(wheels, plan.values["python"], facts, plan.from_backend)
     result = Result(
         run=shop.run,
         cell=plan.id,
@@ -47,8 +53,11 @@ def harvest(
         dependencies=dependencies(wheels),
         requires_python=[value for wheel in wheels for value in metadata(wheel, "Requires-Python")],
         shareable=shareable and not reads_the_python(shop.source(str(job.source))),
+        flaws=flaws,
+        key_without_tests=plan.key_without_tests if facts.test_files_unread else None,
     )
-    attestations = {} if result.verifies else attest(result, shop.plan, plan, shop.signer)
+    copied = {wheel.name: copied_into(wheel, facts.bundled) for wheel in wheels}
+    attestations = {} if result.verifies else attest(result, shop.plan, plan, shop.signer, copied)
     for name, content in attestations.items():
         (kept / name).write_bytes(content)
     return result.model_copy(update={"attestations": [stored_file(kept / name) for name in attestations]})

@@ -21,7 +21,8 @@ from farm.run.cell_state import CellState
 from farm.run.harvest import harvest
 from farm.run.job_output import follow_job, require_passed
 from farm.run.local_state import cell_folder
-from farm.run.testing import test_job, test_key
+from farm.run.sharing import shared_key
+from farm.run.testing import stored_result, test_job, test_key
 from farm.run.workshop import Workshop
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.store.records import NO_GPU, CellRecord, Result, Span, Status
@@ -69,7 +70,9 @@ class Pipeline:
         )
         resumed = bool(self.record.spans)
         found = own or self.files.recover(self._key, only_ours=rebuild)
-        if not (found := found or (None if rebuild or resumed else shop.runs.result(self._key))):
+        if not (
+            found := found or (None if rebuild or resumed else stored_result(shop.runs.result, self.plan))
+        ):
             return
         try:
             self._take_over(found)
@@ -133,14 +136,34 @@ class Pipeline:
         ]
         return [test_key(stage, job) if job else "" for stage, job in zip(tests, jobs, strict=True)]
 
-    def share(self, leader: "Pipeline") -> None:
+    def share(self, leader: "Pipeline", may_skip_tests: bool = False) -> None:
+        """Take the leader's wheels, in place of any that the cell has."""
         assert leader.result
+        runs, theirs = self._shop.runs, leader.result
         self._state.end_attempt("stopped", _SUPERSEDED)
-        self.files.take_over(leader.result)
-        self.files.take_log(leader.result, whole=False)
-        result = self.files.as_ours(leader.result).model_copy(update={"passed_tests": []})
-        self._shop.runs.save_result(self._key, result)
+        if own := self.result:
+            self.result, self._gate = None, None
+            self._state.change(verdict=None, verified_in=None, held_wheels=[], warnings=[])
+            runs.forget_result(self._key, own)
+            runs.store.delete(self.files.key(file.name) for file in own.files)
+        self.files.take_over(theirs)
+        earlier = runs.result(shared_key(self.plan, theirs)) if may_skip_tests else None
+        earlier = earlier if earlier and earlier.wheels == theirs.wheels else None
+        update = {"passed_tests": earlier.passed_tests if earlier else [], "key_without_tests": None}
+        result = self.files.as_ours(theirs).model_copy(update=update)
         self._have(result, reused=result.built_in != self._shop.run)
+        if earlier:
+            self._recall_verdict(earlier)
+        if earlier and self._test_keys() == earlier.passed_tests:
+            self.files.take_log(earlier, whole=True)
+        else:
+            self.files.take_log(theirs, whole=False)
+        runs.save_result(self._result_key(), result)
+
+    def _result_key(self) -> str:
+        assert self.result
+        is_shared = self.result.job.python != self.plan.build.job.python
+        return shared_key(self.plan, self.result) if is_shared else self._key
 
     def run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         stage = next(stage for stage in self.plan.stages if stage.name == order.stage)
@@ -154,10 +177,10 @@ class Pipeline:
                 self.plan.id, self._outcome_of(error), None if self.stop.is_set() else describe(error)
             )
         self._running = None
-        if ended.outcome == "passed":
-            # Its processes have ended, so the next job need not wait for this.
+        if ended.outcome in ("passed", "stopped"):
+            # The next job need not wait for this. A job that was stopped as it started may still run.
             threading.Thread(target=_remove, args=(sandbox, span.name), daemon=True).start()
-        elif ended.outcome not in ("machine lost", "stopped"):
+        elif ended.outcome != "machine lost":
             _remove(sandbox, span.name)
         self._state.end_attempt(ended.outcome, ended.reason)
         return ended
@@ -193,7 +216,7 @@ class Pipeline:
                 self.files.add_to_log(reason)
             self.files.store_log()
             if self.result:
-                shop.runs.save_result(self._key, self.result)
+                shop.runs.save_result(self._result_key(), self.result)
             shop.runs.save_cell(shop.run, self.record.model_copy(update=end))
             remove_tree(self.files.folder)
         except (FarmError, OSError) as error:
@@ -300,7 +323,9 @@ class Pipeline:
     def _have(self, result: Result, reused: bool) -> None:
         self.result = result
         shared = result.built_by if result.built_by != self.plan.id else None
-        self._state.change(reused=reused, held_wheels=result.wheels, shared_from=shared)
+        self._state.change(
+            reused=reused, held_wheels=result.wheels, shared_from=shared, built_from=result.job.source
+        )
 
     def _outcome_of(self, error: Exception) -> e.Outcome:
         if self.stop.is_set():

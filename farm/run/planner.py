@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.files import sha256_of_data
 from farm.images.catalog import Catalog
 from farm.package_index import PackageIndex
 from farm.plan.cells import Cell, cells_of
@@ -23,8 +22,8 @@ from farm.recipes.pep517 import has_little_to_share, needed_at_run_time
 from farm.run.checks import axis_key, check_cell, suits
 from farm.run.pinning import Pinning
 from farm.run.placement import NoPool, choose_pool
-from farm.run.project import Sources
-from farm.run.sharing import names_the_python
+from farm.run.project import ProjectFiles, take_source
+from farm.run.sharing import inputs_but_the_python
 from farm.sources import Snapshot
 from farm.sources.trees import check_for_windows
 from farm.spec.config import Site
@@ -94,8 +93,8 @@ class Planner:
         # A download is not worth waiting for when there are mistakes to show already.
         if not matrix.source.path or file.has_problems("source"):
             file.raise_problems()
-        sources = Sources(matrix.source, self._path, self._site, self._lock, self._progress)
-        whole = self._whole_source(sources, matrix)
+        project = self._source(matrix)
+        whole = project.snapshot
         self._check_names(cells, whole)
 
         contexts = {}
@@ -103,13 +102,11 @@ class Planner:
         sound = not file.has_problems("build")
         for cell in cells if sound else ():
             if image := self._declared(cell, references[cell.id]):
-                check_cell(
-                    Context(cell, image, sources.without(cell.test.files)), file, self._warn, cache_is_on
-                )
+                check_cell(Context(cell, image, project), file, self._warn, cache_is_on)
         may_lock = self._locking and not file.has_problems()
         for cell in cells:
             if image := self._image(cell, references[cell.id], may_lock):
-                contexts[cell.id] = Context(cell, image, sources.without(cell.test.files))
+                contexts[cell.id] = Context(cell, image, project)
                 if sound:
                     check_cell(contexts[cell.id], file, self._warn, cache_is_on)
         self._check_test_files(cells, whole)
@@ -120,7 +117,9 @@ class Planner:
         drafts, date = [], nightly(whole.digest) if nightly else None
         for cell in cells:
             context = contexts.get(cell.id)
-            plan = self._cell_plan(context, pools[cell.id], whole.digest, date) if context else None
+            # Any source but a folder changes as a whole.
+            watched = tuple(sorted(cell.test.files)) if matrix.source.path else ()
+            plan = self._cell_plan(context, pools[cell.id], date, project, watched) if context else None
             drafts.append(Draft(cell, references[cell.id] or "", pools[cell.id][BUILD], plan))
         run_plan = RunPlan(
             project=whole.name,
@@ -129,7 +128,7 @@ class Planner:
             images={context.image.identity: context.image for context in contexts.values()},
             whole_matrix=tuple(cell.id for cell in everything),
         )
-        return Planned(run_plan, drafts, sources.snapshots(), self._pinning)
+        return Planned(run_plan, drafts, {whole.digest: whole}, self._pinning)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -204,9 +203,9 @@ class Planner:
                     )
         return pools
 
-    def _whole_source(self, sources: Sources, matrix: MatrixFile) -> Snapshot:
+    def _source(self, matrix: MatrixFile) -> ProjectFiles:
         try:
-            return sources.without().snapshot
+            return take_source(matrix.source, self._path, self._site, self._lock, self._progress)
         except InputError as error:
             named = re.match(r"source(?:\.(\w+))?: ", str(error))
             kind = next(key for key in ("path", "git", "url", "pypi") if getattr(matrix.source, key))
@@ -233,7 +232,9 @@ class Planner:
             lock.allow_change(whole.sdist.file)
         lock.sdist = whole.sdist
         for key, image in self._images.items():
-            if isinstance(image, LockedImage) and lock.images.get(key) != image:
+            pinned = lock.images.get(key)
+            # The lock pins packages. How they are assembled is up to this version of wheelfarm.
+            if isinstance(image, LockedImage) and not (pinned and _same_packages(pinned, image)):
                 lock.allow_change(f"the image {key[0]} for {key[1]}")
                 lock.images[key] = image
         origins = {build_requirements(c): c.cell.origin("build", "requires") for c in contexts}
@@ -250,24 +251,41 @@ class Planner:
         self._pinning.save()
 
     def _cell_plan(
-        self, context: Context, pools: dict[str, str | None], whole: str, nightly: str | None
+        self,
+        context: Context,
+        pools: dict[str, str | None],
+        nightly: str | None,
+        project: ProjectFiles,
+        watched: tuple[str, ...],
     ) -> CellPlan | None:
-        cell = context.cell
-        pins = self._pinning.known(build_requirements(context))
+        cell, requirements = context.cell, build_requirements(context)
+        pins = self._pinning.known(requirements)
         if pins is None:
             return None
-        build = build_job(context, pins)
-        stages = [Stage(BUILD, as_nightly(build, context, nightly) if nightly else build, pools[BUILD])]
+        build = build_job(context, pins, watched)
+        build = as_nightly(build, context, nightly) if nightly else build
+        stages = [Stage(BUILD, build, pools[BUILD])]
         for name, commands in ((TEST, cell.test.run), (GPU_TEST, _gpu_commands(cell))):
             if name in pools:
-                job = test_job(context, commands, whole)
-                stages.append(Stage(name, job, pools[name], tuple(cell.test.requires)))
-        settings = repr((vars(cell.build), context.project.digest))
-        shares = cell.build.share_wheels and not names_the_python(settings)
-        twins = sha256_of_data(settings) if shares else None
-        alone = cell.build.recipe == "pep517" and has_little_to_share(context.project)
-        ignored = tuple(cell.build.ignore_checks)
-        return CellPlan(cell.id, cell.values, tuple(stages), twins, cell.gates, alone, ignored_checks=ignored)
+                stages.append(
+                    Stage(name, test_job(context, commands), pools[name], tuple(cell.test.requires))
+                )
+        is_pep517 = cell.build.recipe == "pep517"
+        return CellPlan(
+            cell.id,
+            cell.values,
+            tuple(stages),
+            inputs_but_the_python(cell.build, requirements.requires, pins),
+            cell.gates,
+            little_to_share=is_pep517 and has_little_to_share(project),
+            ignored_checks=tuple(cell.build.ignore_checks),
+            from_backend=is_pep517 and not cell.build.run,
+            key_without_tests=replace(build, source=project.digest_without(watched)).key if watched else None,
+        )
+
+
+def _same_packages(pinned: LockedImage, image: LockedImage) -> bool:
+    return pinned.model_dump(exclude={"assembly"}) == image.model_dump(exclude={"assembly"})
 
 
 def _with_default_test(cell: Cell) -> Cell:

@@ -1,7 +1,7 @@
 """Decides what runs where and when. It does no work and has no clock: events go in, and actions come out."""
 
 import heapq
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -11,7 +11,10 @@ from farm.run import events as e
 from farm.run.families import Families
 from farm.run.fleet import Fleet, Host
 from farm.run.tasks import State, Task
+from farm.run.twins import Twins
 from farm.store.records import Status
+
+_WAITING_TO_BUILD = (State.HELD, State.QUEUED, State.DELAYED)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Scheduler:
         self._fleets = {pool: Fleet(offer) for pool, offer in offers.items()}
         self._rules, self._new_name = rules, new_name
         self._families = Families(self.tasks.values())
+        self._twins = Twins(self.tasks.values())
         self._pools = dict(inherited or {})
         self._returning: dict[str, list[Task]] = {}
         self._delayed: list[tuple[float, str]] = []
@@ -59,6 +63,8 @@ class Scheduler:
                 self._returning.setdefault(task.running_on or "", []).append(task)
             elif task.cell not in held:
                 self._advance(task)
+        for kin in dict.fromkeys(task.kin for task in self.tasks.values()):
+            self._decide(kin)
         for machine, pool in self._pools.items():
             self._fleets[pool].booting[machine] = None
             if machine in self._returning:
@@ -119,10 +125,18 @@ class Scheduler:
 
     def _advance(self, task: Task) -> None:
         task.running_on = None
-        if not task.needs:
+        is_awaiting = task.serves is not None and self._twins.is_undecided(task)
+        if not (task.needs or task.takes or is_awaiting):
             self._finish(task, "passed")
         elif self.cancelled:
             self._finish(task, "cancelled", self.cancelled)
+        elif task.takes:
+            task.needs = list(task.stages)
+            self._set(task, State.SHARING)
+            self._actions.append(e.Share(task.cell, task.takes))
+            task.takes = None
+        elif is_awaiting:
+            self._set(task, State.AWAITING)
         else:
             self._set(task, State.QUEUED)
 
@@ -137,6 +151,7 @@ class Scheduler:
         if self._rules.fail_fast and status in ("failed", "error"):
             self._cancel(f"{task.cell} did not pass, and --fail-fast is on")
         if not self.cancelled:
+            self._decide(task.kin)
             self._free(self._families.free_all(task.cell))
 
     def _cancel(self, reason: str) -> None:
@@ -146,7 +161,7 @@ class Scheduler:
         for task in self.tasks.values():
             if task.state is State.RUNNING and task.running_on:
                 self._actions.append(e.Abort(task.cell))
-            elif task.state in (State.HELD, State.QUEUED, State.DELAYED, State.REATTACHING):
+            elif task.state in (State.HELD, State.QUEUED, State.DELAYED, State.REATTACHING, State.AWAITING):
                 self._finish(task, "cancelled", reason)
         self._returning.clear()
 
@@ -159,11 +174,16 @@ class Scheduler:
             if event.outcome == "machine lost":
                 self._actions += [e.Abort(cell) for cell in host.jobs]
                 self._release(machine)
-        if event.outcome == "passed":
-            if task.needs.pop(0).stage == BUILD:
-                self._pass_on(task, event.serves)
-            task.losses = 0
+        if task.takes:
             self._advance(task)
+        elif event.outcome == "passed":
+            task.losses = 0
+            if is_built := task.needs.pop(0).stage == BUILD:
+                task.serves = event.serves
+                self._decide(task.kin)
+            self._advance(task)
+            if is_built:
+                self._free(self._families.free_all(task.cell))
         elif event.outcome == "failed":
             self._finish(task, "failed", event.reason)
         elif self.cancelled:
@@ -182,13 +202,15 @@ class Scheduler:
             self._set(task, State.DELAYED)
             heapq.heappush(self._delayed, (self._now + min(2.0 ** (task.losses - 1), 60), task.cell))
 
-    def _pass_on(self, leader: Task, serves: frozenset[str]) -> None:
-        for member in self._families.members(leader.cell):
-            waiting = member.state in (State.HELD, State.QUEUED, State.DELAYED)
-            if waiting and member.cell in serves and member.needs[0].stage == BUILD:
-                self._set(member, State.SHARING)
-                self._actions.append(e.Share(member.cell, leader.cell))
-        self._free(self._families.free_all(leader.cell))
+    def _decide(self, kin: Hashable) -> None:
+        decided = self._twins.decide(kin)
+        for task, builder in decided:
+            task.takes = None if task is builder else builder.cell
+        for task, _ in decided:
+            if task.state is State.AWAITING or (task.takes and task.state in _WAITING_TO_BUILD):
+                self._advance(task)
+            elif task.takes and task.state is State.RUNNING and task.running_on:
+                self._actions.append(e.Abort(task.cell))
 
     def _machine_ready(self, event: e.MachineReady) -> None:
         if not self.awaits(event.machine):

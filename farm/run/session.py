@@ -9,14 +9,14 @@ from functools import partial
 
 from farm.errors import FarmError, InputError
 from farm.files import remove_tree
-from farm.plan.run_plan import BUILD
+from farm.plan.run_plan import BUILD, Stage
 from farm.pools.base import Pool
 from farm.run.controller import INTERRUPTED, Controller
 from farm.run.history import estimate, hold_for, learn
 from farm.run.local_state import Notes, save_journal
 from farm.run.pipeline import Pipeline
 from farm.run.scheduler import Rules
-from farm.run.sharing import serves
+from farm.run.sharing import same_names, stored_builders
 from farm.run.signals import cancelling_on_signals
 from farm.run.tasks import Need, Task
 from farm.run.workshop import Workshop
@@ -81,12 +81,13 @@ def carry_out(
             ended = [cell for cell in controller.cells.values() if cell.record.status in FINAL]
             _reuse(cells, ended, options.rebuild or options.no_cache)
         history = shop.runs.history(shop.plan.project)
-        tasks = _tasks(cells, history, shop.cache.is_on)
+        tasks = _tasks(controller, cells, history, shop.cache.is_on)
         if not cancelled:
             _prepare(shop, pools, cells, tasks, notes)
         shop.runs.save_plan(shop.run, shop.plan)
         shop.runs.save_run(record)
         record = controller.run(tasks, Rules(attempts, options.fail_fast), options.max_cost, cancelled)
+        record = _with_name_warnings(record, shop)
         record = record.model_copy(update={"status": status_of(record), "ended": time.time()})
         show(record)
         _store_end(shop, record, partial(learn, run=shop.run, cells=cells, followed=controller.followed))
@@ -96,16 +97,26 @@ def carry_out(
 def _reuse(cells: list[Pipeline], ended: list[Pipeline], rebuild: bool) -> None:
     with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
         list(workers.map(lambda cell: cell.reuse(rebuild), cells))
-        lacking = {cell.plan.kin for cell in cells if cell.plan.twins and not cell.result}
-        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.kin in lacking)))
-    builders = {cell.plan.kin: cell for cell in [*ended, *cells] if cell.result and cell.result.shareable}
-    for cell in cells:
-        builder = builders.get(cell.plan.kin)
-        if not cell.result and builder and builder.result and serves(builder.result, builder.plan, cell.plan):
-            cell.share(builder)
+        open_kins = {cell.plan.kin for cell in cells if cell.plan.twins}
+        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.kin in open_kins)))
+        by_id = {cell.plan.id: cell for cell in (*ended, *cells)}
+        results = {id: cell.result for id, cell in by_id.items() if cell.result}
+        settled = {cell.plan.id for cell in (*ended, *filter(_is_settled, cells))}
+        chosen = stored_builders((cell.plan for cell in by_id.values()), results, settled)
+        list(workers.map(lambda id: by_id[id].share(by_id[chosen[id]], may_skip_tests=not rebuild), chosen))
 
 
-def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[Task]:
+def _is_settled(cell: Pipeline) -> bool:
+    """Whether it keeps the wheels that it has."""
+    is_tested = any(span.stage != BUILD for span in cell.record.spans)
+    return bool(cell.result and (cell.record.shared_from or is_tested))
+
+
+def _need(stage: Stage) -> Need:
+    return Need(stage.name, str(stage.pool), stage.job.limits.cpus, stage.job.limits.memory)
+
+
+def _tasks(controller: Controller, cells: list[Pipeline], history: History, cache_is_on: bool) -> list[Task]:
     known = {cell.plan.id: estimate(history, cell.plan.id) for cell in cells}
     # A cell that has never been built may well be the longest.
     unknown = max(filter(None, known.values()), default=0.0)
@@ -113,10 +124,11 @@ def _tasks(cells: list[Pipeline], history: History, cache_is_on: bool) -> list[T
     # The oldest Python leads, since an abi3 wheel serves the later ones.
     for cell in sorted(cells, key=lambda cell: cell.plan.python_order):
         plan, spans = cell.plan, cell.record.spans
-        needs = [
-            Need(s.name, str(s.pool), s.job.limits.cpus, s.job.limits.memory) for s in cell.stages_left()
-        ]
+        needs = list(map(_need, cell.stages_left()))
         task = Task(plan.id, needs, known[plan.id] or unknown, shuns=plan.shuns)
+        if plan.twins and not _is_settled(cell):
+            task.kin, task.stages = plan.kin, tuple(_need(stage) for stage in plan.stages if stage.pool)
+            task.serves = controller.served_by(cell) if cell.result else None
         if not cell.result and not plan.little_to_share:
             task.family = plan.family
             task.hold = hold_for(history.cells.get(plan.id), bool(plan.twins), cache_is_on)
@@ -140,6 +152,15 @@ def _prepare(
         shop.cache.start()
         notes.cache_port = shop.cache.port
     notes.save(shop.run)
+
+
+def _with_name_warnings(record: RunRecord, shop: Workshop) -> RunRecord:
+    """Only the whole run shows that two cells have different wheels of one name."""
+    cells, plans = {cell.id: cell for cell in record.cells}, {plan.id: plan for plan in shop.plan.cells}
+    for id, flaw in () if record.verifies else list(same_names(plans.values(), cells)):
+        if flaw.check not in plans[id].ignored_checks and str(flaw) not in cells[id].warnings:
+            cells[id] = cells[id].model_copy(update={"warnings": [*cells[id].warnings, str(flaw)]})
+    return record.model_copy(update={"cells": list(cells.values())})
 
 
 def status_of(record: RunRecord) -> Status:

@@ -21,6 +21,8 @@ class State(Enum):
     DELAYED = auto()
     REATTACHING = auto()
     RUNNING = auto()
+    AWAITING = auto()
+    """It has wheels, but those of an older Python may yet take their place."""
     SHARING = auto()
     STORING = auto()
     DONE = auto()
@@ -53,7 +55,18 @@ class Task:
     """Machines to take only if there is no other."""
     shuns: str | None = None
     """The description of a machine to take only if the pool has no other, now or after a wait."""
+    kin: Hashable = None
+    """Equal for cells that one wheel might serve. None for one that keeps its own."""
+    serves: frozenset[str] | None = None
+    """Once it has wheels of its own: as in `JobEnded`."""
+    stages: tuple[Need, ...] = ()
+    """All of its jobs, since another cell's wheels need every test. By default `needs`."""
+    takes: str | None = None
+    """The cell whose wheels it is about to take."""
     losses: int = 0
     state: State = State.HELD
     ticket: int = -1
     """Its latest place in a queue."""
+
+    def __post_init__(self) -> None:
+        self.stages = self.stages or tuple(self.needs)

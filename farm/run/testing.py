@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from farm.plan.job import Job
 from farm.plan.run_plan import CellPlan, RunPlan, Stage
 from farm.recipes.jobs import wanted
 from farm.spec.lock import Wanted
 from farm.store.records import Result
+
+Found = TypeVar("Found")
 
 
 def test_job(
@@ -27,3 +30,10 @@ def test_job(
 def test_key(stage: Stage, job: Job) -> str:
     """The same commands are another test where they have a GPU."""
     return f"{stage.name}-{job.key}"
+
+
+def stored_result(look_up: Callable[[str], Found | None], cell: CellPlan) -> Found | None:
+    """What is stored for the cell's build, also from before an edit to test files that it does not read."""
+    return look_up(cell.build.job.key) or (
+        look_up(cell.key_without_tests) if cell.key_without_tests else None
+    )

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Dict, List, Tuple
 
 from .caches import mark_cache_failed
@@ -16,10 +17,13 @@ _CACHE_WARNING = re.compile(rb"WARNING: (?:Reading from |Writing to )?Remote Cac
 
 def main(places: Places, arguments: List[str]) -> int:
     real, *rest = arguments
-    # Bazel has a cache of its own, and would take ccache for the compiler.
+    # Bazel has a cache of its own, and would take our scripts for the compiler.
     folders = [folder for folder in os.environ["PATH"].split(os.pathsep) if folder != places.compilers]
     env = dict(os.environ, PATH=os.pathsep.join(folders))
     home = env.get("USERPROFILE" if WINDOWS else "HOME")
+    with suppress(OSError):
+        # The image's python3 reads this, and would give one Python's outputs to actions that all share.
+        os.remove(places.venv_note)
     if "--nohome_rc" in rest or home != os.path.normpath(places.home):
         rest.insert(0, f"--bazelrc={places.home}/.bazelrc")
     if os.isatty(2) and not WINDOWS:

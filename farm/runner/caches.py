@@ -9,11 +9,11 @@ from typing import Any, Callable, Dict, List, Optional
 from urllib.parse import urlsplit
 
 from .bazelrc import write_bazelrc
-from .files import write_text
+from .compilers import write_compilers
+from .files import write_bytes, write_text
 from .places import WINDOWS, Places
 from .wrappers import write_program, write_script
 
-_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
 _PORTS = {"http": 80, "https": 443, "grpc": 443, "grpcs": 443}
 
 Server = Dict[str, Any]
@@ -49,19 +49,23 @@ class Caches:
             write_bazelrc(places, self._job, self._attempt, bazel)
             write = write_program if WINDOWS else write_script
             write(places.shims + "/bazel", self._job["python"], places.runner, "bazel", real_bazel)
-        program = shutil.which("ccache", path=path)
-        if not program or WINDOWS:
+        if WINDOWS:
             return {}
-        # The links are there with the cache off too, so that builds see the same paths either way.
-        os.makedirs(places.compilers, exist_ok=True)
-        for compiler in _COMPILERS:
-            if shutil.which(compiler, path=path):
-                os.symlink(program, os.path.join(places.compilers, compiler))
-        if not ccache:
-            return {"CCACHE_DISABLE": "1"}
-        self._ccache = program
-        write_text(places.root + "/ccache/ccache.conf", self._ccache_settings(ccache), 0o600)
-        return {"CCACHE_DIR": places.root + "/ccache"}
+        self._ccache = shutil.which("ccache", path=path) if ccache else None
+        write_compilers(places, path, self._ccache)
+        if ccache and self._ccache:
+            write_text(places.ccache + "/ccache.conf", self._ccache_settings(ccache), 0o600)
+        # A build that calls ccache itself then goes on to the scripts, and gets no way around their care.
+        write_text(places.ccache + "/off/ccache.conf", "disable = true\n")
+        return {"CCACHE_DIR": places.ccache + "/off"}
+
+    def _preprocessor(self) -> str:
+        import pkgutil
+
+        program = self._places.ccache + "/compile_inputs"
+        write_bytes(program + ".py", pkgutil.get_data(str(__package__), "compile_inputs.py") or b"")
+        write_script(program, self._job["python"], "-I", "-S", program + ".py")
+        return program
 
     def _answers(self, url: str, say: Callable[[str], None]) -> bool:
         parts = urlsplit(url)
@@ -93,19 +97,22 @@ class Caches:
             # The image stands for the compiler, and for every tool that the compiler starts.
             "namespace": image,
             "compiler_check": "content",
+            "direct_mode": "false",
+            "prefix_command_cpp": self._preprocessor(),
         }
         return "".join(f"{name} = {value}\n" for name, value in settings.items())
 
     def sum_up(self, env: Dict[str, str], say: Callable[[str], None]) -> None:
         """It never raises, since it also follows a failure, whose reason must stand."""
         with suppress(OSError, ValueError, CacheUnavailable):
-            if self._ccache and any(len(name) == 1 for name in os.listdir(self._places.root + "/ccache")):
+            if self._ccache and any(len(name) == 1 for name in os.listdir(self._places.ccache)):
                 self._count(self._ccache, env, say)
 
     def _count(self, ccache: str, env: Dict[str, str], say: Callable[[str], None]) -> None:
+        env = dict(env, CCACHE_DIR=self._places.ccache)
         printed = subprocess.run([ccache, "--print-stats"], env=env, stdout=subprocess.PIPE).stdout
         counts = {name: int(n) for name, n in (line.split() for line in printed.decode().splitlines())}
-        hits = counts.get("direct_cache_hit", 0) + counts.get("preprocessed_cache_hit", 0)
+        hits = counts.get("preprocessed_cache_hit", 0)
         say("farm: ccache: {} hits, {} misses".format(hits, counts.get("cache_miss", 0)))
         faults = counts.get("remote_storage_error", 0) + counts.get("remote_storage_timeout", 0)
         if faults:

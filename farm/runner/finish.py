@@ -3,11 +3,17 @@
 import json
 import os
 import zipfile
+from contextlib import suppress
 from typing import Any, Dict, List
 
-from . import repair_linux, repair_windows
+from . import dlls, elf, repair_linux, repair_windows
+from .compile_flaws import check_compiles
+from .facts import Facts
+from .loading import check_modules
 from .normalise import normalise
 from .places import WINDOWS, Failure, Places, say
+from .unpacked import Unpacked
+from .unread import are_unread
 from .wheel_check import check_wheel, dist_info
 
 
@@ -26,8 +32,12 @@ def main(places: Places, arguments: List[str]) -> int:
         _mention_emptiness(wheel)
     say("built " + " ".join(map(os.path.basename, wheels)))
     os.makedirs(places.wheels)
-    for wheel in wheels:
-        _finish(places, wheel, settings)
+    facts = Facts()
+    facts.test_files_unread = are_unread(places)
+    facts.project_files = _project_files(places.read("job")["cwd"])
+    native = [_finish(places, wheel, settings, facts) for wheel in wheels]
+    check_compiles(places, [name for wheel in wheels for name in _members(wheel)], any(native), facts)
+    facts.save(places.facts)
     return 0
 
 
@@ -39,19 +49,46 @@ def _mention_emptiness(wheel: str) -> None:
             say(f"note: {os.path.basename(wheel)} holds nothing but its metadata")
 
 
-def _finish(places: Places, wheel: str, settings: Dict[str, Any]) -> None:
-    replaced = {}
+def _finish(places: Places, wheel: str, settings: Dict[str, Any], facts: Facts) -> bool:
+    """Returns whether the wheel holds a binary."""
+    replaced: Dict[str, str] = {}
+    unpacked = Unpacked(wheel, places.scratch) if not WINDOWS and _holds(wheel, elf.MAGIC) else None
     if WINDOWS:
-        wheel = repair_windows.repair(wheel, places.scratch, settings)
-    elif settings["repair"] and repair_linux.binaries(wheel):
+        built, wheel = _members(wheel), repair_windows.repair(wheel, places.scratch, settings)
+        added = [name for name in _members(wheel) if name not in built and name.lower().endswith(".dll")]
+        facts.bundled += [{"member": name, "package": None} for name in added]
+    elif unpacked and unpacked.binaries and settings["repair"]:
         if wheel.endswith("-any.whl"):
             raise Failure(
                 f"{os.path.basename(wheel)} is tagged for any platform, but holds the Linux binary "
-                f"{repair_linux.binaries(wheel)[0]}; give it a platform's tag, or set build.repair = false"
+                f"{min(unpacked.binaries)}; give it a platform's tag, or set build.repair = false"
             )
-        wheel = repair_linux.repair(wheel, places.scratch, settings)
-        replaced = repair_linux.without_build_paths(wheel, places.scratch)
+        wheel, unpacked, replaced = repair_linux.repair(wheel, unpacked, places, settings, facts)
     target = os.path.join(places.wheels, os.path.basename(wheel))
     if os.path.exists(target):
         raise Failure(f"the build left two wheels named {os.path.basename(wheel)}")
     normalise(wheel, target, int(os.environ["SOURCE_DATE_EPOCH"]), replaced)
+    if unpacked:
+        check_modules(target, unpacked, settings, facts)
+    return bool(dlls.binaries(target) if WINDOWS else unpacked)
+
+
+def _members(wheel: str) -> List[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        return archive.namelist()
+
+
+def _holds(wheel: str, start: bytes) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        return any(archive.open(name).read(len(start)) == start for name in archive.namelist())
+
+
+def _project_files(folder: str) -> Dict[str, str]:
+    """As the build left them, since it may rename the project on purpose."""
+    found = {}
+    for name in ("pyproject.toml", "PKG-INFO"):
+        with suppress(OSError), open(
+            os.path.join(folder, name), encoding="utf-8-sig", errors="replace"
+        ) as file:
+            found[name] = file.read(1 << 18)
+    return found

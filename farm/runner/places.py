@@ -7,6 +7,8 @@ from typing import Any, Dict
 from .files import write_text
 
 WINDOWS = sys.platform == "win32"
+OWNERS = "share/wheelfarm/owners.json"
+"""In each layer of an assembled image: the package that each shared library is from."""
 
 
 class Failure(Exception):
@@ -31,11 +33,14 @@ class Places:
         self.under_test = self.job + "/wheels"
         self.log = self.job + "/log"
         self.tunnel_is_open = self.job + "/tunnel-is-open"
+        self.venv_note = self.job + "/venv"
+        self.compiles = self.job + "/compiles"
         # The controller takes this one home.
         self.collect = root + "/collect"
         self.result = self.collect + "/result.json"
         self.wheels = self.collect + "/wheels"
         self.reports = self.collect + "/reports"
+        self.facts = self.collect + "/facts.json"
         # Kept on the machine between jobs. Bazel checks each file there against its digest.
         self.downloads = root + "/downloads"
         self.source = root + "/src"
@@ -43,7 +48,8 @@ class Places:
         self.tests = root + "/test"
         self.home = root + "/home"
         self.shims = root + "/bin"
-        self.compilers = root + "/ccache/bin"
+        self.ccache = root + "/ccache"
+        self.compilers = self.ccache + "/bin"
         self.requirements = root + "/requirements"
         self.scratch = root + "/scratch"
         self.temporary = root + "/tmp"

@@ -37,6 +37,7 @@ def main(places: Places, arguments: List[str]) -> int:
         raise Failure("the wheels could not be installed")
     if not WINDOWS:
         _lend_pip(venv, python)
+        _show_python(places, venv)
     return 0
 
 
@@ -99,6 +100,20 @@ def _lend_pip(venv: str, python: str) -> None:
         os.symlink(pip, site_packages + "/pip")
         for name in ("pip", "pip3"):
             write_script(f"{venv}/bin/{name}", python, "-m", "pip")
-    config = "{}/python{}.{}-config".format(os.path.dirname(sys.executable), *sys.version_info[:2])
-    if os.path.exists(config):
-        write_script(venv + "/bin/python3-config", config)
+
+
+def _show_python(places: Places, venv: str) -> None:
+    """Answer with the cell's Python wherever a build may ask for one, so that it finds no other."""
+    write_text(places.venv_note, venv + "\n")
+    version = "{}.{}".format(*sys.version_info[:2])
+    config = f"{os.path.dirname(os.path.realpath(sys.executable))}/python{version}-config"
+    for name in ("", "3", version) if os.path.exists(config) else ():
+        write_script(f"{venv}/bin/python{name}-config", config)
+    # These go by the venv and not by the Python's own folder, which describes other libraries too.
+    described = (
+        f"Name: Python\nDescription: Python\nVersion: {version}\nCflags: -I{sysconfig.get_path('include')}\n"
+    )
+    library = "Libs: -L{} -lpython{}\n".format(*sysconfig.get_config_vars("LIBDIR", "LDVERSION"))
+    for name in ("python3", "python-" + version):
+        write_text(f"{venv}/lib/pkgconfig/{name}.pc", described)
+        write_text(f"{venv}/lib/pkgconfig/{name}-embed.pc", described + library)

@@ -128,9 +128,9 @@ def _check_metadata(wheel: zipfile.ZipFile, name: WheelName) -> None:
     if tags != name.tags:
         raise Failure("its WHEEL file has the tags {}, unlike its name".format(", ".join(sorted(tags))))
     projects = header_values(read_metadata(wheel, "METADATA"), "Name")
-    if list(map(_canonical, projects)) != [_canonical(name.project)]:
+    if list(map(canonical, projects)) != [canonical(name.project)]:
         raise Failure("its METADATA names the project {!r}, unlike its name".format(", ".join(projects)))
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()

@@ -2,13 +2,15 @@
 
 import re
 import threading
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from farm.errors import InfrastructureError, InputError
 from farm.files import sha256_of_data
 from farm.intact import matching_checksum, write_checksum
-from farm.sources.trees import EARLIEST, FOLDER, LATEST, Tree, follow
+from farm.sources.trees import EARLIEST, FOLDER, LATEST, LINK, Tree, follow
 from farm.spec.source import Sdist
 from farm.spec.toml_text import parse_toml
 
@@ -31,6 +33,18 @@ class Snapshot:
         )
         name = self._declared_name(subdirectory) or tree.label
         self.name: str = re.sub(r"[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "project"
+
+    def digest_without(self, paths: Collection[str]) -> str:
+        """Of all but the contents of the files at or below those paths."""
+        folders = tuple(f"{path}/" for path in paths)
+        entries, history = dict(self._tree.entries), self._tree.history
+        left_out = {name for name, e in entries.items() if e.mode != LINK and f"{name}/".startswith(folders)}
+        entries |= {name: entries[name]._replace(size=0, content="") for name in left_out}
+        if history:
+            history = replace(
+                history, changed={n: m for n, m in history.changed.items() if n not in left_out}
+            )
+        return sha256_of_data([FORMAT, entries, self.epoch, history and history.facts, sorted(paths)])
 
     def names(self) -> list[str]:
         """The files and links, relative to the source's root, without `.git`."""

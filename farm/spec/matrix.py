@@ -17,6 +17,7 @@ from farm.spec.fields import (
     Texts,
     Variable,
     as_list,
+    matching,
     path_inside,
 )
 from farm.spec.gates import Gates
@@ -58,6 +59,7 @@ def _bool_or_list(value: object) -> object:
 
 Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], Listed, STRINGS]
 SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], Listed, STRINGS]
+Manylinux = Annotated[str, matching(r"2_[0-9]{1,2}", 'Give a glibc version such as "2_34".')]
 OwnVariable = Annotated[Variable, AfterValidator(_not_ours)]
 
 
@@ -105,10 +107,12 @@ class Build(Stage):
     """Whether the shared libraries that a wheel needs are copied into it."""
     system_libraries: Texts = []
     """Shared libraries that users have, so that repair leaves them out. Globs work."""
+    manylinux: Manylinux | None = None
+    """The glibc for which Linux wheels are repaired, such as `2_34`. By default the image's."""
     share_wheels: bool = True
     """Whether an abi3 or pure wheel is built once for all Pythons."""
     ignore_checks: Texts = []
-    """The names of compatibility checks to overrule."""
+    """The names of checks to overrule: of compatibility, of the audit, or of gates."""
 
 
 class Test(Stage):
@@ -121,7 +125,7 @@ class Test(Stage):
     ] = False
     """`true` if `run` needs a GPU, or else further commands that do."""
     files: SourcePaths = []
-    """Paths of the source that only tests use. They are copied to where tests run, and builds do without."""
+    """Paths of the source that only tests use. They are copied to where tests run."""
 
 
 class Settings(Table):

@@ -102,6 +102,8 @@ class CellRecord(Document):
     values: dict[str, str] = {}
     image: str = ""
     key: str = ""
+    built_from: str | None = None
+    """The digest of the wheels' source. It is not the run's if only unread test files have changed since."""
     shared_from: str | None = None
     """The cell whose abi3 or pure wheels these are."""
     notes: list[str] = []
@@ -188,6 +190,8 @@ class Result(Document):
     """Whether other Pythons that the wheels fit may have them too."""
     flaws: list[Flaw] = []
     """All that the audit found, overruled or not."""
+    key_without_tests: str | None = None
+    """A further key that these wheels hold for, since their build read none of `test.files`."""
     passed_tests: list[str] = []
     """The keys of the test jobs that these wheels passed."""
 

@@ -47,7 +47,7 @@ def _remove_unused_inputs(runs: Runs, before: float) -> None:
         if not unused:
             return
         # Looking for the digests in the text also works for a plan of a newer format.
-        plan = content_of(store, f"runs/{run}/plan.json")
+        plan = content_of(store, f"runs/{run}/plan.json") + content_of(store, f"runs/{run}/run.json")
         unused = {key for key in unused if PurePosixPath(key).name.partition(".")[0].encode() not in plan}
     # A checksum says that its source is whole, so it goes first.
     store.delete(sorted(unused, reverse=True))

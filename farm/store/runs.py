@@ -177,8 +177,14 @@ class Runs:
     def save_result(self, key: str, result: Result) -> None:
         """For its cell, and for every later run that has the key."""
         self.save_cell_result(result)
-        if not result.verifies:
-            self.write(f"results/{key}.json", result)
+        for each in () if result.verifies else filter(None, (key, result.key_without_tests)):
+            self.write(f"results/{each}.json", result)
+
+    def forget_result(self, key: str, result: Result) -> None:
+        """Before its files are replaced."""
+        for each in filter(None, (key, result.key_without_tests)):
+            if (stored := self.result(each)) and (stored.run, stored.cell) == (result.run, result.cell):
+                self.store.delete([f"results/{each}.json"])
 
     def history(self, project: str) -> History:
         try:

@@ -1,24 +1,53 @@
-"""A CycloneDX bill of the toolchain that built a wheel: the image's packages and the build requirements."""
+"""A CycloneDX bill of what a wheel ships and what built it: the image's packages and the requirements."""
 
-from collections.abc import Iterator
-from typing import Any
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
+from farm.files import chunks_of, sha256_of_chunks
 from farm.images.layout import Package
 from farm.plan.job import Job
 from farm.spec.locked_image import LockedImage
 from farm.store.records import StoredFile
+from farm.wheels.audit.facts import Bundled
 
 Json = dict[str, Any]
 
 
-def bill_of_materials(wheel: StoredFile, job: Job, image: LockedImage) -> Json:
+class Copied(NamedTuple):
+    """A library that repair put into the wheel."""
+
+    member: str
+    sha256: str
+    package: str | None
+
+
+def copied_into(wheel: Path, bundled: Sequence[Bundled]) -> list[Copied]:
+    with zipfile.ZipFile(wheel) as archive:
+        held = {
+            library.member: library.package for library in bundled if library.member in archive.namelist()
+        }
+        return [
+            Copied(member, sha256_of_chunks(chunks_of(archive.open(member))), package)
+            for member, package in sorted(held.items())
+        ]
+
+
+def bill_of_materials(wheel: StoredFile, job: Job, image: LockedImage, copied: Sequence[Copied] = ()) -> Json:
     """It has no date and no serial number, so the same build gives the same bill."""
     requirements = [wheel_component(*pin.split()) for pin in job.requirements]
-    # The tools made the wheel, but are not part of it.
-    tools = [component | {"scope": "excluded"} for component in (*_of_image(image), *requirements)]
+    shipped = {library.package for library in copied}
+    # The other tools made the wheel, but are not part of it.
+    components = [c | {"scope": "required" if c["name"] in shipped else "excluded"} for c in _of_image(image)]
+    components += [component | {"scope": "excluded"} for component in requirements]
+    components += [
+        {"type": "library", "name": library.member, "scope": "required", "hashes": _hashes(library.sha256)}
+        for library in copied
+    ]
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
@@ -28,7 +57,7 @@ def bill_of_materials(wheel: StoredFile, job: Job, image: LockedImage) -> Json:
             "tools": {"components": [{"type": "application", "name": "wheelfarm"}]},
             "component": wheel_component(wheel.name, wheel.sha256),
         },
-        "components": tools,
+        "components": components,
     }
 
 
@@ -53,5 +82,8 @@ def _of_image(image: LockedImage) -> Iterator[Json]:
 
 
 def _component(name: str, version: str, purl: str, sha256: str) -> Json:
-    hashes = [{"alg": "SHA-256", "content": sha256}]
-    return {"type": "library", "name": name, "version": version, "purl": purl, "hashes": hashes}
+    return {"type": "library", "name": name, "version": version, "purl": purl, "hashes": _hashes(sha256)}
+
+
+def _hashes(sha256: str) -> list[Json]:
+    return [{"alg": "SHA-256", "content": sha256}]

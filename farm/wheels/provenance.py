@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from farm.errors import CheckFailed
@@ -11,7 +11,7 @@ from farm.plan.run_plan import CellPlan, RunPlan
 from farm.spec.locked_image import LockedImage
 from farm.store.records import Result, StoredFile
 from farm.store.runs import Runs, cell_key
-from farm.wheels.materials import Json, bill_of_materials
+from farm.wheels.materials import Copied, Json, bill_of_materials
 from farm.wheels.signing import PublicKey, Signer
 
 # What each file adds to its wheel's name.
@@ -22,11 +22,17 @@ BUILD_TYPE = "urn:wheelfarm:build:v1"
 BUILDER = "urn:wheelfarm:controller"
 
 
-def attest(result: Result, plan: RunPlan, cell: CellPlan, signer: Signer | None) -> dict[str, bytes]:
-    """The files for all wheels of a build that has just ended, by name."""
+def attest(
+    result: Result,
+    plan: RunPlan,
+    cell: CellPlan,
+    signer: Signer | None,
+    copied: Mapping[str, Sequence[Copied]],
+) -> dict[str, bytes]:
+    """The files for all wheels of a build that has just ended, by name. `copied` is by wheel."""
     files: dict[str, bytes] = {}
     for wheel in result.wheels:
-        bill = bill_of_materials(wheel, result.job, plan.images[result.job.image])
+        bill = bill_of_materials(wheel, result.job, plan.images[result.job.image], copied[wheel.name])
         files |= sealed(wheel.name, _statement(wheel, result, plan, cell), bill, signer)
     return files
 

@@ -30,6 +30,7 @@ def page(run: RunRecord, found: Review, history: History, links: Links) -> bytes
         _totals(run, now),
         cells.grid(run, found, now),
         findings.failures(run, found, links),
+        findings.warnings(run),
         findings.slowdowns(found),
         timeline.timeline(run, now),
         findings.verdicts(found),

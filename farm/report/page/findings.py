@@ -1,4 +1,4 @@
-"""The parts of the page that say why: failures, slowdowns, verdicts and the slowest actions."""
+"""The parts of the page that say why: failures, warnings, slowdowns, verdicts and the slowest actions."""
 
 from farm.report.page.links import Links
 from farm.report.page.markup import Content, Html, bar, cell_link, first_few, section, table, tag
@@ -54,6 +54,18 @@ def _failure(cells: list[CellRecord], trouble: Trouble | None, links: Links) -> 
 
 def _with_code(text: str) -> Content:
     return [tag("code", part) if number % 2 else part for number, part in enumerate(text.split("`"))]
+
+
+def warnings(run: RunRecord) -> Html | None:
+    groups: dict[str, list[Html]] = {}
+    for cell in run.cells:
+        for text in cell.warnings:
+            groups.setdefault(text, []).append(tag("span.named", cell_link(cell.id)))
+    cards = [
+        tag("article.slower", tag("p", text), tag("div.names", first_few(cells, _NAMED_CELLS, "cells")))
+        for text, cells in groups.items()
+    ]
+    return section("Warnings", first_few(cards, _OPEN_CARDS, "warnings")) if cards else None
 
 
 def slowdowns(found: Review) -> Html | None:

@@ -1,0 +1,92 @@
+"""What the calls of the compilers say about a build that passed."""
+
+import os
+import re
+import sys
+from typing import List, Set
+
+from .compilers import Call, calls
+from .facts import Facts, some
+from .places import Places
+
+_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|C|cu|s|S)")
+_MODULE = re.compile(r".*\.(cpython-[\w-]+|abi3)\.so")
+# Build systems find out what works by trying it, and expect some of that to fail.
+_A_TRIAL = re.compile(r"^/tmp/|^/dev/|CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest|_configtest")
+_ERROR_IN_LOG = re.compile(rb"([\w./\\-]+\.(?:c|cc|cpp|cxx|cu|h))(?::\d+:\d+|\(\d+\)) ?: (?:fatal )?error")
+
+
+def check_compiles(places: Places, members: List[str], is_native: bool, facts: Facts) -> None:
+    """`members` are those of all the job's wheels, and `is_native` says whether any is a binary."""
+    made = calls(places)
+    passed, failed = [call for call in made if call.passed], [call for call in made if not call.passed]
+    lost = _lost_modules(failed, members) if is_native else _subjects(failed) or _failed_by_the_log(places)
+    lost -= _subjects(passed)
+    if lost:
+        facts.warn(
+            "lost-extension",
+            f"{some(os.path.relpath(p, places.source) if p.startswith(places.source) else p for p in lost)} "
+            "did not compile, and the build went on "
+            + ("without it" if is_native else "to make a pure wheel")
+            + "; the log has the error, and gates.modules can demand the module",
+        )
+    if is_native:
+        _check_headers(passed, members, facts)
+
+
+def _output(call: Call) -> str:
+    named = [word for before, word in zip(call.words, call.words[1:]) if before == "-o"]
+    return os.path.normpath(os.path.join(call.folder, named[0] if named else ""))
+
+
+def _subjects(made: List[Call]) -> Set[str]:
+    """The files that were compiled, and the modules that were linked."""
+    words = [(call, word) for call in made for word in call.words]
+    return {
+        os.path.normpath(os.path.join(call.folder, word))
+        for call, word in words
+        if _SOURCE.fullmatch(word) or _MODULE.fullmatch(word)
+    }
+
+
+def _lost_modules(failed: List[Call], members: List[str]) -> Set[str]:
+    names = set(map(os.path.basename, members))
+    meant = _subjects([call for call in failed if not _A_TRIAL.search(_output(call))])
+    return {
+        path
+        for path in meant
+        if (os.path.basename(path) not in names if _MODULE.fullmatch(path) else _is_of_a_module(path, failed))
+    }
+
+
+def _is_of_a_module(path: str, failed: List[Call]) -> bool:
+    """A trial's file is gone by now, or was compiled without Python's headers."""
+    with_python = [call for call in failed if any("/include/python3" in word for word in call.words)]
+    return os.path.isfile(path) and not _A_TRIAL.search(path) and path in _subjects(with_python)
+
+
+def _failed_by_the_log(places: Places) -> Set[str]:
+    """For compilers that were called by their full path, and on Windows."""
+    with open(places.log, "rb") as log:
+        matches = (_ERROR_IN_LOG.search(line[:1000]) for line in log if b"error" in line)
+        found = {os.fsdecode(match.group(1)) for match in matches if match}
+    return {os.path.normpath(os.path.join(places.source, name)) for name in found}
+
+
+def _check_headers(passed: List[Call], members: List[str], facts: Facts) -> None:
+    for call in passed:
+        found = (
+            re.fullmatch(r"(?:-I|-isystem)?(/.*/include/python3\.(\d+))[mt]?/?", word) for word in call.words
+        )
+        first = next(filter(None, found), None)
+        if not first or int(first.group(2)) == sys.version_info[1] or _A_TRIAL.search(_output(call)):
+            continue
+        # One wheel may hold a module for each of several Pythons, and the stable ABI is in the headers of all.
+        if not any(f".cpython-3{first.group(2)}" in name or ".abi3." in name for name in members):
+            files = some(map(os.path.basename, _subjects([call])))
+            facts.fail(
+                "other-python",
+                f"{files} was compiled with the headers in {first.group(1)}, and the cell's Python is "
+                f"3.{sys.version_info[1]}; ask `python` for them",
+            )
+            return

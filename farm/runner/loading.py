@@ -1,0 +1,149 @@
+"""Whether a Linux wheel's compiled modules find their libraries and symbols."""
+
+import glob
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from contextlib import suppress
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set
+
+from .facts import Facts, some
+from .manylinux import numbers
+from .unpacked import Unpacked, read_elf, users_have
+from .wheel_check import canonical, header_values, parse_name, read_metadata
+
+_OF_PYTHON = ("Py", "_Py")
+_IMPORT_SECONDS = 120
+
+
+class Linked(NamedTuple):
+    libraries: Dict[str, str]
+    """The file of each, empty for one that was not found."""
+    undefined: Set[str]
+
+
+def check_modules(wheel: str, unpacked: Unpacked, settings: Dict[str, Any], facts: Facts) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        lines = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
+    oldest = _oldest_claimed(wheel, settings["pythons"])
+    for member in _modules(unpacked):
+        path = unpacked.paths[member]
+        linked = _link(sys.executable, path)
+        _check_python_symbols("does-not-load", member, f"3.{sys.version_info[1]}", linked, facts)
+        if oldest and not member.endswith(sysconfig.get_config_var("EXT_SUFFIX")):
+            _check_python_symbols("abi3", member, oldest, _link(settings["pythons"][oldest], path), facts)
+        _check_the_rest(member, linked, unpacked, lines, settings["system_libraries"], facts)
+
+
+def _modules(unpacked: Unpacked) -> Iterator[str]:
+    """Those that this Python would import. A wheel may hold others for other Pythons."""
+    for member, binary in sorted(unpacked.binaries.items()):
+        stem, dot, suffix = os.path.basename(member).partition(".")
+        is_ours = dot + suffix in (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so", ".so")
+        name = os.path.basename(os.path.dirname(member)) if stem == "__init__" else stem
+        if is_ours and not {"PyInit_" + name, "PyModExport_" + name}.isdisjoint(binary.exports()):
+            yield member
+
+
+def _oldest_claimed(wheel: str, pythons: Dict[str, str]) -> Optional[str]:
+    """The image's oldest Python that would install an abi3 wheel, unless that is this one."""
+    tags = [re.match(r"cp3(\d+)-abi3-", tag) for tag in parse_name(os.path.basename(wheel)).tags]
+    first = min(((3, int(tag.group(1))) for tag in tags if tag), default=sys.version_info[:2])
+    older = [v for v in pythons if first <= numbers(v) < sys.version_info[:2] and not v.endswith("t")]
+    return min(older, key=numbers, default=None)
+
+
+def _link(python: str, module: str) -> Linked:
+    """The loader says how it would join the module to that Python, and runs neither."""
+    env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1"}
+    env["LD_PRELOAD"] = "./" + os.path.basename(module)
+    ran = subprocess.run(
+        [python, "-c", ""],
+        env=env,
+        cwd=os.path.dirname(module),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    said = os.fsdecode(ran.stdout)
+    libraries = dict(re.findall(r"^\t(\S+) => (?:not found|(.*) \(0x\w+\))$", said, re.M))
+    return Linked(libraries, set(re.findall(r"undefined symbol: ([^\s,]+)", said)))
+
+
+def _check_python_symbols(check: str, member: str, version: str, linked: Linked, facts: Facts) -> None:
+    lacking = [name for name in linked.undefined if name.startswith(_OF_PYTHON)]
+    # A library that is not here may have names of that form too.
+    if lacking and all(linked.libraries.values()):
+        facts.fail(check, f"{member} needs {some(lacking)}, which Python {version} does not have")
+
+
+def _check_the_rest(
+    member: str,
+    linked: Linked,
+    unpacked: Unpacked,
+    requirements: List[str],
+    declared: List[str],
+    facts: Facts,
+) -> None:
+    needed = {name for binary in unpacked.binaries.values() for name in binary.needed()}
+    foreign = {name: path for name, path in linked.libraries.items() if not users_have(name, declared)}
+    borrowed = [
+        name
+        for name, path in foreign.items()
+        if name in needed and os.path.isabs(path) and not path.startswith(unpacked.folder)
+    ]
+    if borrowed:
+        facts.warn(
+            "does-not-load",
+            f"{member} needs {some(borrowed)}, which the image has but the wheel does not; "
+            "let repair copy it, or if users have it, name it in build.system_libraries",
+        )
+    missing = {name for name, path in foreign.items() if not path}
+    if all(linked.libraries.values()):
+        missing = {name for name in linked.undefined if not name.startswith(_OF_PYTHON)}
+    # The package may load what is missing by itself, before it imports the module.
+    refusal = _import_error(unpacked, member) if missing else None
+    if refusal is None:
+        return
+    installed = os.environ["VIRTUAL_ENV"] + "/lib/python*/site-packages"
+    missing -= _offered_in(installed) if requirements else set()
+    present = {
+        canonical(os.path.basename(path).partition("-")[0]) for path in glob.glob(installed + "/*.dist-info")
+    }
+    unseen = {
+        canonical(re.split(r"[^\w.-]", line)[0]) for line in requirements if "extra" not in line
+    } - present
+    if missing:
+        is_sure = not unseen and any(name in refusal for name in missing)
+        (facts.fail if is_sure else facts.warn)(
+            "does-not-load",
+            f"{member} cannot be imported without {some(missing)}, which is not in the wheel or not linked; "
+            "link what defines it, or if users have that library, name it in build.system_libraries",
+        )
+
+
+def _import_error(unpacked: Unpacked, member: str) -> Optional[str]:
+    folder, file = os.path.split(os.path.relpath(unpacked.paths[member], unpacked.folder))
+    module = ".".join(
+        part for part in (*folder.split("/"), file.partition(".")[0]) if part not in ("", "__init__")
+    )
+    code = "import sys; sys.path.insert(0, sys.argv[1]); __import__(sys.argv[2])"
+    argv = [os.environ["VIRTUAL_ENV"] + "/bin/python", "-I", "-B", "-c", code, unpacked.folder, module]
+    with suppress(subprocess.TimeoutExpired):
+        ran = subprocess.run(
+            argv, env={}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=_IMPORT_SECONDS
+        )
+        return os.fsdecode(ran.stdout) if ran.returncode else None
+    return ""
+
+
+def _offered_in(installed: str) -> Set[str]:
+    """The libraries and symbols of the build's requirements, among which are those that it linked with."""
+    offered = set()
+    for path in glob.glob(installed + "/**/*.so*", recursive=True):
+        binary = read_elf(path)
+        if binary:
+            offered |= {os.path.basename(path)} | binary.exports()
+    return offered

@@ -1,0 +1,138 @@
+"""What a wheel's binaries show of how they were built."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from farm.runner import elf
+from farm.runner.facts import some
+from farm.store.records import Flaw
+from farm.wheels.audit.stable_abi import abi3_flaws, oldest_claimed, windows_imports
+from farm.wheels.binaries import PE, Content, binaries
+
+# GCC records what `native` stood for on the build's machine, and Clang the word itself.
+_NATIVE = re.compile(rb"-m(?:arch|cpu)=native|-mmmx [^\0]*l1-cache-size")
+_OF_THE_TOOLCHAIN = re.compile(rb"/opt/toolchain(?:/[\w.+/-]*)?(?=[\0:])")
+_OF_THE_JOB = re.compile(rb"/farm/[\w.+/-]*/(?:etc|share|ssl|lib|lib64|libexec)\b[\w.+/-]*(?=[\0:])")
+_A_SOURCE = re.compile(rb"/include\b|\.(?:[ch](?:c|h|pp|xx|u)?|[fF]\d*|tcc|inc|pyx|pxd|py|rs)$")
+_IN_EVERY_CXX_RUNTIME = b"terminate called without an active exception"
+
+
+@dataclass
+class _Binary:
+    name: str
+    imports: set[str]
+    exports: set[str] = field(default_factory=set)
+    libraries: list[str] = field(default_factory=list)
+    wants_executable_stack: bool = False
+    has_cxx_runtime: bool = False
+
+    @property
+    def is_module(self) -> bool:
+        return self.name.endswith(".pyd") or any(
+            n.startswith(("PyInit", "PyModExport")) for n in self.exports
+        )
+
+
+def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
+    found, native, oldest = [], [], oldest_claimed(wheel.name)
+    has_binaries = False
+    for name, content in binaries(wheel):
+        has_binaries = True
+        if content[:2] == PE and oldest:
+            taken = windows_imports(content)
+            found.append(_Binary(name, set().union(*taken.values()), libraries=list(taken)))
+        elif content[: len(elf.MAGIC)] == elf.MAGIC:
+            with suppress(*elf.DAMAGE):
+                binary = elf.Elf(content)
+                found.append(_describe(name, binary))
+                native += [name] if _search(binary, (".GCC.command.line",), _NATIVE) else []
+                yield from _image_paths(name, binary, name in bundled)
+    if not has_binaries and not wheel.stem.endswith("-any") and not _holds_archives(wheel):
+        yield Flaw(
+            check="lost-extension",
+            text=f"the wheel is tagged {wheel.stem.rpartition('-')[2]} but holds no binary, so an optional "
+            "extension was probably lost; see the log, and demand the module with gates.modules",
+        )
+    if native:
+        yield Flaw(
+            check="march-native",
+            text=f"{some(native)} was compiled with -march=native, and may crash on other processors than "
+            "the build's; name the instruction set",
+        )
+    loaded = _with_their_libraries([binary for binary in found if binary.is_module], found)
+    yield from _executable_stacks(found, loaded)
+    yield from _private_runtimes(found)
+    defined = set[str]().union(*(binary.exports for binary in loaded))
+    for each in loaded if oldest else ():
+        # One wheel may hold a module for each of several Pythons.
+        if oldest and not re.search(r"\.(cpython-|cp)3\d+", each.name):
+            yield from abi3_flaws(each.name, each.imports - defined, each.libraries, oldest)
+
+
+def _describe(name: str, binary: elf.Elf) -> _Binary:
+    wants_stack = binary.is_library() and binary.wants_executable_stack()
+    has_runtime = bool(_search(binary, (".rodata",), re.compile(_IN_EVERY_CXX_RUNTIME)))
+    return _Binary(name, binary.imports(), binary.exports(), binary.needed(), wants_stack, has_runtime)
+
+
+def _search(binary: elf.Elf, sections: Collection[str], pattern: re.Pattern[bytes]) -> list[bytes]:
+    content: Content = binary.content  # type: ignore[assignment]
+    places = [(s.start, s.start + s.size) for s in binary.sections if s.name in sections]
+    return [text for start, end in places for text in pattern.findall(content, start, end)]
+
+
+def _holds_archives(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        return any(name.endswith((".a", ".lib")) for name in archive.namelist())
+
+
+def _with_their_libraries(modules: list[_Binary], everything: list[_Binary]) -> list[_Binary]:
+    by_name = {posixpath.basename(binary.name): binary for binary in everything}
+    loaded, seen = list(modules), {binary.name for binary in modules}
+    for binary in loaded:
+        for library in filter(None, map(by_name.get, binary.libraries)):
+            if library.name not in seen:
+                seen.add(library.name)
+                loaded.append(library)
+    return loaded
+
+
+def _executable_stacks(found: list[_Binary], loaded: list[_Binary]) -> Iterator[Flaw]:
+    if wanting := [binary.name for binary in found if binary.wants_executable_stack]:
+        yield Flaw(
+            check="executable-stack",
+            text=f"{some(wanting)} asks for an executable stack, and glibc 2.41 and later will not load it; "
+            "link with -Wl,-z,noexecstack",
+            fails=any(binary.wants_executable_stack for binary in loaded),
+        )
+
+
+def _private_runtimes(found: list[_Binary]) -> Iterator[Flaw]:
+    """A private runtime does no harm until C++ calls pass between it and another."""
+    for own in (b for b in found if b.has_cxx_runtime and "__cxa_get_globals" not in b.exports):
+        for other in (binary for binary in found if binary is not own):
+            calls = own.imports & other.exports | own.exports & other.imports
+            if any(name.startswith("_Z") for name in calls):
+                yield Flaw(
+                    check="private-cxx-runtime",
+                    text=f"{own.name} has a C++ runtime of its own, so exceptions, error codes and streams "
+                    f"go wrong between it and {other.name}; link it without -static-libstdc++, or if the "
+                    "image is from a Dockerfile, run `farm lock --upgrade`",
+                )
+                return
+
+
+def _image_paths(name: str, binary: elf.Elf, is_bundled: bool) -> Iterator[Flaw]:
+    patterns = (_OF_THE_TOOLCHAIN, _OF_THE_JOB) if is_bundled else (_OF_THE_TOOLCHAIN,)
+    texts = [text for pattern in patterns for text in _search(binary, (".rodata", ".data"), pattern)]
+    if paths := {text.decode() for text in texts if not _A_SOURCE.search(text)}:
+        yield Flaw(
+            check="image-path",
+            text=f"{name} looks for files in {some(paths)}, which users do not have; have the package tell "
+            "it where they are, or leave the library out with build.system_libraries",
+        )
