@@ -1,6 +1,7 @@
 """The built-in images, assembled and run."""
 
 import hashlib
+import json
 import shutil
 import subprocess
 import zipfile
@@ -8,6 +9,8 @@ import zipfile
 from farm.images.delivery import ensure_image
 from farm.images.engine import local_engine
 from farm.progress import Progress
+from farm.runner.elf import Elf
+from farm.runner.manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.engine import forget
 from tests.rigs.images import built_in, in_bubblewrap
@@ -24,16 +27,40 @@ int main() {
 """
 
 
-def test_cxx_needs_no_run_path_and_no_shared_libstdcxx(tmp_path):
+def test_cxx_needs_no_run_path_and_uses_the_shared_libstdcxx(tmp_path):
     (tmp_path / "a.cc").write_text(THROWS)
     script = "g++ a.cc -o a && ./a && gcc a.cc -lstdc++ -lm -shared -fPIC -o a.so && readelf -d a a.so"
     printed = in_bubblewrap(built_in("linux"), script, tmp_path)
     assert printed.startswith("42\n")
     assert "libc.so.6" in printed
     assert "PATH" not in printed
-    assert "libstdc++" not in printed
-    assert "__cxa_throw" not in in_bubblewrap(built_in("linux"), "nm -D a.so", tmp_path)
-    assert (tmp_path / "a.so").stat().st_size < 3 << 20
+    assert printed.count("[libstdc++.so.6]") == 2
+    assert " U __cxa_throw" in in_bubblewrap(built_in("linux"), "nm -D a.so", tmp_path)
+    assert (tmp_path / "a.so").stat().st_size < 1 << 20
+
+
+def test_every_newer_symbol_of_the_cxx_library_links_with_none_that_is_too_new(tmp_path):
+    script = """
+    nm -D --defined-only /opt/toolchain/lib/gcc/*/*/libstdc++.so.6 | sed -n 's/.* \\(_.*\\)@@.*/-u \\1/p' > all
+    echo | g++ -shared -x c++ - -Wl,@all,--no-undefined -o all.so
+    cat /opt/toolchain/lib/python3.*/site-packages/auditwheel/policy/manylinux-policy.json
+    """
+    policies = {
+        policy["name"]: policy for policy in json.loads(in_bubblewrap(built_in("linux"), script, tmp_path))
+    }
+    assert len((tmp_path / "all").read_text().splitlines()) > 5000
+
+    def allowed(minor, processor="x86_64"):
+        families = policies[f"manylinux_2_{minor}"]["symbol_versions"].get(processor, {})
+        return {f"{family}_{version}" for family, versions in families.items() for version in versions}
+
+    assert {version for _, version in Elf((tmp_path / "all.so").read_bytes()).needed_versions()} <= allowed(
+        28
+    )
+    known = {version for version in allowed(41) if version.startswith(("GLIBCXX_3", "CXXABI", "ZLIB", "GCC"))}
+    for minor in NEWEST:
+        assert {version for version in known if not is_too_new(version, minor)} <= allowed(minor)
+    assert all(map(SYSTEM_LIBRARIES.fullmatch, policies["manylinux_2_28"]["lib_whitelist"]))
 
 
 def test_the_tools_start(tmp_path):

@@ -1,39 +1,53 @@
 """A key changes with everything that can change the bytes, and with nothing else."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from types import UnionType
+from typing import get_args, get_origin
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.plan.job import Job, Limits, Step
 
 WORDS = st.text('ab ,"', max_size=2)
-LISTS = st.lists(WORDS, max_size=2).map(tuple)
-JOBS = st.builds(
-    Job,
-    image=WORDS,
-    runner=WORDS,
-    python=st.just("python"),
-    source=WORDS,
-    requirements=LISTS,
-    steps=st.lists(st.builds(Step, st.just("step"), LISTS, WORDS, WORDS), max_size=2).map(tuple),
-    cwd=WORDS,
-    env=st.dictionaries(WORDS, WORDS, max_size=2),
-    limits=st.just(Limits(1, 1)),
-    secrets=LISTS,
-    wheels=st.dictionaries(WORDS, WORDS, max_size=1),
-    bazel=st.none(),
-)
-INPUTS = ["image", "runner", "source", "requirements", "steps", "cwd", "env", "secrets", "wheels"]
+# Every other field, also one that is added later, must be in the key.
+IN_NO_KEY = {(Job, "limits"): Limits(1, 1), (Step, "name"): "step"}
 
 
-@given(JOBS, JOBS, st.sampled_from(INPUTS))
-def test_keys_differ_exactly_when_an_input_does_and_say_so(job, other, name):
-    changed = replace(job, **{name: getattr(other, name)})
+def inputs(kind):
+    return [field for field in fields(kind) if (kind, field.name) not in IN_NO_KEY]
+
+
+def values(kind):
+    if is_dataclass(kind):
+        fixed = {name: st.just(value) for (owner, name), value in IN_NO_KEY.items() if owner is kind}
+        return st.builds(kind, **fixed, **{field.name: values(field.type) for field in inputs(kind)})
+    if get_origin(kind) is tuple:
+        return st.lists(values(get_args(kind)[0]), max_size=2).map(tuple)
+    if get_origin(kind) is Mapping:
+        return st.dictionaries(*map(values, get_args(kind)), max_size=2)
+    if get_origin(kind) is UnionType:
+        return st.one_of(*map(values, get_args(kind)))
+    return WORDS if kind is str else st.from_type(kind)
+
+
+@pytest.mark.parametrize("field", inputs(Job), ids=lambda field: field.name)
+@given(values(Job), st.data())
+def test_keys_differ_exactly_when_a_field_does_and_say_so(field, job, data):
+    changed = replace(job, **{field.name: data.draw(values(field.type))})
     assert (changed.key == job.key) == (changed == job)
     assert len(changed.changed_parts(job.key_parts)) == (changed != job)
 
 
-@given(JOBS)
+@pytest.mark.parametrize("field", inputs(Step), ids=lambda field: field.name)
+@given(values(Job), values(Step), st.data())
+def test_so_do_they_with_a_field_of_a_step(field, job, step, data):
+    other = replace(step, **{field.name: data.draw(values(field.type))})
+    assert (replace(job, steps=(step,)).key == replace(job, steps=(other,)).key) == (step == other)
+
+
+@given(values(Job))
 def test_limits_and_the_order_of_variables_are_in_no_key(job):
     assert replace(job, limits=Limits(9, 9, 2, 2), env=dict(reversed(job.env.items()))).key == job.key

@@ -2,7 +2,6 @@
 
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -10,14 +9,9 @@ from tests.rigs.cli import PROJECTS
 from tests.rigs.git import commit, repository
 from tests.rigs.programs import ROOT
 from tests.run.cases import stages
-from tests.run.wheels import run_in_debian_python, search_paths
+from tests.run.wheels import fetched, run_in_debian_python, search_paths
 
 ANSWER = "import hello; print(hello.answer())"
-
-
-def fetched(farm):
-    files = farm("fetch", "latest", "-o", farm.home / "fetched", "--json").json["files"]
-    return next(Path(file["path"]) for file in files if file["path"].endswith(".whl"))
 
 
 def mixed(farm, name):

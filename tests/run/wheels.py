@@ -3,10 +3,18 @@
 import re
 import subprocess
 import zipfile
+from pathlib import Path
 
 from uv import find_uv_bin
 
 from tests.rigs.programs import program
+
+
+def fetched(farm, part=""):
+    """The latest run's first wheel that has this in its cell's id or its name."""
+    files = farm("fetch", "latest", "-o", farm.home / "fetched", "--json").json["files"]
+    paths = (Path(file["path"]) for file in files)
+    return next(path for path in paths if path.suffix == ".whl" and part in f"{path.parent.name}/{path.name}")
 
 
 def run_in_debian_python(wheel, code):

@@ -31,6 +31,8 @@ class Cell:
     journal: tuple[str, str] | None = None
     """The stage and machine of the attempt that is under way, as the controller wrote them down."""
     status: str | None = None
+    wheels_of: str | None = None
+    """The cell that built the wheels which this one has."""
 
 
 def random_run(seed):
@@ -95,6 +97,10 @@ class World:
             assert (cell.status == "passed") <= (cell.stored == {need.stage for need in cell.needs})
             if not self.faults and not self.rules.fail_fast:
                 assert cell.status == ("failed" if cell.failed else "passed"), f"{cell.name} is {cell.status}"
+        for family in () if self.faults["controller"] else {cell.family for cell in self.cells.values()}:
+            passed = [c for c in self.cells.values() if c.family == family and c.status == "passed"]
+            shared = {cell.wheels_of for cell in passed if self.cells[cell.wheels_of].shareable}
+            assert len(shared) <= 1, f"{sorted(shared)} each made a wheel of one name"
         return self
 
     def _one_controller(self, cancelled, may_die):
@@ -114,6 +120,7 @@ class World:
                         family,
                         cell.hold,
                         (resumable and cell.journal[1]) or None,
+                        kin=family,
                     )
                 )
                 cell.failed = False
@@ -250,19 +257,22 @@ class World:
         served = frozenset()
         if outcome == "passed":
             cell.stored.add(order.stage)
+            cell.wheels_of = cell.name if order.stage == "build" else cell.wheels_of
             if order.stage == "build" and cell.shareable:
                 served = frozenset(other.name for other in self.cells.values() if other.family == cell.family)
-        return e.JobEnded(cell.name, outcome, outcome, served - {cell.name})
+        return e.JobEnded(cell.name, outcome, outcome, served)
 
     def _on_share(self, order):
         cell = self.cells[order.cell]
-        assert "build" in self.cells[order.leader].stored - cell.stored
+        assert self.cells[order.leader].wheels_of == order.leader
+        assert cell.stored <= {"build"}, f"{cell.name} takes other wheels after its tests"
         assert cell.name not in self._running
+        cell.stored, cell.failed = set(), False
 
         def share():
             if self._fault("upload"):
                 return e.JobEnded(cell.name, "refused", "the store is down")
-            cell.stored.add("build")
+            cell.stored, cell.wheels_of = {"build"}, order.leader
             return e.JobEnded(cell.name, "passed")
 
         self._after(1, share)
@@ -282,7 +292,11 @@ class World:
         assert not cell.status and cell.name not in self._ending, f"{cell.name} ends twice"  # noqa: PT018
         assert cell.name not in self._running, f"{cell.name} ends while it runs"
         done = cell.stored == {need.stage for need in cell.needs}
-        assert (order.status == "passed") == done, f"{cell.name} is {order.status}, with {cell.stored} stored"
+        # Wheels that might have given way to an older Python's do not pass when the run stops.
+        was_awaiting = order.status == "cancelled" and cell.shareable and cell.stored == {"build"}
+        assert (order.status == "passed") == done or was_awaiting, (
+            f"{cell.name} is {order.status}, with {cell.stored}"
+        )
         self._ending.add(cell.name)
 
         def store():

@@ -40,7 +40,7 @@ def identity_flaws(wheels: Sequence[Path], files: Mapping[str, str], from_backen
 
 def _declared(files: Mapping[str, str], field: str) -> tuple[str, str] | None:
     """The value, and the file that has it."""
-    with suppress(ValueError, KeyError, TypeError, RecursionError):
+    with suppress(ValueError, KeyError, TypeError):
         return str(parse_toml(files["pyproject.toml"])["project"][field]), "pyproject.toml"
     values = header_values(files.get("PKG-INFO", ""), field)
     return (values[0], "PKG-INFO") if values else None
