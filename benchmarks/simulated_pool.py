@@ -41,8 +41,8 @@ class Pretend:
 
     def collect(self, name: str, folder: Path) -> None:
         files = {
-            "tiny-1.dist-info/METADATA": f"Name: tiny\nVersion: 1\nSummary: {name}\n",
-            "tiny-1.dist-info/WHEEL": "Tag: cp312-cp312-linux_x86_64\n",
+            "tiny-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: tiny\nVersion: 1\nSummary: {name}\n",
+            "tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nTag: cp312-cp312-linux_x86_64\n",
         }
         rows = [",".join([path, *record_entry(io.BytesIO(text.encode()))]) for path, text in files.items()]
         (folder / "wheels").mkdir(parents=True)

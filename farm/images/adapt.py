@@ -98,7 +98,9 @@ def _adapt_specs(folder: Path) -> None:
         # For -static-libstdc++: hidden, that copy cannot clash with another in the same process.
         edit_text(specs, r"%\(linker\) ", "%(linker) --exclude-libs libstdc++.a ")
         # The audit then finds such code in a wheel, whichever build system asked for it.
-        edit_text(specs, r"(\*self_spec:\n)", r"\1%{march=native|mcpu=native:-frecord-gcc-switches} ")
+        # With -flto the link sees only what `native` stood for, which always says whether there is LWP.
+        native = "march=native|mcpu=native|mlwp|mno-lwp"
+        edit_text(specs, r"(\*self_spec:\n)", rf"\1%{{{native}:-frecord-gcc-switches}} ")
 
 
 def _wrap_bazel(folder: Path) -> None:

@@ -125,12 +125,13 @@ def judge(
     if results is None:
         stored = {c.id: runs.cell_result(record.run, c.id) for c in record.cells if c.status == "passed"}
         results = {id: result for id, result in stored.items() if result}
-    findings = []
+    # Not the recorded keys, which an earlier wheelfarm may have worked out in another way.
+    findings, keys = [], {cell.id: cell.build.job.key for cell in runs.plan(second.run).cells}
     for rebuilt in second.cells:
         # Cells that share a job may still hold the wheels of different builds of it.
         by_bytes: dict[tuple[str, ...], Finding] = {}
         for id, result in results.items():
-            if result.job.key == rebuilt.key:
+            if result.job.key == keys[rebuilt.id]:
                 if (digests := tuple(file.sha256 for file in _made(result))) not in by_bytes:
                     by_bytes[digests] = _finding(result, second.run, rebuilt, runs, progress)
                 findings.append(replace(by_bytes[digests], id=id, rebuilt_as=rebuilt.id))

@@ -78,7 +78,7 @@ def serves(result: Result, builder: CellPlan, other: CellPlan) -> bool:
 def stored_builders(
     plans: Iterable[CellPlan], results: Mapping[str, Result], settled: Collection[str] = ()
 ) -> dict[str, str]:
-    """For each cell that a stored wheel of another serves, that other. `settled` cells keep what they have."""
+    """For each cell that another's stored wheel serves, that other. `settled` cells keep what they have."""
     builders: dict[object, list[CellPlan]] = {}
     awaited, chosen = set(), {}
     for plan in sorted((p for p in plans if p.twins), key=lambda p: (p.id not in settled, p.python_order)):

@@ -81,7 +81,7 @@ def _check_headers(passed: List[Call], members: List[str], facts: Facts) -> None
         first = next(filter(None, found), None)
         if not first or int(first.group(2)) == sys.version_info[1] or _A_TRIAL.search(_output(call)):
             continue
-        # One wheel may hold a module for each of several Pythons, and the stable ABI is in the headers of all.
+        # One wheel may hold a module for each of several Pythons, and all have the stable ABI's headers.
         if not any(f".cpython-3{first.group(2)}" in name or ".abi3." in name for name in members):
             files = some(map(os.path.basename, _subjects([call])))
             facts.fail(

@@ -20,6 +20,7 @@ NEWEST: Dict[int, Dict[str, str]] = {
     37: {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "11.0", "ZLIB": "1.2.12"},
     39: {"GLIBCXX": "3.4.33", "CXXABI": "1.3.15", "GCC": "14.0.0", "ZLIB": "1.2.12"},
 }
+_UNNUMBERED = {"CXXABI_TM_1": 17, "CXXABI_FLOAT128": 24}
 
 
 def numbers(text: str) -> Tuple[int, ...]:
@@ -31,6 +32,6 @@ def is_too_new(version: str, glibc_minor: int) -> bool:
     level = max((minor for minor in NEWEST if minor <= glibc_minor), default=min(NEWEST))
     limits = dict(NEWEST[level], GLIBC=f"2.{glibc_minor}")
     family, _, number = version.rpartition("_")
-    if version == "CXXABI_FLOAT128":
-        return glibc_minor < 24
+    if version in _UNNUMBERED:
+        return glibc_minor < _UNNUMBERED[version]
     return family in limits and numbers(number) > numbers(limits[family])

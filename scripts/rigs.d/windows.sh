@@ -1,6 +1,6 @@
 # Windows programs, which the tests run under Wine.
 rig_windows() {
-  debian wine wine64 openssh-server
+  debian wine wine64 openssh-server binutils-mingw-w64-x86-64
   rig_powershell
   conda_forge windows/py312 --platform win-64 python=3.12
   conda_forge windows/py313 --platform win-64 python=3.13

@@ -41,7 +41,8 @@ def test_cxx_needs_no_run_path_and_uses_the_shared_libstdcxx(tmp_path):
 
 def test_every_newer_symbol_of_the_cxx_library_links_with_none_that_is_too_new(tmp_path):
     script = """
-    nm -D --defined-only /opt/toolchain/lib/gcc/*/*/libstdc++.so.6 | sed -n 's/.* \\(_.*\\)@@.*/-u \\1/p' > all
+    nm -D --defined-only /opt/toolchain/lib/gcc/*/*/libstdc++.so.6 |
+      sed -n 's/.* \\(_.*\\)@@.*/-u \\1/p' > all
     echo | g++ -shared -x c++ - -Wl,@all,--no-undefined -o all.so
     cat /opt/toolchain/lib/python3.*/site-packages/auditwheel/policy/manylinux-policy.json
     """

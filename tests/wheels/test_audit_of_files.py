@@ -79,9 +79,12 @@ def test_each_fault_has_its_check_and_weight(found, wheel, expected):
     ],
 )
 def test_a_windows_module_is_held_to_its_abi3_tag(found, tmp_path, dll, symbol, expected):
-    (tmp_path / "python.c").write_text(f"void {symbol}(void) {{}}")
-    (tmp_path / "m.c").write_text(f"void {symbol}(void); void f(void) {{ {symbol}(); }}")
-    for files in (["python.c", "-o", f"{dll}.dll"], ["m.c", f"{dll}.dll", "-o", "m.pyd"]):
-        subprocess.run([program("x86_64-w64-mingw32-gcc"), "-shared", *files], cwd=tmp_path, check=True)
+    assemble, link = program("x86_64-w64-mingw32-as"), program("x86_64-w64-mingw32-ld")
+    for code, rest in (
+        (f".globl {symbol}\n{symbol}: ret\n", [f"{dll}.dll"]),
+        (f"call {symbol}\n", ["m.pyd", f"{dll}.dll"]),
+    ):
+        subprocess.run([assemble, "-o", "a.o"], input=code.encode(), cwd=tmp_path, check=True)
+        subprocess.run([link, "-shared", "a.o", "-o", *rest], cwd=tmp_path, check=True)
     files = {"m.pyd": (tmp_path / "m.pyd").read_bytes()}
     assert found(files, name="demo-1.0-cp311-abi3-win_amd64") == expected

@@ -14,8 +14,8 @@ from farm.store.records import Flaw
 from farm.wheels.audit.stable_abi import abi3_flaws, oldest_claimed, windows_imports
 from farm.wheels.binaries import PE, Content, binaries
 
-# GCC records what `native` stood for on the build's machine, and Clang the word itself.
-_NATIVE = re.compile(rb"-m(?:arch|cpu)=native|-mmmx [^\0]*l1-cache-size")
+# Clang records the word itself. GCC records every feature that it stood for, also one that nobody names.
+_NATIVE = re.compile(rb"-m(?:arch|cpu)=native|-m(?:no-)?lwp\b")
 _OF_THE_TOOLCHAIN = re.compile(rb"/opt/toolchain(?:/[\w.+/-]*)?(?=[\0:])")
 _OF_THE_JOB = re.compile(rb"/farm/[\w.+/-]*/(?:etc|share|ssl|lib|lib64|libexec)\b[\w.+/-]*(?=[\0:])")
 _A_SOURCE = re.compile(rb"/include\b|\.(?:[ch](?:c|h|pp|xx|u)?|[fF]\d*|tcc|inc|pyx|pxd|py|rs)$")
