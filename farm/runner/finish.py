@@ -6,7 +6,7 @@ import zipfile
 from contextlib import suppress
 from typing import Any, Dict, List
 
-from . import dlls, elf, repair_linux, repair_windows
+from . import dlls, repair_linux, repair_windows
 from .compile_flaws import check_compiles
 from .facts import Facts
 from .loading import check_modules
@@ -52,16 +52,17 @@ def _mention_emptiness(wheel: str) -> None:
 def _finish(places: Places, wheel: str, settings: Dict[str, Any], facts: Facts) -> bool:
     """Returns whether the wheel holds a binary."""
     replaced: Dict[str, str] = {}
-    unpacked = Unpacked(wheel, places.scratch) if not WINDOWS and _holds(wheel, elf.MAGIC) else None
+    elf_files = [] if WINDOWS else _elf_files(wheel)
+    unpacked = Unpacked(wheel, places.scratch) if elf_files else None
     if WINDOWS:
         built, wheel = _members(wheel), repair_windows.repair(wheel, places.scratch, settings)
         added = [name for name in _members(wheel) if name not in built and name.lower().endswith(".dll")]
         facts.bundled += [{"member": name, "package": None} for name in added]
-    elif unpacked and unpacked.binaries and settings["repair"]:
+    elif unpacked and settings["repair"]:
         if wheel.endswith("-any.whl"):
             raise Failure(
                 f"{os.path.basename(wheel)} is tagged for any platform, but holds the Linux binary "
-                f"{min(unpacked.binaries)}; give it a platform's tag, or set build.repair = false"
+                f"{elf_files[0]}; give it a platform's tag, or set build.repair = false"
             )
         wheel, unpacked, replaced = repair_linux.repair(wheel, unpacked, places, settings, facts)
     target = os.path.join(places.wheels, os.path.basename(wheel))
@@ -78,9 +79,9 @@ def _members(wheel: str) -> List[str]:
         return archive.namelist()
 
 
-def _holds(wheel: str, start: bytes) -> bool:
+def _elf_files(wheel: str) -> List[str]:
     with zipfile.ZipFile(wheel) as archive:
-        return any(archive.open(name).read(len(start)) == start for name in archive.namelist())
+        return [name for name in archive.namelist() if archive.open(name).read(4) == b"\x7fELF"]
 
 
 def _project_files(folder: str) -> Dict[str, str]:

@@ -15,7 +15,6 @@ from .manylinux import numbers
 from .unpacked import Unpacked, read_elf, users_have
 from .wheel_check import canonical, header_values, parse_name, read_metadata
 
-_OF_PYTHON = ("Py", "_Py")
 _IMPORT_SECONDS = 120
 
 
@@ -26,16 +25,31 @@ class Linked(NamedTuple):
 
 
 def check_modules(wheel: str, unpacked: Unpacked, settings: Dict[str, Any], facts: Facts) -> None:
-    with zipfile.ZipFile(wheel) as archive:
-        lines = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
-    oldest = _oldest_claimed(wheel, settings["pythons"])
+    pythons, declared = settings["pythons"], settings["system_libraries"]
+    oldest = _oldest_claimed(wheel, pythons)
     for member in _modules(unpacked):
         path = unpacked.paths[member]
         linked = _link(sys.executable, path)
-        _check_python_symbols("does-not-load", member, f"3.{sys.version_info[1]}", linked, facts)
         if oldest and not member.endswith(sysconfig.get_config_var("EXT_SUFFIX")):
-            _check_python_symbols("abi3", member, oldest, _link(settings["pythons"][oldest], path), facts)
-        _check_the_rest(member, linked, unpacked, lines, settings["system_libraries"], facts)
+            lacking = _of_python(_link(pythons[oldest], path).undefined - linked.undefined)
+            if lacking:
+                facts.fail("abi3", f"{member} needs {some(lacking)}, which Python {oldest} does not have")
+        _check_borrowed(member, linked, unpacked, declared, facts)
+        absent = {name for name, file in linked.libraries.items() if not file}
+        # A library that users have, and the image has not, may define any symbol.
+        missing = {name for name in absent if not users_have(name, declared)} if absent else linked.undefined
+        if _of_python(missing):
+            gone = {name for python in pythons.values() for name in missing - _link(python, path).undefined}
+            if _of_python(gone):
+                text = f"{member} needs {some(_of_python(gone))}, which only other versions of Python have"
+                facts.fail("does-not-load", text)
+                continue
+        if missing:
+            _check_missing(member, missing, wheel, unpacked, facts)
+
+
+def _of_python(names: Set[str]) -> Set[str]:
+    return {name for name in names if name.startswith(("Py", "_Py"))}
 
 
 def _modules(unpacked: Unpacked) -> Iterator[str]:
@@ -72,51 +86,39 @@ def _link(python: str, module: str) -> Linked:
     return Linked(libraries, set(re.findall(r"undefined symbol: ([^\s,]+)", said)))
 
 
-def _check_python_symbols(check: str, member: str, version: str, linked: Linked, facts: Facts) -> None:
-    lacking = [name for name in linked.undefined if name.startswith(_OF_PYTHON)]
-    # A library that is not here may have names of that form too.
-    if lacking and all(linked.libraries.values()):
-        facts.fail(check, f"{member} needs {some(lacking)}, which Python {version} does not have")
-
-
-def _check_the_rest(
-    member: str,
-    linked: Linked,
-    unpacked: Unpacked,
-    requirements: List[str],
-    declared: List[str],
-    facts: Facts,
+def _check_borrowed(
+    member: str, linked: Linked, unpacked: Unpacked, declared: List[str], facts: Facts
 ) -> None:
     needed = {name for binary in unpacked.binaries.values() for name in binary.needed()}
-    foreign = {name: path for name, path in linked.libraries.items() if not users_have(name, declared)}
-    borrowed = [
-        name
-        for name, path in foreign.items()
-        if name in needed and os.path.isabs(path) and not path.startswith(unpacked.folder)
-    ]
+    outside = {
+        n for n, path in linked.libraries.items() if path[:1] == "/" and not path.startswith(unpacked.folder)
+    }
+    borrowed = [name for name in needed & outside if not users_have(name, declared)]
     if borrowed:
         facts.warn(
             "does-not-load",
             f"{member} needs {some(borrowed)}, which the image has but the wheel does not; "
             "let repair copy it, or if users have it, name it in build.system_libraries",
         )
-    missing = {name for name, path in foreign.items() if not path}
-    if all(linked.libraries.values()):
-        missing = {name for name in linked.undefined if not name.startswith(_OF_PYTHON)}
+
+
+def _check_missing(member: str, missing: Set[str], wheel: str, unpacked: Unpacked, facts: Facts) -> None:
     # The package may load what is missing by itself, before it imports the module.
-    refusal = _import_error(unpacked, member) if missing else None
+    refusal = _import_error(unpacked, member)
     if refusal is None:
         return
-    installed = os.environ["VIRTUAL_ENV"] + "/lib/python*/site-packages"
-    missing -= _offered_in(installed) if requirements else set()
-    present = {
-        canonical(os.path.basename(path).partition("-")[0]) for path in glob.glob(installed + "/*.dist-info")
+    with zipfile.ZipFile(wheel) as archive:
+        lines = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
+    required = {
+        canonical(re.split(r"[^\w.-]", line)[0]) for line in lines if "extra" not in line.partition(";")[2]
     }
-    unseen = {
-        canonical(re.split(r"[^\w.-]", line)[0]) for line in requirements if "extra" not in line
-    } - present
+    site = os.environ["VIRTUAL_ENV"] + "/lib/python*/site-packages"
+    installed = {
+        canonical(os.path.basename(path).partition("-")[0]) for path in glob.glob(site + "/*.dist-info")
+    }
+    missing = missing - _offered_in(site) if required else missing
     if missing:
-        is_sure = not unseen and any(name in refusal for name in missing)
+        is_sure = required <= installed and any(name in refusal for name in missing)
         (facts.fail if is_sure else facts.warn)(
             "does-not-load",
             f"{member} cannot be imported without {some(missing)}, which is not in the wheel or not linked; "

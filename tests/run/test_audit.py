@@ -63,7 +63,12 @@ def test_modules_must_find_their_symbols_and_keep_to_their_tag(farm):
             "unstable": (run_(*module("!PyFrame_GetBack(0)", **abi3)), ["abi3"], [], "PyFrame_GetBack"),
             "overruled": (run_(*module(newer, **abi3)) + "\nbuild.ignore_checks = 'abi3'", [], [], ""),
             "undefined": (run_(*module("elsewhere()")), ["does-not-load"], [], "without elsewhere"),
-            "removed": (run_(*module("PyGone()", "-w")), ["does-not-load"], [], "PyGone"),
+            "removed": (
+                run_(*module("PyUnicode_AsUnicode(0)", "-w", options="--metadata 'Requires-Dist: other'")),
+                ["does-not-load"],
+                [],
+                "other versions of Python",
+            ),
             "required": (
                 run_(*module("elsewhere()", options="--metadata 'Requires-Dist: other'")),
                 [],
