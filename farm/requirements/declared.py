@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+from farm.runner.wheel_check import header_values
 from farm.spec.toml_text import PastLimit, parse_toml
 
 if TYPE_CHECKING:
@@ -92,12 +93,29 @@ def _setup_file(read: Read, name: str) -> bytes:
     return data
 
 
-def _from_setup_cfg(data: bytes) -> tuple[str, ...]:
+def _parse_setup_cfg(data: bytes) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     # setuptools reports a broken file in the build's log, in its own words.
     with suppress(configparser.Error):
         parser.read_string(data.decode("utf-8-sig", "replace"))
-    value = parser.get("options", "setup_requires", fallback="")
+    return parser
+
+
+def stated(read: Read, field: str) -> tuple[str, str] | None:
+    """The project's `name` or `version` where a file states it outright, and that file."""
+    with suppress(ValueError, KeyError, TypeError):
+        return str(
+            parse_toml((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"][field]
+        ), "pyproject.toml"
+    for value in header_values((read("PKG-INFO") or b"").decode(errors="replace"), field):
+        return value, "PKG-INFO"
+    value = _parse_setup_cfg(read("setup.cfg") or b"").get("metadata", field, fallback="")
+    # Others are such as `attr: demo.__version__`.
+    return (value, "setup.cfg") if re.fullmatch(r"[\w.!+-]+", value) else None
+
+
+def _from_setup_cfg(data: bytes) -> tuple[str, ...]:
+    value = _parse_setup_cfg(data).get("options", "setup_requires", fallback="")
     # On a single line, setuptools takes a semicolon as a separator and not as the start of a marker.
     return _lines(value if "\n" in value else value.replace(";", "\n"))
 

@@ -1,11 +1,8 @@
 """Look up the releases that `gates.like` names, and download their wheels, before anything is built."""
 
-import configparser
 import posixpath
 import re
-import tomllib
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +14,8 @@ from farm.home import farm_images
 from farm.package_index import PackageIndex
 from farm.plan.run_plan import CellPlan
 from farm.progress import Progress
+from farm.requirements.declared import stated
 from farm.run.planner import Planned
-from farm.runner.wheel_check import header_values
 from farm.spec.gates import LATEST
 from farm.spec.toml_file import TomlFile
 from farm.spec.toml_lines import Key
@@ -35,7 +32,8 @@ def pin_releases(planned: Planned, matrix_file: Path, progress: Progress) -> dic
         planned.snapshots[planned.plan.source.digest],
         file.data["source"].get("subdirectory", "."),
     )
-    project = _declared_name(lambda name: source.read(posixpath.normpath(f"{folder}/{name}")))
+    name, _ = stated(lambda path: source.read(posixpath.normpath(f"{folder}/{path}")), "name") or ("", "")
+    project = canonicalize_name(name) if re.fullmatch(r"\w[\w.-]*", name) else None
     cells: dict[str, list[CellPlan]] = defaultdict(list)
     keys: dict[str, Key] = {}
     for draft in planned.drafts:
@@ -75,18 +73,3 @@ def _look_up(request: str, index: PackageIndex, progress: Progress) -> list[Whee
     with suppress(OSError):
         write_atomically(kept, "\n".join(map(releases.pin, release)).encode())
     return release
-
-
-def _declared_name(read: Callable[[str], bytes | None]) -> str | None:
-    def text(file: str) -> str:
-        return (read(file) or b"").decode("utf-8-sig", "replace")
-
-    names = []
-    with suppress(ValueError, TypeError, KeyError):
-        names.append(str(tomllib.loads(text("pyproject.toml"))["project"]["name"]))
-    names += header_values(text("PKG-INFO"), "Name")
-    with suppress(configparser.Error):
-        parser = configparser.ConfigParser(interpolation=None, strict=False)
-        parser.read_string(text("setup.cfg"))
-        names.append(parser.get("metadata", "name"))
-    return next((canonicalize_name(name) for name in names if re.fullmatch(r"\w[\w.-]*", name)), None)

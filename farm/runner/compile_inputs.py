@@ -19,6 +19,8 @@ _FIRST_FILE = re.compile(rb'(?:^|\n)# \d+ "((?:[^"\\\n]|\\.)*)"')
 _ASM = re.compile(rb'asm(?:__)?\b\s*(?:\w+\s*|\n#[^\n]*\s*)*\(((?:[^;"]|"(?:[^"\\\n]|\\.)*")*)')
 # A macro can put a directive's name together from pieces.
 _READS_A_FILE = re.compile(rb"(?i)\.(?:include|incbin|macro|irp)")
+# A section's name and the like reach the assembler unquoted too.
+_IN_ANY_STRING = re.compile(rb'\.inc(?:lude|bin)\s*\\"')
 
 
 class Unknown(Exception):
@@ -42,7 +44,7 @@ def assembler_reads_files(preprocessed: bytes) -> bool:
             return True
         if _READS_A_FILE.search(_unescaped(joined) if b"\\" in joined else joined):
             return True
-    return False
+    return bool(_IN_ANY_STRING.search(preprocessed))
 
 
 def digest_of(argv: "list[str]") -> str:

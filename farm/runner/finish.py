@@ -87,7 +87,7 @@ def _elf_files(wheel: str) -> List[str]:
 def _project_files(folder: str) -> Dict[str, str]:
     """As the build left them, since it may rename the project on purpose."""
     found = {}
-    for name in ("pyproject.toml", "PKG-INFO"):
+    for name in ("pyproject.toml", "PKG-INFO", "setup.cfg"):
         with suppress(OSError), open(
             os.path.join(folder, name), encoding="utf-8-sig", errors="replace"
         ) as file:

@@ -80,6 +80,7 @@ def test_nvcc_is_asked_for_what_the_host_reads_too(farm):
         (rb'asm("\x2einclude \"d\"");', True),
         (rb'asm(".macro take what\n.\\what \"d\"\n.endm");', True),
         (b'asm(R"(.ascii "a;"\n.incbin "d")");', True),
+        (rb'int x __attribute__((section(".data\n.incbin \"d\"\n#")));', True),
         (rb"asm((computed()));", True),
         (rb'int f() __asm__ ("" "__isoc99_scanf"); x.include("d");', False),
         (rb'__asm__ __volatile__("rdtsc\n\t" : "=a"(low));', False),

@@ -61,6 +61,8 @@ def found(tmp_path):
         ({"project": {"pyproject.toml": '[project]\nname = "other"'}, "backend": False}, ["warns name"]),
         ({"project": {"pyproject.toml": '[project]\nname = "demo"\nversion = "2"'}}, ["fails version"]),
         ({"project": {"PKG-INFO": "Name: demo\nVersion: 2\n"}}, ["warns version"]),
+        ({"project": {"setup.cfg": "[metadata]\nname = other"}}, ["warns name"]),
+        ({"project": {"setup.cfg": "[metadata]\nname = demo\nversion = attr: demo.V"}}, []),
         ({"name": "demo-0.0.0-py3-none-any", "info": "demo-0.0.0.dist-info"}, ["warns version"]),
         ({"name": "UNKNOWN-1.0-py3-none-any", "info": "UNKNOWN-1.0.dist-info"}, ["fails name"]),
     ],

@@ -7,14 +7,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from farm.runner.wheel_check import header_values
-from farm.spec.toml_text import parse_toml
+from farm.requirements.declared import stated
 from farm.store.records import Flaw
 
 
 def identity_flaws(wheels: Sequence[Path], files: Mapping[str, str], from_backend: bool) -> Iterator[Flaw]:
     built = dict(parse_wheel_filename(wheel.name)[:2] for wheel in wheels)
-    name, version = _declared(files, "name"), _declared(files, "version")
+    name, version = (
+        stated(lambda file: files.get(file, "").encode(), field) for field in ("name", "version")
+    )
     own = canonicalize_name(name[0]) if name else None
     if name and own not in built:
         # A script may build another project of the source, and an sdist's may be told to take another name.
@@ -36,11 +37,3 @@ def identity_flaws(wheels: Sequence[Path], files: Mapping[str, str], from_backen
         elif not any(found.release):
             text = f"{project} has the version {found}, which build tools give when they find none"
             yield Flaw(check="version", text=text)
-
-
-def _declared(files: Mapping[str, str], field: str) -> tuple[str, str] | None:
-    """The value, and the file that has it."""
-    with suppress(ValueError, KeyError, TypeError):
-        return str(parse_toml(files["pyproject.toml"])["project"][field]), "pyproject.toml"
-    values = header_values(files.get("PKG-INFO", ""), field)
-    return (values[0], "PKG-INFO") if values else None
