@@ -144,6 +144,7 @@ class Pipeline:
         if own := self.result:
             self.result, self._gate = None, None
             self._state.change(verdict=None, verified_in=None, held_wheels=[], warnings=[])
+            self.files.log.unlink(missing_ok=True)
             runs.forget_result(self._key, own)
             runs.store.delete(self.files.key(file.name) for file in own.files)
         self.files.take_over(theirs)

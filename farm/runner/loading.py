@@ -27,7 +27,7 @@ class Linked(NamedTuple):
 def check_modules(wheel: str, unpacked: Unpacked, settings: Dict[str, Any], facts: Facts) -> None:
     pythons, declared = settings["pythons"], settings["system_libraries"]
     oldest = _oldest_claimed(wheel, pythons)
-    for member in _modules(unpacked):
+    for member in _modules(unpacked, facts):
         path = unpacked.paths[member]
         linked = _link(sys.executable, path)
         if oldest and not member.endswith(sysconfig.get_config_var("EXT_SUFFIX")):
@@ -52,14 +52,21 @@ def _of_python(names: Set[str]) -> Set[str]:
     return {name for name in names if name.startswith(("Py", "_Py"))}
 
 
-def _modules(unpacked: Unpacked) -> Iterator[str]:
+def _modules(unpacked: Unpacked, facts: Facts) -> Iterator[str]:
     """Those that this Python would import. A wheel may hold others for other Pythons."""
     for member, binary in sorted(unpacked.binaries.items()):
         stem, dot, suffix = os.path.basename(member).partition(".")
-        is_ours = dot + suffix in (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so", ".so")
+        if dot + suffix not in (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so", ".so"):
+            continue
         name = os.path.basename(os.path.dirname(member)) if stem == "__init__" else stem
-        if is_ours and not {"PyInit_" + name, "PyModExport_" + name}.isdisjoint(binary.exports()):
+        entry = re.compile(rf"(PyInit|PyModExport)(_{re.escape(name)}|U_.*)")
+        if any(map(entry.fullmatch, binary.exports())):
             yield member
+        # setuptools gives such a name to a library for ctypes too, which has no use for these.
+        elif suffix != "so" and any(
+            n.startswith(("PyModule_Create", "PyModuleDef_Init")) for n in binary.imports()
+        ):
+            facts.warn("does-not-load", f"{member} does not export PyInit_{name}, so it cannot be imported")
 
 
 def _oldest_claimed(wheel: str, pythons: Dict[str, str]) -> Optional[str]:

@@ -103,6 +103,7 @@ def test_modules_must_find_their_symbols_and_keep_to_their_tag(farm):
                 ["does-not-load"],
                 "libzstd.so.1, which the image has",
             ),
+            "misnamed": (run_(*module(name="n.abi3.so")), [], ["does-not-load"], "PyInit_n"),
             "headers": (run_(*module(compiler=other_headers)), ["other-python"], [], "cp311-cp311/include"),
         },
     )
