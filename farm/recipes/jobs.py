@@ -53,7 +53,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
     venv = f"{places.root}/venv-{python_tag(context.cell.python)}-{sha256_of_data(requirements)[:12]}"
     steps = [
         Step("prepare", context.runner("prepare", venv), cwd=places.root),
-        *([Step("prepare", context.runner("unread", *watched))] if watched else []),
+        *([Step("watch", context.runner("unread", *watched))] if watched else []),
         *_commands(context, "before", build.before),
         *RECIPES[build.recipe].steps(context),
         *_commands(context, "run", build.run),

@@ -53,11 +53,12 @@ class Caches:
             return {}
         self._ccache = shutil.which("ccache", path=path) if ccache else None
         write_compilers(places, path, self._ccache)
-        if ccache and self._ccache:
-            write_text(places.ccache + "/ccache.conf", self._ccache_settings(ccache), 0o600)
+        if not (ccache and self._ccache):
+            return {"CCACHE_DISABLE": "1"}
+        write_text(places.ccache + "/ccache.conf", self._ccache_settings(ccache), 0o600)
         # A build that calls ccache itself then goes on to the scripts, and gets no way around their care.
-        write_text(places.ccache + "/off/ccache.conf", "disable = true\n")
-        return {"CCACHE_DIR": places.ccache + "/off"}
+        write_text(places.ccache + "/off.conf", "disable = true\n")
+        return {"CCACHE_DIR": places.ccache, "CCACHE_CONFIGPATH": places.ccache + "/off.conf"}
 
     def _preprocessor(self) -> str:
         import pkgutil
@@ -109,7 +110,6 @@ class Caches:
                 self._count(self._ccache, env, say)
 
     def _count(self, ccache: str, env: Dict[str, str], say: Callable[[str], None]) -> None:
-        env = dict(env, CCACHE_DIR=self._places.ccache)
         printed = subprocess.run([ccache, "--print-stats"], env=env, stdout=subprocess.PIPE).stdout
         counts = {name: int(n) for name, n in (line.split() for line in printed.decode().splitlines())}
         hits = counts.get("preprocessed_cache_hit", 0)

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from typing import List, Set
 
 from .compilers import Call, calls
@@ -67,7 +68,10 @@ def _is_of_a_module(path: str, failed: List[Call]) -> bool:
 
 def _failed_by_the_log(places: Places) -> Set[str]:
     """For compilers that were called by their full path, and on Windows."""
-    with open(places.log, "rb") as log:
+    path = places.log
+    with suppress(FileNotFoundError), open(places.log_note, encoding="utf-8") as note:
+        path = note.read()
+    with open(path, "rb") as log:
         matches = (_ERROR_IN_LOG.search(line[:1000]) for line in log if b"error" in line)
         found = {os.fsdecode(match.group(1)) for match in matches if match}
     return {os.path.normpath(os.path.join(places.source, name)) for name in found}

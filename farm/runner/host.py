@@ -109,6 +109,7 @@ def _supervise(spool: Places) -> None:
         try:
             with _turn(spool) as places:
                 places.log = spool.log
+                write_text(places.log_note, spool.log)
                 execution = Execution(places, lambda: _is_stopped(spool))
                 outcome = execution.run()
                 execution.log.close()

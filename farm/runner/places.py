@@ -34,6 +34,8 @@ class Places:
         self.log = self.job + "/log"
         self.tunnel_is_open = self.job + "/tunnel-is-open"
         self.venv_note = self.job + "/venv"
+        # Names the log where that lies outside the job's folder.
+        self.log_note = self.job + "/log-is-at"
         self.compiles = self.job + "/compiles"
         # The controller takes this one home.
         self.collect = root + "/collect"

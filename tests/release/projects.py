@@ -10,6 +10,8 @@ from tests.rigs.tiny import MAKE, script
 
 CELL = "cp312-cpu-linux_x86_64"
 WHEEL = "tiny-1.0-cp312-cp312-linux_x86_64.whl"
+NO_BINARY = '[[overrides]]\nselect = "*"\nappend.build.ignore_checks = "lost-extension"\n'
+"""The end of a matrix file, for tests that count other warnings."""
 
 
 def tiny(farm, options="", rest="", axes="", python=("3.12",), before=""):

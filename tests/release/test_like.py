@@ -12,7 +12,7 @@ from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from farm.wheels.gates import GATE_CHECKS, check_gates
 from tests.release.made_up import LINUX, Releases, index_of, write_wheel
-from tests.release.projects import WHEEL, tiny
+from tests.release.projects import NO_BINARY, WHEEL, tiny
 from tests.rigs.servers import in_a_thread
 
 OLD = "tiny-0.9-cp312-cp312-linux_x86_64.whl"
@@ -20,7 +20,7 @@ CP312, ABI3, SO = f"cp312-cp312-{LINUX}", f"cp310-abi3-{LINUX}", "cpython-312-x8
 
 
 def gated(farm, gates, build="", options=""):
-    return tiny(farm, options, f"repair = false\n{build}\n[gates]\n{gates}")
+    return tiny(farm, options, f"repair = false\n{build}\n[gates]\n{gates}\n{NO_BINARY}")
 
 
 def test_a_shortfall_fails_can_be_overruled_and_builds_nothing_again(farm):

@@ -2,10 +2,14 @@
 
 import re
 
-from tests.release.projects import tiny
+from tests.release.projects import NO_BINARY, tiny
 
 SIMD = 'simd = ["avx2", "avx512"]'
 TAG_BY_SIMD = "--tag $([ $FARM_SIMD = avx2 ] && echo py3-none-any || echo cp312-abi3-linux_x86_64)"
+
+
+def variants(farm, options="", **settings):
+    return tiny(farm, options, NO_BINARY, **settings)
 
 
 def publish(farm, to, *options, run="latest", expect=0):
@@ -21,7 +25,9 @@ def wheels(index):
 
 
 def test_local_versions_in_one_index_are_warned_of_and_the_remedy_parts_them(farm, tmp_path):
-    tiny(farm, "--text $FARM_SIMD", axes=f'{SIMD}\ninclude = [{{simd = "avx2", march = "haswell"}}]').submit()
+    variants(
+        farm, "--text $FARM_SIMD", axes=f'{SIMD}\ninclude = [{{simd = "avx2", march = "haswell"}}]'
+    ).submit()
     mixed = publish(farm, tmp_path / "one", "--local-version")
     (warning,) = mixed.json["warnings"]
     assert f"warning: {warning}" in mixed.err
@@ -41,13 +47,13 @@ def test_local_versions_in_one_index_are_warned_of_and_the_remedy_parts_them(far
 
 
 def test_differing_tags_are_warned_of_also_across_publishes_and_releases(farm, tmp_path):
-    tiny(farm, TAG_BY_SIMD, axes=SIMD).submit()
+    variants(farm, TAG_BY_SIMD, axes=SIMD).submit()
     assert len(publish(farm, tmp_path / "both").json["warnings"]) == 1
     for index in ("same", "later"):
         assert publish(farm, tmp_path / index, "--only", "*-avx2-*").json["warnings"] == []
     (warning,) = publish(farm, tmp_path / "same", "--only", "*-avx512-*").json["warnings"]
     assert "tiny-1.0-py3-none-any.whl (simd = avx2)" in warning
-    tiny(farm, TAG_BY_SIMD, axes=SIMD, before=r"sed -i '/Wheel-V/!s/1\.0/1.1/' make_wheel.py")
+    variants(farm, TAG_BY_SIMD, axes=SIMD, before=r"sed -i '/Wheel-V/!s/1\.0/1.1/' make_wheel.py")
     farm.submit("--only", "*-avx512-*")
     assert len(publish(farm, tmp_path / "later", "--only", "*-avx512-*").json["warnings"]) == 1
 
@@ -55,7 +61,7 @@ def test_differing_tags_are_warned_of_also_across_publishes_and_releases(farm, t
 def test_include_values_that_no_id_shows_are_variants_too(farm, tmp_path):
     said = []
     for simd in ("avx2", "avx512"):
-        tiny(farm, TAG_BY_SIMD, axes=f'include = [{{simd = "{simd}"}}]').submit()
+        variants(farm, TAG_BY_SIMD, axes=f'include = [{{simd = "{simd}"}}]').submit()
         said += publish(farm, tmp_path / "one").json["warnings"]
         assert publish(farm, tmp_path / "two", "--index-by", "simd").json["warnings"] == []
     assert list(map(remedy, said)) == [["--index-by", "simd"]]
@@ -64,7 +70,7 @@ def test_include_values_that_no_id_shows_are_variants_too(farm, tmp_path):
 
 def test_wheels_that_no_machine_can_confuse_raise_no_warning(farm, tmp_path):
     include = 'include = [{python = "3.12", numpy = "1.26"}, {python = "3.13", numpy = "2.1"}]'
-    tiny(farm, axes=include, python=("3.12", "3.13")).submit()
+    variants(farm, axes=include, python=("3.12", "3.13")).submit()
     assert publish(farm, tmp_path / "index").json["warnings"] == []
     assert publish(farm, tmp_path / "index", "--local-version").json["warnings"] == []
     assert len(wheels(tmp_path / "index")) == 4

@@ -52,8 +52,8 @@ def test_resume_ends_a_gate_as_submit_would_have(farm):
     assert (farm.home / "store/runs" / run["run"] / "report.html").exists()
 
 
-def test_cells_that_share_a_job_but_not_its_bytes_get_a_verdict_each(farm):
+def test_cells_that_share_a_job_have_its_latest_bytes_and_their_verdict(farm):
     script(farm, differing_once(1, "--tag cp311-abi3-linux_x86_64"), python=PYTHONS).submit()
-    farm.submit("--rebuild", "--only", "cp311-*")
-    farm.submit("--verify", expect=1)
-    assert verdicts(farm) == [("passed", "identical"), ("failed", "different")]
+    rebuilt = farm.submit("--rebuild", "--only", "cp311-*").cell
+    assert [cell["wheels"] for cell in farm.submit("--verify").cells.values()] == [rebuilt["wheels"]] * 2
+    assert verdicts(farm) == [("passed", "identical")] * 2

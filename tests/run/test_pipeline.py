@@ -114,7 +114,7 @@ def test_tests_get_the_final_wheel_and_its_requirements_away_from_the_source(far
         files = "checks"
         run = ["test ! -e make_wheel.py", "python checks/check.py", "test -e $FARM_SOURCE/make_wheel.py"]
     """
-    script(farm, ["test ! -e checks", f"{MAKE} --metadata 'Requires-Dist: six'"], tests, python=["3.13"])
+    script(farm, ["test -e checks", f"{MAKE} --metadata 'Requires-Dist: six'"], tests, python=["3.13"])
     assert farm.submit().cell["tests"] == "passed"
     assert "from /farm/venv/lib/python3.13/site-packages/tiny.py 3.13" in farm.log()
     assert "six-" in (farm.project / "release.lock").read_text()

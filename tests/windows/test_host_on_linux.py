@@ -146,3 +146,10 @@ def test_two_cuda_toolkits_must_agree(tmp_path):
     assert "cuda is 10.1 on PATH but 10.0 in CUDA_PATH" in farm.submit(expect=3).cell["reason"]
     (tmp_path / "bin/nvcc").unlink()
     assert "cuda 10.0, cudnn 7.4.2" in farm.submit().cell["notes"][0]
+
+
+def test_a_compile_that_failed_is_found_in_the_log(tmp_path):
+    farm = build(
+        host(tmp_path), "echo 'fast.c(3): fatal error C1083: no such file'", f"{MAKE} --tag py3-none-any"
+    )
+    assert [warning[:23] for warning in farm.submit().cell["warnings"]] == ["fast.c did not compile,"]
