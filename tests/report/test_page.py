@@ -53,7 +53,7 @@ def test_the_stored_page_shows_the_run(four, browser):
     _, ended, stored = four
     assert f"Report: {stored}" in ended.err
     assert_whole(browser.open(stored))
-    assert browser.each("h2", "e.firstChild.data") == ["Matrix", "Failures", "Timeline", "Cells"]
+    assert browser.each("h2", "e.firstChild.data") == ["Matrix", "Failures", "Warnings", "Timeline", "Cells"]
     assert browser.each(".tile", "e.classList[1]") == ["passed", "passed", "failed", "failed"]
     assert browser.each(".totals dd")[0] == "2 of 4"
     assert len(browser.each(".job")) == 4

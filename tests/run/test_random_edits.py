@@ -10,6 +10,8 @@ import random
 import shutil
 from collections import Counter
 
+import pytest
+
 from tests.rigs.cli import PROJECTS, Farm
 
 EDITS = int(os.environ.get("FARM_EDITS", "16"))
@@ -168,6 +170,7 @@ def kinds_of_edit(chance):
         yield from chance.sample(KINDS, len(KINDS))
 
 
+@pytest.mark.timeout(60 * EDITS)
 def test_a_warm_build_has_the_bytes_of_a_cold_one_after_every_edit(tmp_path):
     chance = random.Random(SEED)
     warm, cold = (Farm(tmp_path / name).sandbox("bubblewrap") for name in ("warm", "cold"))
