@@ -106,7 +106,7 @@ def same_names(plans: Iterable[CellPlan], records: Mapping[str, CellRecord]) -> 
             other, sha256 = first.setdefault((plan.family[1:], wheel.name), (plan.id, wheel.sha256))
             if sha256 != wheel.sha256:
                 text = (
-                    f"{other} made another wheel named {wheel.name}, and only one can be published; they are "
-                    "not shared, because of share_wheels, FARM_PYTHON, or other settings or requirements"
+                    f"{other} made another wheel named {wheel.name}, and only one can be published; give "
+                    "the cells equal settings and requirements so that they share, or publish one with --only"
                 )
                 yield plan.id, Flaw(check="same-name", text=text)

@@ -28,7 +28,7 @@ def check_compiles(places: Places, members: List[str], is_native: bool, facts: F
             "lost-extension",
             f"{some(os.path.relpath(p, places.source) if p.startswith(places.source) else p for p in lost)} "
             "did not compile, and the build went on "
-            + ("without it" if is_native else "to make a pure wheel")
+            + ("without it" if is_native else "with no binary")
             + "; the log has the error, and gates.modules can demand the module",
         )
     if is_native:
