@@ -127,7 +127,8 @@ def _job(
         first = context.native(f"{venv}/Scripts;{places.shims};")
     env = context.image.env | _STEADY | folders | env | values | own
     if not context.is_windows:
-        env["PKG_CONFIG_PATH"] = ":".join(filter(None, [f"{venv}/lib/pkgconfig", env.get("PKG_CONFIG_PATH")]))
+        for name, folder in (("PKG_CONFIG_PATH", f"{venv}/lib/pkgconfig"), ("CMAKE_PREFIX_PATH", venv)):
+            env[name] = ":".join(filter(None, [folder, env.get(name)]))
     # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
     env["PATH"] = first + re.sub(
         r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"]

@@ -4,21 +4,30 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import List, Set
+from typing import List, Optional, Set
 
 from .compilers import Call, calls
 from .facts import Facts, some
+from .limited_api import check_limited_api
 from .places import Places
 
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|C|cu|s|S)")
 _MODULE = re.compile(r".*\.(cpython-[\w-]+|abi3)\.so")
 # Build systems find out what works by trying it, and expect some of that to fail.
 _A_TRIAL = re.compile(r"^/tmp/|^/dev/|CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest|_configtest")
-_ERROR_IN_LOG = re.compile(rb"([\w./\\-]+\.(?:c|cc|cpp|cxx|cu|h))(?::\d+:\d+|\(\d+\)) ?: (?:fatal )?error")
+_ERROR_IN_LOG = re.compile(
+    rb"([\w./\\-]+\.(?:c|cc|cpp|cxx|cu|h))(?::\d+:\d+|\(\d+\)) ?: (?:fatal )?error"
+    rb"|CMake Error at (\S+?):\d|(\S*meson\.build):\d+:\d+: ERROR|Cython\S*CompileError: (\S+)"
+)
 
 
-def check_compiles(places: Places, members: List[str], is_native: bool, facts: Facts) -> None:
-    """`members` are those of all the job's wheels, and `is_native` says whether any is a binary."""
+def check_compiles(
+    places: Places, members: List[str], is_native: bool, abi3: Optional[int], facts: Facts
+) -> None:
+    """`members` are those of all the job's wheels, and `is_native` says whether any is a binary.
+
+    `abi3` is the oldest minor version that they claim, if they are all abi3 wheels.
+    """
     made = calls(places)
     passed, failed = [call for call in made if call.passed], [call for call in made if not call.passed]
     lost = _lost_modules(failed, members) if is_native else _subjects(failed) or _failed_by_the_log(places)
@@ -33,6 +42,19 @@ def check_compiles(places: Places, members: List[str], is_native: bool, facts: F
         )
     if is_native:
         _check_headers(passed, members, facts)
+    # A wheel with a module for each of several Pythons has compiles of both kinds.
+    if abi3 and not any(".cpython-" in name for name in members):
+        meant = [call for call in passed if _uses_python(call) and not _is_a_trial(call)]
+        sources = {path: call for call in meant for path in _subjects([call]) if _SOURCE.fullmatch(path)}
+        check_limited_api(sources, abi3, facts)
+
+
+def _uses_python(call: Call) -> bool:
+    return any("/include/python3" in word for word in call.words)
+
+
+def _is_a_trial(call: Call) -> bool:
+    return bool(_A_TRIAL.search(_output(call)))
 
 
 def _output(call: Call) -> str:
@@ -52,7 +74,7 @@ def _subjects(made: List[Call]) -> Set[str]:
 
 def _lost_modules(failed: List[Call], members: List[str]) -> Set[str]:
     names = set(map(os.path.basename, members))
-    meant = _subjects([call for call in failed if not _A_TRIAL.search(_output(call))])
+    meant = _subjects([call for call in failed if not _is_a_trial(call)])
     return {
         path
         for path in meant
@@ -62,18 +84,18 @@ def _lost_modules(failed: List[Call], members: List[str]) -> Set[str]:
 
 def _is_of_a_module(path: str, failed: List[Call]) -> bool:
     """A trial's file is gone by now, or was compiled without Python's headers."""
-    with_python = [call for call in failed if any("/include/python3" in word for word in call.words)]
+    with_python = list(filter(_uses_python, failed))
     return os.path.isfile(path) and not _A_TRIAL.search(path) and path in _subjects(with_python)
 
 
 def _failed_by_the_log(places: Places) -> Set[str]:
-    """For compilers that were called by their full path, and on Windows."""
+    """For a build that failed before it compiled, for compilers called by their full path, and on Windows."""
     path = places.log
     with suppress(FileNotFoundError), open(places.log_note, encoding="utf-8") as note:
         path = note.read()
     with open(path, "rb") as log:
-        matches = (_ERROR_IN_LOG.search(line[:1000]) for line in log if b"error" in line)
-        found = {os.fsdecode(match.group(1)) for match in matches if match}
+        matches = (_ERROR_IN_LOG.search(line[:1000]) for line in log if b"error" in line.lower())
+        found = {os.fsdecode(match.group(match.lastindex or 0)) for match in matches if match}
     return {os.path.normpath(os.path.join(places.source, name)) for name in found}
 
 
@@ -83,7 +105,7 @@ def _check_headers(passed: List[Call], members: List[str], facts: Facts) -> None
             re.fullmatch(r"(?:-I|-isystem)?(/.*/include/python3\.(\d+))[mt]?/?", word) for word in call.words
         )
         first = next(filter(None, found), None)
-        if not first or int(first.group(2)) == sys.version_info[1] or _A_TRIAL.search(_output(call)):
+        if not first or int(first.group(2)) == sys.version_info[1] or _is_a_trial(call):
             continue
         # One wheel may hold a module for each of several Pythons, and all have the stable ABI's headers.
         if not any(f".cpython-3{first.group(2)}" in name or ".abi3." in name for name in members):

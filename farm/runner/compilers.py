@@ -41,7 +41,7 @@ else
   "$real" "$@" $native
 fi
 code=$?
-printf '%s\\0' "$code" "$PWD" "$@" 2>/dev/null > {notes}/$$
+printf '%s\\0' "$code" "$PWD" "$real" "$@" 2>/dev/null > {notes}/$$
 exit $code
 """
 
@@ -51,6 +51,7 @@ class Call(NamedTuple):
 
     passed: bool
     folder: str
+    compiler: str
     words: List[str]
 
 
@@ -79,6 +80,6 @@ def calls(places: Places) -> List[Call]:
     for name in os.listdir(places.compiles) if os.path.isdir(places.compiles) else ():
         with open(os.path.join(places.compiles, name), "rb") as note:
             words = os.fsdecode(note.read()).split("\0")[:-1]
-        if len(words) > 2:
-            found.append(Call(words[0] == "0", words[1], words[2:]))
+        if len(words) > 3:
+            found.append(Call(words[0] == "0", words[1], words[2], words[3:]))
     return found

@@ -14,7 +14,7 @@ from .normalise import normalise
 from .places import WINDOWS, Failure, Places, say
 from .unpacked import Unpacked
 from .unread import are_unread
-from .wheel_check import check_wheel, dist_info
+from .wheel_check import check_wheel, dist_info, oldest_abi3
 
 
 def main(places: Places, arguments: List[str]) -> int:
@@ -36,7 +36,9 @@ def main(places: Places, arguments: List[str]) -> int:
     facts.test_files_unread = are_unread(places)
     facts.project_files = _project_files(places.read("job")["cwd"])
     native = [_finish(places, wheel, settings, facts) for wheel in wheels]
-    check_compiles(places, [name for wheel in wheels for name in _members(wheel)], any(native), facts)
+    claims = {oldest_abi3(os.path.basename(wheel)) for wheel in wheels}
+    members = [name for wheel in wheels for name in _members(wheel)]
+    check_compiles(places, members, any(native), claims.pop() if len(claims) == 1 else None, facts)
     facts.save(places.facts)
     return 0
 

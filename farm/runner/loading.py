@@ -8,12 +8,13 @@ import sys
 import sysconfig
 import zipfile
 from contextlib import suppress
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set
+from functools import lru_cache
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .facts import Facts, some
 from .manylinux import numbers
 from .unpacked import Unpacked, read_elf, users_have
-from .wheel_check import canonical, header_values, parse_name, read_metadata
+from .wheel_check import canonical, header_values, oldest_abi3, read_metadata
 
 _IMPORT_SECONDS = 120
 
@@ -27,7 +28,9 @@ class Linked(NamedTuple):
 def check_modules(wheel: str, unpacked: Unpacked, settings: Dict[str, Any], facts: Facts) -> None:
     pythons, declared = settings["pythons"], settings["system_libraries"]
     oldest = _oldest_claimed(wheel, pythons)
-    for member in _modules(unpacked, facts):
+    modules, own = list(_modules(unpacked, facts)), set(map(os.path.basename, unpacked.binaries))
+    _check_libraries(wheel, unpacked, modules, facts)
+    for member in modules:
         path = unpacked.paths[member]
         linked = _link(sys.executable, path)
         if oldest and not member.endswith(sysconfig.get_config_var("EXT_SUFFIX")):
@@ -37,7 +40,8 @@ def check_modules(wheel: str, unpacked: Unpacked, settings: Dict[str, Any], fact
         _check_borrowed(member, linked, unpacked, declared, facts)
         absent = {name for name, file in linked.libraries.items() if not file}
         # A library that users have, and the image has not, may define any symbol.
-        missing = {name for name in absent if not users_have(name, declared)} if absent else linked.undefined
+        unexpected = {name for name in absent if name in own or not users_have(name, declared)}
+        missing = unexpected if absent else linked.undefined
         if _of_python(missing):
             gone = {name for python in pythons.values() for name in missing - _link(python, path).undefined}
             if _of_python(gone):
@@ -71,8 +75,7 @@ def _modules(unpacked: Unpacked, facts: Facts) -> Iterator[str]:
 
 def _oldest_claimed(wheel: str, pythons: Dict[str, str]) -> Optional[str]:
     """The image's oldest Python that would install an abi3 wheel, unless that is this one."""
-    tags = [re.match(r"cp3(\d+)-abi3-", tag) for tag in parse_name(os.path.basename(wheel)).tags]
-    first = min(((3, int(tag.group(1))) for tag in tags if tag), default=sys.version_info[:2])
+    first = (3, oldest_abi3(os.path.basename(wheel)) or sys.version_info[1])
     older = [v for v in pythons if first <= numbers(v) < sys.version_info[:2] and not v.endswith("t")]
     return min(older, key=numbers, default=None)
 
@@ -114,23 +117,34 @@ def _check_missing(member: str, missing: Set[str], wheel: str, unpacked: Unpacke
     refusal = _import_error(unpacked, member)
     if refusal is None:
         return
-    with zipfile.ZipFile(wheel) as archive:
-        lines = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
-    required = {
-        canonical(re.split(r"[^\w.-]", line)[0]) for line in lines if "extra" not in line.partition(";")[2]
-    }
-    site = os.environ["VIRTUAL_ENV"] + "/lib/python*/site-packages"
-    installed = {
-        canonical(os.path.basename(path).partition("-")[0]) for path in glob.glob(site + "/*.dist-info")
-    }
-    missing = missing - _offered_in(site) if required else missing
+    offered, is_all = _of_requirements(wheel)
+    missing = missing - offered
     if missing:
-        is_sure = required <= installed and any(name in refusal for name in missing)
+        advice = "link what defines it, or if users have that library, name it in build.system_libraries"
+        if missing <= set(map(os.path.basename, unpacked.binaries)):
+            advice = "it is in the wheel, so give the module a run path to it from $ORIGIN"
+        is_sure = is_all and any(name in refusal for name in missing)
         (facts.fail if is_sure else facts.warn)(
-            "does-not-load",
-            f"{member} cannot be imported without {some(missing)}, which is not in the wheel or not linked; "
-            "link what defines it, or if users have that library, name it in build.system_libraries",
+            "does-not-load", f"{member} cannot be imported without {some(missing)}; {advice}"
         )
+
+
+def _check_libraries(wheel: str, unpacked: Unpacked, modules: List[str], facts: Facts) -> None:
+    """Those that nothing links to are loaded by name, as with ctypes."""
+    binaries = unpacked.binaries
+    needed = {name for binary in binaries.values() for name in binary.needed()}
+    for member in sorted(set(binaries) - set(modules)):
+        if os.path.basename(member) in needed or not binaries[member].is_library():
+            continue
+        linked = _link(sys.executable, unpacked.paths[member])
+        missing = linked.undefined - _of_python(linked.undefined) if all(linked.libraries.values()) else set()
+        if missing:
+            offered, is_all = _of_requirements(wheel)
+            missing -= offered.union(*(binary.exports() for binary in binaries.values()))
+            if missing and is_all:
+                facts.warn(
+                    "does-not-load", f"{member} needs {some(missing)}, which nothing in the wheel defines"
+                )
 
 
 def _import_error(unpacked: Unpacked, member: str) -> Optional[str]:
@@ -148,11 +162,18 @@ def _import_error(unpacked: Unpacked, member: str) -> Optional[str]:
     return ""
 
 
-def _offered_in(installed: str) -> Set[str]:
-    """The libraries and symbols of the build's requirements, among which are those that it linked with."""
+@lru_cache(maxsize=1)
+def _of_requirements(wheel: str) -> Tuple[Set[str], bool]:
+    """The libraries and symbols that the wheel's requirements offer, and whether the build had them all."""
+    with zipfile.ZipFile(wheel) as archive:
+        lines = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
+    always = [line for line in lines if "extra" not in line.partition(";")[2]]
+    required = {canonical(re.split(r"[^\w.-]", line)[0]) for line in always}
+    site = os.environ["VIRTUAL_ENV"] + "/lib/python*/site-packages"
+    installed = {canonical(os.path.basename(path).split("-")[0]) for path in glob.glob(site + "/*.dist-info")}
     offered = set()
-    for path in glob.glob(installed + "/**/*.so*", recursive=True):
+    for path in glob.glob(site + "/**/*.so*", recursive=True) if required else ():
         binary = read_elf(path)
         if binary:
             offered |= {os.path.basename(path)} | binary.exports()
-    return offered
+    return offered, required <= installed

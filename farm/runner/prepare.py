@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+from contextlib import suppress
 from typing import List
 
 from .files import write_text
@@ -117,3 +118,14 @@ def _show_python(places: Places, venv: str) -> None:
     for name in ("python3", "python-" + version):
         write_text(f"{venv}/lib/pkgconfig/{name}.pc", described)
         write_text(f"{venv}/lib/pkgconfig/{name}-embed.pc", described + library)
+    # CMake's older modules look for these two under a prefix.
+    links = {
+        f"{venv}/include/{os.path.basename(sysconfig.get_path('include'))}": sysconfig.get_path("include")
+    }
+    for path in glob.glob(glob.escape(sysconfig.get_config_var("LIBDIR")) + f"/libpython{version}*.so"):
+        links[f"{venv}/lib/{os.path.basename(path)}"] = path
+    for link, target in links.items():
+        with suppress(OSError):
+            os.rmdir(link)
+        with suppress(OSError):
+            os.symlink(target, link)

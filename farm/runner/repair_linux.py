@@ -12,7 +12,7 @@ from typing import Any, Dict, List, Optional, Tuple
 from .facts import Facts, some
 from .manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new, numbers
 from .places import OWNERS, Failure, Places, say
-from .unpacked import DRIVER, Unpacked, read_elf
+from .unpacked import DRIVER, Unpacked, read_elf, users_have
 
 _OF_NO_USER = r"/tmp|/opt/toolchain|/opt/python|(/usr)?/lib(64)?(/\w+-linux-gnu)?/?$"
 
@@ -50,7 +50,10 @@ def _run_auditwheel(wheel: str, scratch: str, settings: Dict[str, Any]) -> Optio
 
 
 def _why_not(built: Unpacked, outside: Dict[str, str], settings: Dict[str, Any]) -> str:
-    """auditwheel says only that some symbol is too new."""
+    """auditwheel says only that a library cannot be located, or that some symbol is too new."""
+    for name, library in built.out_of_reach():
+        if not users_have(library, settings["system_libraries"]):
+            return f"{name} needs {library}, which is in the wheel; give it a run path to that from $ORIGIN"
     level = re.match(r"manylinux_2_(\d+)", settings["platform"] or os.environ.get("AUDITWHEEL_PLAT", ""))
     binaries = dict(built.binaries, **{name: read_elf(path) for name, path in outside.items()})
     too_new = {}

@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Dict, List, Optional
+from typing import Dict, Iterator, List, Optional, Tuple
 
 from . import elf
 from .manylinux import SYSTEM_LIBRARIES
@@ -32,6 +32,10 @@ def users_have(library: str, declared: List[str]) -> bool:
     )
 
 
+def _run_path(path: str, binary: elf.Elf) -> List[str]:
+    return [re.sub(r"\$\{?ORIGIN\}?", os.path.dirname(path), folder) for folder in binary.run_path()]
+
+
 class Unpacked:
     def __init__(self, wheel: str, scratch: str) -> None:
         self.folder = tempfile.mkdtemp(dir=scratch)
@@ -47,6 +51,16 @@ class Unpacked:
         found = {name: read_elf(path) for name, path in self.paths.items()}
         self.binaries = {name: binary for name, binary in found.items() if binary}
 
+    def out_of_reach(self) -> Iterator[Tuple[str, str]]:
+        """Each outermost binary that needs a library of the wheel, and has no run path to any such file."""
+        own = set(map(os.path.basename, self.binaries))
+        needed = {library for binary in self.binaries.values() for library in binary.needed()}
+        for name, binary in sorted(self.binaries.items()):
+            folders = _run_path(self.paths[name], binary)
+            for library in sorted(own & set(binary.needed())) if os.path.basename(name) not in needed else ():
+                if not any(os.path.exists(os.path.join(folder, library)) for folder in folders):
+                    yield name, library
+
     def outside_libraries(self, folders: List[str], declared: List[str]) -> Dict[str, str]:
         """The file of each library that repair has to copy, as far as it can be found."""
         own = {os.path.basename(name) for name in self.binaries}
@@ -55,7 +69,7 @@ class Unpacked:
         waiting = [(self.paths[name], binary) for name, binary in self.binaries.items()]
         while waiting:
             path, binary = waiting.pop()
-            near = [re.sub(r"\$\{?ORIGIN\}?", os.path.dirname(path), folder) for folder in binary.run_path()]
+            near = _run_path(path, binary)
             for name in set(binary.needed()) - own - set(found):
                 candidates = (os.path.join(folder, name) for folder in near + folders)
                 file = next(filter(os.path.isfile, candidates), None)

@@ -9,7 +9,7 @@ import re
 import stat
 import zipfile
 import zlib
-from typing import IO, List, NamedTuple, Set, Tuple
+from typing import IO, List, NamedTuple, Optional, Set, Tuple
 
 from .places import Failure
 
@@ -32,6 +32,12 @@ def parse_name(file_name: str) -> WheelName:
     if not match:
         raise Failure(f"{file_name!r} is not named as a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
     return WheelName(match.group(1), match.group(2), _expand("-".join(match.groups()[2:])))
+
+
+def oldest_abi3(file_name: str) -> Optional[int]:
+    """The minor version of the first Python that an abi3 wheel is for."""
+    tags = (re.match(r"cp3(\d+)-abi3-", tag) for tag in parse_name(file_name).tags)
+    return min((int(tag.group(1)) for tag in tags if tag), default=None)
 
 
 def _expand(tag: str) -> Set[str]:

@@ -17,6 +17,7 @@ PyMODINIT_FUNC PyInit_m(void) { return PyModule_Create(&definition); }
 """
 CC = "gcc -shared -fPIC $(python3-config --includes)"
 ELSEWHERE = "echo 'int elsewhere(void) { return 1; }' | gcc -shared -fPIC -x c - -o libelse.so"
+LIMITED = "-DPy_LIMITED_API=0x030b0000"
 
 
 def module(use="0", flags="", name="m.so", options="", compiler=CC):
@@ -58,9 +59,9 @@ def test_modules_must_find_their_symbols_and_keep_to_their_tag(farm):
         farm,
         {
             "right": (run_(*module()), [], [], ""),
-            "stable": (run_(*module(**abi3)), [], [], ""),
-            "newer": (run_(*module(newer, **abi3)), ["abi3"], [], "Python 3.11 does not have"),
-            "unstable": (run_(*module("!PyFrame_GetBack(0)", **abi3)), ["abi3"], [], "PyFrame_GetBack"),
+            "stable": (run_(*module(flags=LIMITED, **abi3)), [], [], ""),
+            "newer": (run_(*module(newer, **abi3)), ["abi3"], ["abi3"], "Python 3.11 does not have"),
+            "unstable": (run_(*module("!PyFrame_GetBack(0)", **abi3)), ["abi3"], ["abi3"], "PyFrame_GetBack"),
             "overruled": (run_(*module(newer, **abi3)) + "\nbuild.ignore_checks = 'abi3'", [], [], ""),
             "undefined": (run_(*module("elsewhere()")), ["does-not-load"], [], "without elsewhere"),
             "removed": (
@@ -109,6 +110,39 @@ def test_modules_must_find_their_symbols_and_keep_to_their_tag(farm):
     )
 
 
+def test_what_symbols_do_not_show_of_a_wide_tag_or_a_library_gets_a_warning(farm):
+    def abi3(flags, tag="cp311"):
+        return run_(*module(flags=flags, name="m.abi3.so", options=f"--tag {tag}-abi3-linux_x86_64"))
+
+    farm.write("none.c", "#include <Python.h>\nPyObject *none(void) { Py_RETURN_NONE; }\n")
+    newer, beside = (
+        "-DPy_LIMITED_API=0x030c0000 none.c",
+        module("elsewhere()", "-L. -lelse", options="libelse.so"),
+    )
+    library = "echo 'int g(); int f() { return g(); }' | gcc -shared -fPIC -x c - -o libf.so"
+    judge(
+        farm,
+        {
+            "unlimited": (abi3(""), [], ["abi3"], "define Py_LIMITED_API as 0x030B0000"),
+            "newer": (abi3(newer), [], ["abi3"], "compiled for 3.12 and later"),
+            "immortal": (abi3(f"{LIMITED} none.c"), [], ["abi3"], "Py_RETURN_NONE"),
+            "matching": (abi3(newer, "cp312"), [], [], ""),
+            "none": (run_(*module(options="--tag py3-none-linux_x86_64")), [], ["abi3"], "py3-none"),
+            "ctypes": (run_(library, f"{MAKE} --add libf.so"), [], ["does-not-load"], "libf.so needs g"),
+            "unreached": (
+                run_(ELSEWHERE, *beside) + "\nbuild.system_libraries = 'libelse.so'",
+                ["does-not-load"],
+                [],
+                "$ORIGIN",
+            ),
+        },
+    )
+    reason = script(farm, [ELSEWHERE, *beside]).submit(expect=1).cell["reason"]
+    assert reason.endswith(
+        "m.so needs libelse.so, which is in the wheel; give it a run path to that from $ORIGIN"
+    )
+
+
 def test_binaries_must_suit_other_machines(farm):
     farm.write("seven.s", ".text\nseven: ret\n")
     farm.write(
@@ -142,6 +176,7 @@ def test_binaries_must_suit_other_machines(farm):
 
 def test_a_lost_extension_is_told_from_a_trial_that_failed(farm):
     farm.write("broken.c", "#include <absent.h>\n")
+    farm.write("CMakeLists.txt", "cmake_minimum_required(VERSION 2.8)\n")
     broken, pure = f"{CC} -c broken.c || true", f"{MAKE} --tag py3-none-any"
     judge(
         farm,
@@ -155,6 +190,7 @@ def test_a_lost_extension_is_told_from_a_trial_that_failed(farm):
                 "broken.c",
             ),
             "bypath": (run_(f"/usr/bin/{broken}", pure), [], ["lost-extension"], "broken.c"),
+            "configure": (run_("cmake -B b . || true", pure), [], ["lost-extension"], "CMakeLists.txt"),
             "second": (run_(broken, *module()), [], ["lost-extension"], "broken.c"),
             "link": (
                 run_(f"{module(flags='-labsent', name='n.abi3.so')[0]} || true", *module()),

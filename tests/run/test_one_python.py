@@ -13,6 +13,7 @@ WAYS = [
     f"env -i /usr/bin/env python3 {ASK}",
     f"PATH=/usr/bin:/bin python3 {ASK}",
     "cmake -B /tmp/cmake . | grep Headers",
+    "realpath $(cmake -B /tmp/old old 2>/dev/null | sed -n 's/-- Headers: //p')",
 ]
 CMAKE = """
 cmake_minimum_required(VERSION 3.20)
@@ -27,6 +28,8 @@ OTHERS = "find /opt/toolchain /usr/ /bin/ -name Python.h -o -name 'python*-confi
 def test_every_way_leads_to_the_cells_python_and_the_toolchains_has_no_headers(any_sandbox):
     farm = any_sandbox
     farm.write("CMakeLists.txt", CMAKE)
+    older = CMAKE.replace("Python3 REQUIRED COMPONENTS Development.Module", "PythonLibs REQUIRED")
+    farm.write("old/CMakeLists.txt", older.replace("NONE", "C").replace("Python3_INC", "PYTHON_INC"))
     asking = [f'echo "answer: $({way})"' for way in WAYS]
     nothing_else = [f'test -z "$({OTHERS})"', "! command -v python3.13", "! pkg-config python-3.13"]
     script(farm, [*asking, *(f"({command})" for command in nothing_else), MAKE], python=["3.11"]).submit()

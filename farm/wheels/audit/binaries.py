@@ -10,8 +10,9 @@ from pathlib import Path
 
 from farm.runner import elf
 from farm.runner.facts import some
+from farm.runner.wheel_check import oldest_abi3
 from farm.store.records import Flaw
-from farm.wheels.audit.stable_abi import abi3_flaws, oldest_claimed, windows_imports
+from farm.wheels.audit.stable_abi import abi3_flaws, windows_imports
 from farm.wheels.binaries import PE, Content, binaries
 
 # Clang records the word itself. GCC records every feature that it stood for, also one that nobody names.
@@ -39,7 +40,7 @@ class _Binary:
 
 
 def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
-    found, native, oldest = [], [], oldest_claimed(wheel.name)
+    found, native, oldest = [], [], oldest_abi3(wheel.name)
     has_binaries = False
     for name, content in binaries(wheel):
         has_binaries = True
@@ -52,12 +53,8 @@ def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
                 found.append(_describe(name, binary))
                 native += [name] if _search(binary, (".GCC.command.line",), _NATIVE) else []
                 yield from _image_paths(name, binary, name in bundled)
-    if not has_binaries and not wheel.stem.endswith("-any") and not _holds_archives(wheel):
-        yield Flaw(
-            check="lost-extension",
-            text=f"the wheel is tagged {wheel.stem.rpartition('-')[2]} but holds no binary, so an optional "
-            "extension was probably lost; see the log, and demand the module with gates.modules",
-        )
+    if not has_binaries:
+        yield from _without_binaries(wheel)
     if native:
         yield Flaw(
             check="march-native",
@@ -67,6 +64,7 @@ def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
     loaded = _with_their_libraries([binary for binary in found if binary.is_module], found)
     yield from _executable_stacks(found, loaded)
     yield from _private_runtimes(found)
+    yield from _for_every_python(wheel, loaded)
     defined = set[str]().union(*(binary.exports for binary in loaded))
     for each in loaded if oldest else ():
         # One wheel may hold a module for each of several Pythons.
@@ -86,9 +84,31 @@ def _search(binary: elf.Elf, sections: Collection[str], pattern: re.Pattern[byte
     return [text for start, end in places for text in pattern.findall(content, start, end)]
 
 
-def _holds_archives(wheel: Path) -> bool:
+def _without_binaries(wheel: Path) -> Iterator[Flaw]:
     with zipfile.ZipFile(wheel) as archive:
-        return any(name.endswith((".a", ".lib")) for name in archive.namelist())
+        names = set(archive.namelist())
+    platform, sign = wheel.stem.rpartition("-")[2], None
+    if platform != "any" and not any(name.endswith((".a", ".lib")) for name in names):
+        sign = f"is tagged {platform}"
+    elif cython := [name for name in names if name.endswith(".pyx") and name[:-1] not in names]:
+        sign = f"has {some(cython)}"
+    if sign:
+        yield Flaw(
+            check="lost-extension",
+            text=f"the wheel {sign} but holds no binary, so an optional extension was probably lost; see the "
+            "log, and demand the module with gates.modules",
+        )
+
+
+def _for_every_python(wheel: Path, loaded: list[_Binary]) -> Iterator[Flaw]:
+    python, abi = wheel.stem.split("-")[-3:-1]
+    modules = [b.name for b in loaded if b.is_module and not re.search(r"\.(cpython-|cp3|abi3)", b.name)]
+    if modules and abi == "none" and python.startswith("py"):
+        yield Flaw(
+            check="abi3",
+            text=f"the wheel is tagged {python}-none, but {some(modules)} is a compiled module, which may "
+            "give wrong results on other Pythons; tag it for one Python, or build it for abi3",
+        )
 
 
 def _with_their_libraries(modules: list[_Binary], everything: list[_Binary]) -> list[_Binary]:

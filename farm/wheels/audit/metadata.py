@@ -53,8 +53,25 @@ def _of_folder(archive: zipfile.ZipFile, file_name: str) -> Iterator[tuple[str, 
         for name, target in scripts_of(archive):
             if not _ENTRY_POINT.fullmatch(target):
                 yield f"the script {name} leads to {target!r}, which is not MODULE:FUNCTION", True
+            elif _lacks(archive, module := target.partition(":")[0].strip()):
+                yield f"the script {name} needs the module {module}, which the wheel lacks", False
     except configparser.Error as error:
         yield f"entry_points.txt cannot be read: {error.message.splitlines()[0]}", True
+
+
+def _lacks(archive: zipfile.ZipFile, module: str) -> bool:
+    """A module of another package may be a requirement's, or be put on the path by a .pth file."""
+    paths = [re.sub(r"^[^/]+\.data/\w+lib/", "", name) for name in archive.namelist()]
+
+    def holds(dotted: str) -> bool:
+        return any(
+            path.startswith((f"{dotted.replace('.', '/')}/", f"{dotted.replace('.', '/')}."))
+            for path in paths
+        )
+
+    requires = header_values(read_metadata(archive, "METADATA"), "Requires-Dist")
+    is_alone = not requires and not any(path.endswith(".pth") for path in paths)
+    return not holds(module) and (is_alone or f"{module.partition('.')[0]}/__init__.py" in paths)
 
 
 def _of_fields(archive: zipfile.ZipFile, file_name: str, python: str) -> Iterator[tuple[str, bool]]:

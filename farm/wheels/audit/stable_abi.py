@@ -6,19 +6,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from packaging.utils import parse_wheel_filename
-
 from farm.runner.facts import some
 from farm.store.records import Flaw
 from farm.wheels.binaries import Content
 
 _OF_PYTHON = ("Py", "_Py")
-
-
-def oldest_claimed(file_name: str) -> int | None:
-    """The minor version of the first Python that an abi3 wheel is for."""
-    tags = parse_wheel_filename(file_name)[3]
-    return min((int(tag.interpreter[3:] or 2) for tag in tags if tag.abi == "abi3"), default=None)
 
 
 def windows_imports(content: Content) -> dict[str, set[str]]:
