@@ -11,10 +11,10 @@ from uv import find_uv_bin
 
 from benchmarks.bench import PYTHONS, Row, built_image, farm, medians, timed, write_project
 from farm.downloads import download
-from farm.package_index import PackageIndex
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements.resolve import resolve
+from farm.inputs.requirements.wheelhouse import fetch
 from farm.progress import Progress
-from farm.requirements.resolve import resolve
-from farm.requirements.wheelhouse import fetch
 from tests.rigs.programs import ROOT
 
 PEER = "cibuildwheel==4.4.0"

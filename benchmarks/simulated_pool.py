@@ -14,7 +14,7 @@ from unittest import mock
 
 from farm.cli import main
 from farm.pools.base import Machine, Offer
-from farm.runner.wheel_check import record_entry
+from farm.runner.wheels.check import record_entry
 
 JOB_SECONDS = 2
 

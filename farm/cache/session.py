@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from urllib.parse import quote
 
+from farm.config.settings import Site
 from farm.errors import InputError, Refused
 from farm.home import farm_home
-from farm.spec.config import Site
 
 
 class CacheSession:

@@ -3,11 +3,11 @@
 A command imports what it needs when it runs, so that `farm --help` stays quick.
 """
 
-import gc
 import os
 import sys
+from gc import freeze, set_threshold
 
-from farm import spec
+from farm import model
 from farm.errors import FarmError, InfrastructureError, InputError, describe
 
 INTERRUPTED = 130
@@ -15,11 +15,11 @@ INTERRUPTED = 130
 
 def main() -> None:
     # At the usual threshold, looking for garbage takes a tenth of a command's start.
-    gc.set_threshold(100_000)
+    set_threshold(100_000)
     # Otherwise pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Reading them takes a sixth of `farm plan`, and only schemas show them.
-    spec.describe_fields = "schema" in sys.argv
+    model.describe_fields = "schema" in sys.argv
     from farm.cli import terminal
     from farm.cli.commands import app
 
@@ -40,7 +40,7 @@ def main() -> None:
         _fail(InfrastructureError(describe(error), "FARM_DEBUG=1 shows the traceback."))
     finally:
         # Spares the interpreter its last, long look for garbage.
-        gc.freeze()
+        freeze()
 
 
 def _fail(error: FarmError) -> None:

@@ -12,8 +12,8 @@ from farm.cli.output import warn
 from farm.errors import FarmError, InputError, describe
 
 if TYPE_CHECKING:
-    from farm.spec.config import Site
-    from farm.store.records import RunRecord
+    from farm.config.settings import Site
+    from farm.model.records import RunRecord
     from farm.store.runs import Runs
 
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the result as JUnit XML.")]

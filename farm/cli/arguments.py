@@ -28,7 +28,7 @@ CellName = Annotated[str, typer.Argument(metavar="CELL", help="An id, or a uniqu
 
 
 def size_of(flag: str, text: str) -> int:
-    from farm.spec.fields import parse_size
+    from farm.model.fields import parse_size
 
     try:
         return parse_size(text)

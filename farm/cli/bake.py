@@ -22,12 +22,12 @@ def bake(
     import signal
     from tempfile import TemporaryDirectory
 
+    from farm.config.lock import Lock
+    from farm.config.settings import load_site
+    from farm.planning.planner import Planner
     from farm.pools import offers_of, open_pools
     from farm.pools.cloud import bake as baking
     from farm.pools.cloud.pool import CloudPool
-    from farm.run.planner import Planner
-    from farm.spec.config import load_site
-    from farm.spec.lock import Lock
     from farm.store.runs import new_run_id
 
     site, lock = load_site(config), Lock(matrix).load()

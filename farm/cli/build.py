@@ -16,7 +16,7 @@ from farm.cli.stored import open_site
 from farm.errors import InputError
 
 if TYPE_CHECKING:
-    from farm.spec.config import Site
+    from farm.config.settings import Site
     from farm.wheels.signing import Signer
 
 app = typer.Typer()
@@ -49,9 +49,9 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Build, test and store the wheels of a matrix file."""
+    from farm.execution import submit as running
+    from farm.execution.session import Options
     from farm.report.watch import Watch
-    from farm.run import submit as running
-    from farm.run.session import Options
 
     site, runs = open_site(config)
     options = Options(rebuild, no_cache, locked, fail_fast, max_cost, verify=verify, nightly=nightly)
@@ -72,11 +72,11 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show the cells, and what would be built and why. Starts nothing."""
+    from farm.config.lock import Lock
+    from farm.planning.forecast import forecast
+    from farm.planning.planner import Planner
     from farm.pools import offers_of, open_pools
     from farm.report.text import duration
-    from farm.run.forecast import forecast
-    from farm.run.planner import Planner
-    from farm.spec.lock import Lock
     from farm.store.nightlies import nightly_date
 
     site, runs = open_site(config)
@@ -108,10 +108,10 @@ def lock(
     config: ConfigPath = None,
 ) -> None:
     """Pin a matrix file's images and requirements without building."""
+    from farm.config.lock import Lock
+    from farm.config.settings import load_site
+    from farm.planning.planner import Planner
     from farm.pools import offers_of, open_pools
-    from farm.run.planner import Planner
-    from farm.spec.config import load_site
-    from farm.spec.lock import Lock
 
     site = load_site(config)
     pins = Lock(matrix) if upgrade else Lock(matrix).load()
@@ -140,7 +140,7 @@ def _signer(site: "Site") -> "Signer | None":
 
 def _warn_of_baked_images(matrix: Path) -> None:
     """The lock is their only record here. It may be damaged, which an upgrade mends."""
-    from farm.spec.lock import Lock
+    from farm.config.lock import Lock
 
     with suppress(InputError):
         for image in Lock(matrix).load().machine_images.values():

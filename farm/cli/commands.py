@@ -11,14 +11,14 @@ from farm.cli import (
     compat,
     diff,
     explain,
+    gc,
     images,
     release,
     report,
+    resume,
     runs,
     setup,
     shell,
-    steer,
-    sweep,
 )
 
 app = typer.Typer(
@@ -29,7 +29,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (build, steer, runs, shell, release, diff, explain, compat, report, sweep, setup):
+for module in (build, resume, runs, shell, release, diff, explain, compat, report, gc, setup):
     app.add_typer(module.app)
 app.add_typer(images.app, name="images")
 app.add_typer(cache.app, name="cache")

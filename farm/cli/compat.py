@@ -12,7 +12,7 @@ from farm.cli.output import AsJson, print_json, print_table, say
 from farm.errors import CheckFailed, InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from farm.plan.compat import TestedBuild
+    from farm.recipes.tensorflow.compat import TestedBuild
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def compat(
     as_json: AsJson = False,
 ) -> None:
     """Say whether versions go together, and what would."""
-    from farm.plan.compat import CHECK_NAMES, Combination, check, tested_builds
+    from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check, tested_builds
 
     ignored = _split(ignore)
     for name in ignored:

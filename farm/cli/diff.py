@@ -14,9 +14,9 @@ from farm.cli.output import AsJson, print_json, say
 from farm.errors import CheckFailed
 
 if TYPE_CHECKING:
-    from farm.release.diff import Diff, Pair
-    from farm.release.sides import Side
-    from farm.store.records import RunRecord
+    from farm.model.records import RunRecord
+    from farm.publish.diff.compare import Diff, Pair
+    from farm.publish.diff.sides import Side
     from farm.store.runs import Runs
     from farm.wheels.changes.compare import Change
     from farm.wheels.changes.names import Wheel
@@ -40,11 +40,11 @@ def diff(
     import tempfile
 
     from farm.cli.stored import find_run, open_site
-    from farm.package_index import PackageIndex
-    from farm.release import diff as comparing
-    from farm.release.sides import open_side
+    from farm.config.settings import load_site
+    from farm.inputs.package_index import PackageIndex
+    from farm.publish.diff import compare as comparing
+    from farm.publish.diff.sides import open_side
     from farm.report.text import printable
-    from farm.spec.config import load_site
 
     def open_run(name: str) -> tuple["RunRecord", "Runs"]:
         runs = open_site(config)[1]

@@ -12,10 +12,10 @@ from farm.cli.stored import print_run
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
-    from farm.release.verify import Verification
+    from farm.config.settings import Site
+    from farm.execution.verification.verify import Verification
+    from farm.model.records import RunRecord
     from farm.report.review import Review
-    from farm.spec.config import Site
-    from farm.store.records import RunRecord
     from farm.store.runs import Runs
 
 
@@ -31,8 +31,8 @@ def conclude(
 
     With `is_gate`, a record of a verification is those rebuilds, so it ends as the run that it checks.
     """
-    from farm.release import verify as verifying
-    from farm.release.wording import describe
+    from farm.cli.verification import describe
+    from farm.execution.verification import verify as verifying
     from farm.report.watch import Watch
 
     verification = None
@@ -63,7 +63,7 @@ def conclude(
 
 
 def end_verification(verification: "Verification", runs: "Runs", as_json: bool) -> NoReturn:
-    from farm.release.wording import describe
+    from farm.cli.verification import describe
 
     typer.echo(f"\n{describe(verification, runs)}", err=as_json)
     code = _exit_code(verification)
@@ -84,7 +84,7 @@ def end_verification(verification: "Verification", runs: "Runs", as_json: bool) 
 
 
 def _exit_code(verification: "Verification") -> int:
-    from farm.run.controller import TOO_DEAR
+    from farm.execution.controller import TOO_DEAR
 
     second, outcomes = verification.second, {finding.outcome for finding in verification.findings}
     if second and "cancelled" in outcomes and second.reason != TOO_DEAR:
@@ -96,8 +96,8 @@ def _exit_code(verification: "Verification") -> int:
 
 def _end_with(run: "RunRecord", runs: "Runs", as_json: bool) -> NoReturn:
     """Show how a run that this command controlled has ended, and exit accordingly."""
+    from farm.execution.controller import TOO_DEAR
     from farm.report.summary import summary
-    from farm.run.controller import TOO_DEAR
 
     found, report = store_report(run, runs)
     typer.echo(f"\n{summary(run, runs, found)}", err=as_json)

@@ -11,10 +11,10 @@ from farm.cli.output import AsJson, print_json, print_table, progress, say
 from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:
+    from farm.config.settings import Site
     from farm.images.catalog import Catalog
+    from farm.model.image import LockedImage
     from farm.progress import Progress
-    from farm.spec.config import Site
-    from farm.spec.locked_image import LockedImage
 
 app = typer.Typer(
     help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
@@ -33,7 +33,7 @@ Config = Annotated[Path | None, typer.Option(help="The config.toml that names a 
 
 
 def _platform(chosen: str | None, catalog: "Catalog", name: str) -> str:
-    from farm.spec.axes import PLATFORMS, native_platform
+    from farm.config.matrix.axes import PLATFORMS, native_platform
 
     if chosen is None:
         return catalog.platform_of(name) or native_platform()
@@ -97,7 +97,7 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin images afresh, and write images/NAME.lock."""
-    from farm.spec.config import load_site
+    from farm.config.settings import load_site
 
     catalog = _catalog(project, load_site(config))
     own = (project / "images").resolve()
@@ -137,10 +137,10 @@ def build(
     """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
     from contextlib import closing
 
-    from farm.images.assemble import mounts
-    from farm.images.delivery import ensure_image
-    from farm.images.engine import local_engine
-    from farm.spec.config import load_site
+    from farm.config.settings import load_site
+    from farm.images.conda.assemble import mounts
+    from farm.images.oci.delivery import ensure_image
+    from farm.images.oci.engine import local_engine
 
     site = load_site(config)
     catalog, mirror = _catalog(project, site), site.config.mirrors.conda
@@ -149,12 +149,12 @@ def build(
         document = _facts(image)
         where = "assembled for bubblewrap"
         if context:
-            from farm.images.windows_install import write_context
+            from farm.images.windows.install import write_context
 
             write_context(image, context)
             where = f"ready to install from {context}"
         elif client := local_engine():
-            from farm.images.windows_engine import ensure_windows_image
+            from farm.images.windows.engine import ensure_windows_image
 
             with closing(client):
                 tag = (
@@ -186,12 +186,12 @@ def push(
     import re
     from contextlib import closing
 
-    from farm.images import push as registry
-    from farm.images.delivery import ensure_image
-    from farm.images.engine import local_engine
-    from farm.spec.config import load_site
-    from farm.spec.lock import Lock
-    from farm.spec.ssh_pool import REPOSITORY
+    from farm.config.lock import Lock
+    from farm.config.pools.ssh import REPOSITORY
+    from farm.config.settings import load_site
+    from farm.images.oci import push as registry
+    from farm.images.oci.delivery import ensure_image
+    from farm.images.oci.engine import local_engine
 
     if not re.fullmatch(REPOSITORY, to):
         raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")

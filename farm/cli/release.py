@@ -36,8 +36,8 @@ def verify(
         return
     if key:
         raise InputError("--key is for checking a wheel.", "Fetch the run, and name one of its wheels.")
-    from farm.plan.selectors import select
-    from farm.release import verify as verifying
+    from farm.config.matrix.selectors import select
+    from farm.execution.verification import verify as verifying
     from farm.report.watch import Watch
 
     site, runs = open_site(config)
@@ -79,8 +79,8 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's wheels into a pip index for each accelerator, at URL/ACCELERATOR/simple/."""
-    from farm.release import publish as publishing
-    from farm.release.index import open_index
+    from farm.publish import publish as publishing
+    from farm.publish.index import open_index
 
     site, runs = open_site(config)
     index, record = open_index(to, endpoint, site), find_run(runs, run, must_be_sure=True)
@@ -102,9 +102,9 @@ def publish(
 
 
 def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_json: bool) -> None:
-    from farm.release.wheel_file import check_file
+    from farm.config.settings import load_site
+    from farm.publish.wheel_file import check_file
     from farm.report.text import printable
-    from farm.spec.config import load_site
     from farm.wheels.signing import load_public_key, load_signer
 
     key = load_public_key(key_file) if key_file else None

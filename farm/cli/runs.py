@@ -26,8 +26,8 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or show one."""
+    from farm.execution.local_state import has_controller
     from farm.report.figures import tally
-    from farm.run.local_state import has_controller
 
     _, runs = open_site(config)
     if run is not None:
@@ -67,7 +67,7 @@ def logs(
     config: ConfigPath = None,
 ) -> None:
     """Print a cell's raw log."""
-    from farm.run.logs import follow_log, read_log
+    from farm.operations.logs import follow_log, read_log
     from farm.store.runs import cell_key, find_cell
 
     _, runs = open_site(config)
@@ -98,9 +98,9 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Copy a run's logs, and the wheels of its passed cells, with their digests checked."""
+    from farm.config.matrix.selectors import select
     from farm.files import replacing
-    from farm.plan.selectors import select
-    from farm.run.logs import read_log
+    from farm.operations.logs import read_log
     from farm.store.runs import LOG, Damaged, cell_key
 
     _, runs = open_site(config)

@@ -20,9 +20,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a matrix file for the project in the current folder."""
+    from farm.config.matrix.starter import starter
     from farm.files import write_atomically
     from farm.images.catalog import Catalog
-    from farm.spec.starter import starter
 
     if matrix.exists() and not force:
         raise InputError(f"{matrix} exists already.", "Edit it, name another with --matrix, or add --force.")
@@ -36,8 +36,8 @@ def init(
 @app.command()
 def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Check the config, the store, the cache and each pool. Starts no machine."""
-    from farm.run.doctor import examine
-    from farm.spec.config import load_site
+    from farm.config.settings import load_site
+    from farm.operations.doctor import examine
 
     site = load_site(config)
     with output.progress() as progress:
@@ -54,7 +54,7 @@ def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
 @app.command()
 def schema(file: Annotated[str, typer.Argument(help="matrix, config, lock or image.")]) -> None:
     """Print the JSON Schema of a kind of file, for editors."""
-    from farm.spec.schemas import MODELS, schema_text
+    from farm.config.schemas import MODELS, schema_text
 
     if file not in MODELS:
         raise InputError(f"There is no schema {file!r}.", did_you_mean(file, MODELS))

@@ -23,7 +23,7 @@ def shell(
     """Open a shell, or run a command, in a cell's image, source and environment."""
     import signal
 
-    from farm.run.shell import open_shell
+    from farm.operations.shell import open_shell
     from farm.store.runs import find_cell
 
     site, runs = open_site(config)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from farm.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from farm.spec.config import Site
-    from farm.store.records import RunRecord
+    from farm.config.settings import Site
+    from farm.model.records import RunRecord
     from farm.store.runs import Runs
 
 
 def open_site(config: Path | None) -> tuple["Site", "Runs"]:
-    from farm.spec.config import load_site
+    from farm.config.settings import load_site
     from farm.store import open_store
     from farm.store.runs import Runs
 
@@ -24,7 +24,7 @@ def find_run(runs: "Runs", name: str, must_be_sure: bool = False) -> "RunRecord"
     """The run that a user means. `must_be_sure` is for what cannot be undone."""
     if name != "latest":
         return runs.find(name)
-    from farm.run.latest import latest_run
+    from farm.operations.latest import latest_run
 
     return latest_run(runs, Path.cwd(), must_be_sure)
 

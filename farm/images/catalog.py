@@ -6,18 +6,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.config.image import OCI_REFERENCE, ImageDefinition, WindowsParts, read_definition
+from farm.config.settings import Mirrors
 from farm.errors import InputError, did_you_mean
 from farm.files import sha256_of_data
-from farm.images import dockerfile, hand_kept
-from farm.images.layout import ASSEMBLY
+from farm.images import host
+from farm.images.conda.layout import ASSEMBLY
+from farm.images.conda.solve import Wanted, solve_image
 from farm.images.locks import SHIPPED, damage, is_farm_lock, read_lock, write_lock
-from farm.images.solve import Wanted, solve_image
-from farm.images.windows import INSTALLATION, PLATFORM, WindowsWanted
-from farm.package_index import PackageIndex
+from farm.images.oci import dockerfile
+from farm.images.windows.parts import INSTALLATION, PLATFORM, WindowsWanted
+from farm.inputs.package_index import PackageIndex
+from farm.model.image import LockedImage
 from farm.progress import Progress
-from farm.spec.config import Mirrors
-from farm.spec.image import OCI_REFERENCE, ImageDefinition, WindowsParts, read_definition
-from farm.spec.locked_image import LockedImage
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
 _OCI = re.compile(OCI_REFERENCE)
@@ -96,7 +97,7 @@ class Catalog:
         digest, wanted = self._digest(entry), self._windows(entry)
         with _blaming(entry):
             if entry.definition.machine:
-                return hand_kept.describe(reference, digest, platform, entry.definition)
+                return host.describe(reference, digest, platform, entry.definition)
             if wanted and platform != PLATFORM:
                 raise InputError(f"This image is for {PLATFORM}, not {platform}.", "Name another image.")
             if wanted:
@@ -114,7 +115,7 @@ class Catalog:
         """Solve, pull or build the image afresh. No lock file is written."""
         entry, declared = self.entry(reference), self.declared(reference, platform)
         if declared and (wanted := self._windows(entry)):
-            from farm.images.windows_lock import lock_windows
+            from farm.images.windows.lock import lock_windows
 
             with _blaming(entry):
                 return lock_windows(declared, wanted, self._index, progress)
@@ -221,7 +222,7 @@ class Catalog:
         digest = self._digest(entry)
         parents = self._parents(entry)
         if entry.definition.oci or entry.definition.dockerfile:
-            from farm.images.foreign import lock_foreign
+            from farm.images.oci.lock import lock_foreign
 
             bases = {parent.reference: self._inherited(parent, platform, progress) for parent in parents}
             origin = self._dockerfile(entry) or str(entry.definition.oci)

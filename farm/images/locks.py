@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from farm.config.toml.text import read_toml
 from farm.errors import InputError
 from farm.files import write_atomically
-from farm.images.layout import ASSEMBLED_BY
-from farm.spec.locked_image import LockedImage
-from farm.spec.toml_text import read_toml
+from farm.images.conda.layout import ASSEMBLED_BY
+from farm.model.image import LockedImage
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = _PACKAGE / "shipped" / "images"

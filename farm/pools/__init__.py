@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
+from farm.config.lock import Lock
+from farm.config.settings import Site
 from farm.pools.base import Offer, Pool, Surroundings
 from farm.progress import Progress
-from farm.spec.config import Site
-from farm.spec.lock import Lock
+
+_MODULES = {
+    "local": "local",
+    "ssh": "ssh.pool",
+    "ec2": "cloud.ec2",
+    "gce": "cloud.gce",
+    "kubernetes": "kubernetes",
+}
 
 
 def open_pools(
@@ -15,7 +23,7 @@ def open_pools(
 ) -> dict[str, Pool]:
     """Starts nothing and asks no server."""
     return {
-        name: import_module(f"farm.pools.{table.kind}").open_pool(
+        name: import_module(f"farm.pools.{_MODULES[table.kind]}").open_pool(
             table, Surroundings(name, site, run, state / name, progress, lock)
         )
         for name, table in site.pools.items()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from farm.config.lock import Lock
+from farm.config.settings import Site
 from farm.progress import Progress
 from farm.sandboxes.base import Sandbox
 from farm.sandboxes.leftovers import Leftover
-from farm.spec.config import Site
-from farm.spec.lock import Lock
 
 
 @dataclass(frozen=True)

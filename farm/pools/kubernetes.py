@@ -3,14 +3,14 @@
 import threading
 from functools import partial
 
+from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.pools.base import Machine, Offer, Surroundings
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
-from farm.sandboxes.pod import PodSandbox
-from farm.sandboxes.pod_api import PERMISSIONS, Cluster
-from farm.sandboxes.pod_images import PodImages
-from farm.spec.kubernetes_pool import KubernetesPoolConfig
+from farm.sandboxes.pod.api import PERMISSIONS, Cluster
+from farm.sandboxes.pod.images import PodImages
+from farm.sandboxes.pod.sandbox import PodSandbox
 
 
 def open_pool(config: KubernetesPoolConfig, surroundings: Surroundings) -> "KubernetesPool":

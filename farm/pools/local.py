@@ -5,15 +5,15 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from farm.config.matrix.axes import native_platform
+from farm.config.pools.local import LocalPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.files import write_atomically
 from farm.home import farm_home
 from farm.pools import this_machine
 from farm.pools.base import Machine, Offer, Surroundings
-from farm.sandboxes.host_local import LocalAccess
+from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
-from farm.spec.axes import native_platform
-from farm.spec.local_pool import LocalPoolConfig
 
 _MEMORY_OF_A_SLOT = 4 << 30
 _MOST_SLOTS = 8
@@ -59,8 +59,8 @@ class LocalPool:
         pass
 
     def leftovers(self) -> list[Leftover]:
-        from farm.images.engine import local_engine
-        from farm.sandboxes.host import on_host
+        from farm.images.oci.engine import local_engine
+        from farm.sandboxes.host.sandbox import on_host
 
         found = in_engine(client) if (client := local_engine()) else []
         found += on_host(_host_access())
@@ -114,8 +114,8 @@ class LocalPool:
         )
 
     def _docker(self, name: str, chosen: str) -> Machine | None:
-        from farm.images.engine import engine_errors, local_engine
-        from farm.sandboxes.docker import DockerSandbox
+        from farm.images.oci.engine import engine_errors, local_engine
+        from farm.sandboxes.docker.linux import DockerSandbox
 
         if not (client := local_engine()):
             return None
@@ -124,7 +124,7 @@ class LocalPool:
         cpus, memory = min(self._cpus, engine["NCPU"]), min(self._memory, engine["MemTotal"])
         description = f"Docker {engine['ServerVersion']} on this machine"
         if self._platform == "win_amd64":
-            from farm.sandboxes.windows_containers import WindowsContainers
+            from farm.sandboxes.docker.windows import WindowsContainers
 
             if engine["OSType"] != "windows" and chosen == "auto" and sys.platform == "win32":
                 client.close()
@@ -149,7 +149,7 @@ class LocalPool:
         return Machine(sandbox, cpus, memory, description)
 
     def _host(self, name: str) -> Machine:
-        from farm.sandboxes.host import HostSandbox
+        from farm.sandboxes.host.sandbox import HostSandbox
 
         host = HostSandbox(_host_access(), run=self._around.run, machine=name)
         return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")

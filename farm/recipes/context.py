@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
-from farm.plan.cells import Cell
-from farm.plan.job import Step
+from farm.config.matrix.cells import Cell
+from farm.model.image import LockedImage
+from farm.model.job import Step
 from farm.runner.places import Places
-from farm.spec.locked_image import LockedImage
 
 
 class Project(Protocol):

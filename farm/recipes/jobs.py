@@ -5,16 +5,15 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 
+from farm.config.matrix.tables import Stage
 from farm.files import sha256_of_data
-from farm.plan.expand import python_tag
-from farm.plan.job import Job, Limits, Step
+from farm.model.image import LockedImage
+from farm.model.job import Job, Limits, Step, Wanted
+from farm.model.tags import python_tag
 from farm.recipes import on_windows
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
-from farm.recipes.program import runner_digest
-from farm.spec.lock import Wanted
-from farm.spec.locked_image import LockedImage
-from farm.spec.matrix import Stage
+from farm.runner_program import runner_digest
 
 # Nothing about the controller or the moment may reach a build.
 _STEADY = {

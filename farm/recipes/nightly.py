@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from farm.plan.job import Job, Step
+from farm.model.job import Job, Step
 from farm.recipes.context import Context
 
 
 def as_nightly(job: Job, context: Context, date: str) -> Job:
-    step = Step("version", context.runner("reversion", date), cwd=context.places.root)
+    step = Step("version", context.runner("wheels.version", date), cwd=context.places.root)
     return replace(job, steps=(*job.steps, step), env={**job.env, "FARM_NIGHTLY": date})

@@ -4,10 +4,10 @@ import json
 import re
 from functools import lru_cache
 
-from farm.plan.cells import Cell
-from farm.plan.job import Step
+from farm.config.matrix.cells import Cell
+from farm.inputs.requirements.declared import BuildSystem, build_system, dependencies
+from farm.model.job import Step
 from farm.recipes.context import Complain, Context, Project
-from farm.requirements.declared import BuildSystem, build_system, dependencies
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
 _SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")

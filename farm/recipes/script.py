@@ -2,8 +2,8 @@
 
 import re
 
-from farm.plan.cells import Cell
-from farm.plan.job import Step
+from farm.config.matrix.cells import Cell
+from farm.model.job import Step
 from farm.recipes import pep517
 from farm.recipes.context import Complain, Context
 

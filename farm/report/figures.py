@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from farm.store.records import CellRecord, RunRecord
+from farm.model.records import CellRecord, RunRecord
 
 
 def cache_hits(cell: CellRecord) -> str:

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from farm.errors import FarmError
 from farm.files import REPORT_MARK
+from farm.model.records import NO_GPU, RunRecord
 from farm.report.text import printable
-from farm.store.records import NO_GPU, RunRecord
 from farm.store.runs import Runs
 
 _TAGS = {"failed": "failure", "error": "error", "cancelled": "error", "pending": "error", "running": "error"}

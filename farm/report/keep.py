@@ -1,9 +1,9 @@
 """Store a run's review and its page beside its wheels."""
 
+from farm.model.records import History, RunRecord
 from farm.report.page import page
 from farm.report.page.links import Links
 from farm.report.review import Review, store_review
-from farm.store.records import History, RunRecord
 from farm.store.runs import Runs
 
 

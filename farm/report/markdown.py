@@ -3,9 +3,9 @@
 import re
 
 from farm.files import REPORT_MARK
+from farm.model.records import RunRecord
 from farm.report.figures import headline
 from farm.report.text import duration, printable
-from farm.store.records import RunRecord
 
 _MOST_ROWS = 500
 

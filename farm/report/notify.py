@@ -2,9 +2,9 @@
 
 from farm.downloads import retrying_session
 from farm.errors import InfrastructureError
+from farm.model.records import RunRecord
 from farm.report.figures import headline
 from farm.report.text import printable
-from farm.store.records import RunRecord
 
 _MOST_NAMED = 10
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from farm.errors import FarmError
-from farm.plan.run_plan import BUILD
+from farm.model.plan import BUILD
+from farm.model.records import CellRecord, Document, History, Record, RunRecord
 from farm.report.slowdown import PROFILE, Slowdown, slowdown
 from farm.report.text import printable
 from farm.shorten import shortened
-from farm.store.records import CellRecord, Document, History, Record, RunRecord
 from farm.store.runs import LOG, Runs, cell_key
 
 _EVENTS = "bazel.events.json"

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from farm.model.records import CellHistory, CellRecord, PastBuild, Record, RunRecord
 from farm.report.text import duration, printable
-from farm.store.records import CellHistory, CellRecord, PastBuild, Record, RunRecord
 from farm.store.runs import Damaged, Runs, cell_key
 
 PROFILE = "bazel.profile.gz"

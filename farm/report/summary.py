@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator
 
+from farm.model.records import CellRecord, History, RunRecord
 from farm.report.figures import cache_hits, seconds_so_far, tally
 from farm.report.review import Review, Trouble, is_troubled, review, stored_review
 from farm.report.text import duration, printable, table
-from farm.store.records import CellRecord, History, RunRecord
 from farm.store.runs import Runs
 from farm.wheels.audit import AUDIT_CHECKS
 from farm.wheels.gates import GATE_CHECKS

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from farm.errors import FarmError
-from farm.plan.run_plan import BUILD
+from farm.model.plan import BUILD
+from farm.model.records import UNFINISHED, CellRecord, History, RunRecord
 from farm.progress import Progress
 from farm.report.figures import cache_hits, seconds_so_far
 from farm.report.text import duration
-from farm.run.history import estimate
-from farm.store.records import UNFINISHED, CellRecord, History, RunRecord
+from farm.scheduling.history import estimate
 from farm.store.runs import Runs
 
 HEADER = ("cell", "status", "step", "progress", "cache hits", "time", "estimate")

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import List, Optional, Set
 
 from .compilers import Call, calls
-from .facts import Facts, some
 from .limited_api import check_limited_api
 from .places import Places
+from .wheels.facts import Facts, some
 
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|C|cu|s|S)")
 _MODULE = re.compile(r".*\.(cpython-[\w-]+|abi3)\.so")

@@ -8,13 +8,13 @@ from typing import Any, Dict, List
 
 from . import dlls, repair_linux, repair_windows
 from .compile_flaws import check_compiles
-from .facts import Facts
 from .loading import check_modules
 from .normalise import normalise
 from .places import WINDOWS, Failure, Places, say
 from .unpacked import Unpacked
 from .unread import are_unread
-from .wheel_check import check_wheel, dist_info, oldest_abi3
+from .wheels.check import check_wheel, dist_info, oldest_abi3
+from .wheels.facts import Facts
 
 
 def main(places: Places, arguments: List[str]) -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Dict, List, Optional, Set
 
 from .compilers import Call
-from .facts import Facts, some
+from .wheels.facts import Facts, some
 
 # From this version on, None, True and False are never freed, and its headers may stop counting their uses.
 _IMMORTAL_SINCE = 12

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
-from .facts import Facts, some
-from .manylinux import numbers
+from .linux.manylinux import numbers
 from .unpacked import Unpacked, read_elf, users_have
-from .wheel_check import canonical, header_values, oldest_abi3, read_metadata
+from .wheels.check import canonical, header_values, oldest_abi3, read_metadata
+from .wheels.facts import Facts, some
 
 _IMPORT_SECONDS = 120
 

@@ -8,7 +8,7 @@ import time
 import zipfile
 from typing import IO, Dict, Optional
 
-from .wheel_check import dist_info, record_entry
+from .wheels.check import dist_info, record_entry
 
 _YEAR_1980 = 315532800
 _YEAR_2107 = 4323283200

@@ -9,10 +9,10 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Dict, List, Optional, Tuple
 
-from .facts import Facts, some
-from .manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new, numbers
+from .linux.manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new, numbers
 from .places import OWNERS, Failure, Places, say
 from .unpacked import DRIVER, Unpacked, read_elf, users_have
+from .wheels.facts import Facts, some
 
 _OF_NO_USER = r"/tmp|/opt/toolchain|/opt/python|(/usr)?/lib(64)?(/\w+-linux-gnu)?/?$"
 

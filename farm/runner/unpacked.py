@@ -9,8 +9,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from . import elf
-from .manylinux import SYSTEM_LIBRARIES
+from .linux import elf
+from .linux.manylinux import SYSTEM_LIBRARIES
 
 # The driver's libraries belong to the user's machine, and must never be copied.
 DRIVER = ["libcuda.so*", "libnvidia-ml.so*"]

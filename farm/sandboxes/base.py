@@ -10,8 +10,8 @@ from typing import Protocol
 from farm.errors import InfrastructureError
 from farm.files import write_atomically
 from farm.intact import current_sha256
-from farm.plan.job import Job
-from farm.spec.locked_image import LockedImage
+from farm.model.image import LockedImage
+from farm.model.job import Job
 
 
 class MachineLost(InfrastructureError):

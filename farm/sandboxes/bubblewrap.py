@@ -15,8 +15,9 @@ from pathlib import Path
 
 from farm.errors import InfrastructureError, Refused
 from farm.files import remove_tree, write_atomically
-from farm.images.assemble import mounts
-from farm.images.bubblewrap import bubblewrap
+from farm.images.conda.assemble import mounts
+from farm.images.conda.bubblewrap import bubblewrap
+from farm.model.image import LockedImage
 from farm.progress import Progress
 from farm.runner.follow import tail
 from farm.runner.places import Places
@@ -26,7 +27,6 @@ from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.tar_streams import safe_path
 from farm.sandboxes.terminal import call_in_foreground
 from farm.shorten import shortened
-from farm.spec.locked_image import LockedImage
 
 assert sys.platform != "win32"
 

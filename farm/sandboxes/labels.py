@@ -2,7 +2,7 @@
 
 import time
 
-from farm.plan.job import Job
+from farm.model.job import Job
 
 # How long a finished job waits for `farm resume` before `farm gc` may take it.
 GRACE = 24 * 3600

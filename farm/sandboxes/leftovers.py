@@ -31,8 +31,8 @@ def marked(
 
 def in_engine(client: "DockerClient") -> list[Leftover]:
     """Containers come first, since they hold on to volumes."""
-    from farm.images.engine import engine_errors
-    from farm.sandboxes.docker_removal import remove_container, remove_volume
+    from farm.images.oci.engine import engine_errors
+    from farm.sandboxes.docker.removal import remove_container, remove_volume
 
     def remove(call: Callable[[], object]) -> None:
         with engine_errors("remove what a run left"):

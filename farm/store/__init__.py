@@ -9,7 +9,7 @@ from farm.store.base import Entry, Store
 from farm.store.bucket import Place
 
 if TYPE_CHECKING:
-    from farm.spec.config import StoreConfig
+    from farm.config.settings import StoreConfig
 
 __all__ = ["Entry", "Store", "open_store"]
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
+from farm.model.records import RunRecord
 from farm.store.base import content_of
-from farm.store.records import RunRecord
 from farm.store.runs import Runs
 
 

@@ -15,10 +15,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import replacing
-from farm.plan.run_plan import RunPlan
+from farm.model.plan import RunPlan
+from farm.model.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
 from farm.shorten import CUT
 from farm.store.base import Store, content_of
-from farm.store.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
 

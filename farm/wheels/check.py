@@ -11,11 +11,10 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
-from farm.plan.expand import python_tag
-from farm.plan.tags import accepted_tags
-from farm.requirements.declared import run_time
+from farm.inputs.requirements.declared import run_time
+from farm.model.tags import accepted_tags, python_tag
 from farm.runner.places import Failure
-from farm.runner.wheel_check import check_wheel, header_values, read_metadata
+from farm.runner.wheels.check import check_wheel, header_values, read_metadata
 
 _EXTENSION = re.compile(r"\.(?:cpython-|cp)(3\d+t?)m?-[\w-]+\.(?:so|pyd)$")
 _ELF_MACHINES = {"linux_x86_64": 62, "linux_aarch64": 183}

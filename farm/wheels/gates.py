@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from farm.errors import CheckFailed
-from farm.package_index import PackageIndex
-from farm.plan.run_plan import CellPlan, RunPlan
-from farm.plan.tags import OLD_MANYLINUX
+from farm.inputs.package_index import PackageIndex
+from farm.model.plan import CellPlan, RunPlan
+from farm.model.records import Flaw, StoredFile
+from farm.model.tags import OLD_MANYLINUX
 from farm.progress import Progress
-from farm.store.records import Flaw, StoredFile
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
 GATE_CHECKS: tuple[str, ...] = (

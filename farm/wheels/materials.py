@@ -9,10 +9,10 @@ from urllib.parse import quote
 from packaging.utils import parse_wheel_filename
 
 from farm.files import chunks_of, sha256_of_chunks
-from farm.images.layout import Package
-from farm.plan.job import Job
-from farm.spec.locked_image import LockedImage
-from farm.store.records import StoredFile
+from farm.images.conda.layout import Package
+from farm.model.image import LockedImage
+from farm.model.job import Job
+from farm.model.records import StoredFile
 from farm.wheels.audit.facts import Bundled
 
 Json = dict[str, Any]

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from farm.plan.expand import python_tag
-from farm.plan.run_plan import CellPlan
-from farm.store.records import Flaw
+from farm.model.plan import CellPlan
+from farm.model.records import Flaw
+from farm.model.tags import python_tag
 from farm.wheels.changes.compare import listing
 from farm.wheels.changes.contents import read_contents
 from farm.wheels.changes.names import Wheel

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from farm.errors import CheckFailed
-from farm.plan.run_plan import CellPlan, RunPlan
-from farm.spec.locked_image import LockedImage
-from farm.store.records import Result, StoredFile
+from farm.model.image import LockedImage
+from farm.model.plan import CellPlan, RunPlan
+from farm.model.records import Result, StoredFile
 from farm.store.runs import Runs, cell_key
 from farm.wheels.materials import Copied, Json, bill_of_materials
 from farm.wheels.signing import PublicKey, Signer

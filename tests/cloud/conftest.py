@@ -1,9 +1,9 @@
 import pytest
 
+from farm.config.settings import load_site
 from farm.files import remove_tree
 from farm.pools import open_pools
 from farm.progress import Progress
-from farm.spec.config import load_site
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.ec2 import Ec2

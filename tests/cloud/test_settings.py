@@ -2,8 +2,8 @@
 
 import pytest
 
+from farm.config.settings import load_site
 from farm.errors import InputError
-from farm.spec.config import load_site
 
 EC2 = {
     "kind": '"ec2"',

@@ -3,11 +3,11 @@ import random
 import pytest
 
 from farm.errors import InputError
-from farm.plan.compat import CHECK_NAMES, Combination, check
-from farm.plan.compat.checks import CHECKS
-from farm.plan.compat.msvc import msc_versions
-from farm.plan.compat.tables import all_tested_builds
-from farm.plan.compat.way_out import alternatives
+from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check
+from farm.recipes.tensorflow.compat.alternatives import alternatives
+from farm.recipes.tensorflow.compat.checks import CHECKS
+from farm.recipes.tensorflow.compat.msvc import msc_versions
+from farm.recipes.tensorflow.compat.tables import all_tested_builds
 
 REFUSED, WARNED = True, False
 

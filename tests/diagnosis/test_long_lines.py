@@ -2,11 +2,11 @@
 
 import pytest
 
+from farm.execution.cell.log_watch import LogWatch
+from farm.model.records import History, RunRecord
 from farm.report.diagnosis import explain_failure
 from farm.report.review import review
-from farm.run.log_watch import LogWatch
 from farm.store.folder import FolderStore
-from farm.store.records import History, RunRecord
 from farm.store.runs import LOG, Runs, cell_key
 from tests.report.stored_runs import RUN, built
 

@@ -11,11 +11,11 @@ import pytest
 import typer
 
 from farm.cli.commands import app
-from farm.plan.cells import cells_of
-from farm.spec.config import Config
-from farm.spec.matrix import MatrixFile
-from farm.spec.schemas import MODELS, schema_text
-from farm.spec.toml_file import TomlFile
+from farm.config.matrix.cells import cells_of
+from farm.config.matrix.tables import MatrixFile
+from farm.config.schemas import MODELS, schema_text
+from farm.config.settings import Config
+from farm.config.toml.file import TomlFile
 from tests.rigs.programs import ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from farm.errors import InfrastructureError
-from farm.images import conda
-from farm.images.archive import LayerTar
-from farm.images.layout import Package
-from farm.images.once import made_once
-from farm.images.settle import settle
+from farm.images.conda import packages as conda
+from farm.images.conda.layout import Package
+from farm.images.conda.once import made_once
+from farm.images.conda.settle import settle
+from farm.images.oci.archive import LayerTar
 from farm.progress import Progress
 from tests.rigs.archives import member, tar_of
 from tests.rigs.files import sha256

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import zipfile
 
-from farm.images.delivery import ensure_image
-from farm.images.engine import local_engine
+from farm.images.oci.delivery import ensure_image
+from farm.images.oci.engine import local_engine
 from farm.progress import Progress
-from farm.runner.elf import Elf
-from farm.runner.manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new
+from farm.runner.linux.elf import Elf
+from farm.runner.linux.manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.engine import forget
 from tests.rigs.images import built_in, in_bubblewrap

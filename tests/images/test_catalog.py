@@ -6,13 +6,13 @@ import sys
 import pytest
 import rattler
 
+from farm.config.image import package_name, read_definition
 from farm.errors import InfrastructureError, InputError
 from farm.images.catalog import Catalog
-from farm.images.layout import ASSEMBLY, TOOLCHAIN, packages_of
+from farm.images.conda.layout import ASSEMBLY, TOOLCHAIN, packages_of
+from farm.images.conda.solve import Wanted
 from farm.images.locks import SHIPPED, read_lock
-from farm.images.solve import Wanted
 from farm.progress import Progress
-from farm.spec.image import package_name, read_definition
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.servers import free_port

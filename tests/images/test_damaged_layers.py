@@ -7,9 +7,10 @@ import time
 
 import pytest
 
-from farm.images import conda, manifest
-from farm.images.bubblewrap import bubblewrap
-from farm.images.once import made_once, remove_set_aside
+from farm.images.conda import manifest
+from farm.images.conda import packages as conda
+from farm.images.conda.bubblewrap import bubblewrap
+from farm.images.conda.once import made_once, remove_set_aside
 from farm.progress import Progress
 from tests.rigs.files import write_files
 from tests.rigs.waiting import wait_until

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from farm.errors import InputError, Refused
-from farm.images import dockerfile
-from farm.images.archive import LayerTar
-from farm.images.assemble import mounts
-from farm.images.delivery import ensure_image
+from farm.images.conda.assemble import mounts
+from farm.images.oci import dockerfile
+from farm.images.oci.archive import LayerTar
+from farm.images.oci.delivery import ensure_image
 from farm.progress import Progress
 from tests.rigs.engine import forget, push
 from tests.rigs.images import PLATFORM, built_in

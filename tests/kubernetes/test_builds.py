@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from farm.images.delivery import tag_of
+from farm.images.oci.delivery import tag_of
 from tests.pools.contract import read_until
 from tests.rigs.cli import kill
 from tests.rigs.engine import docker_engine

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.sandboxes import labels
-from farm.sandboxes.pod_images import PodImage
-from farm.sandboxes.pod_manifest import job_manifest
-from farm.spec.kubernetes_pool import KubernetesPoolConfig
+from farm.sandboxes.pod.images import PodImage
+from farm.sandboxes.pod.manifest import job_manifest
 from tests.pools.contract import Rig
 from tests.rigs.cluster import MANIFESTS
 from tests.rigs.servers import free_port, serving

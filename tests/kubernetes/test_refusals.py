@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from farm.images.push import note_digest
-from farm.sandboxes.pod_api import PERMISSIONS
+from farm.images.oci.push import note_digest
+from farm.sandboxes.pod.api import PERMISSIONS
 from tests.rigs.servers import free_port
 from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
 from tests.rigs.waiting import wait_until

@@ -5,17 +5,17 @@ import tomllib
 
 import pytest
 
+from farm.config.image import read_definition
+from farm.config.matrix.cells import cells_of
+from farm.config.matrix.selectors import selector
+from farm.config.matrix.tables import MatrixFile
+from farm.config.settings import load_site
+from farm.config.toml.file import TomlFile
+from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError
 from farm.images.locks import read_lock
-from farm.images.push import read_digests
-from farm.plan.cells import cells_of
-from farm.plan.selectors import selector
-from farm.requirements.declared import build_system, dependencies
-from farm.spec.config import load_site
-from farm.spec.image import read_definition
-from farm.spec.matrix import MatrixFile
-from farm.spec.toml_file import TomlFile
-from farm.spec.toml_text import PastLimit, parse_toml
+from farm.images.oci.push import read_digests
+from farm.inputs.requirements.declared import build_system, dependencies
 
 LONG = "x" * 140_000
 DEEP_MARKER = f"a; {'(' * 3000}os_name == 'nt'{')' * 3000}"

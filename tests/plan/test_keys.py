@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.plan.job import Job, Limits, Step
+from farm.model.job import Job, Limits, Step
 
 WORDS = st.text('ab ,"', max_size=2)
 # Every other field, also one that is added later, must be in the key.

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.plan.cells import cells_of
-from farm.spec.matrix import MatrixFile
-from farm.spec.toml_file import TomlFile
+from farm.config.matrix.cells import cells_of
+from farm.config.matrix.tables import MatrixFile
+from farm.config.toml.file import TomlFile
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from farm.spec.starter import starter
+from farm.config.matrix.starter import starter
 from tests.rigs.files import write_files
 
 LOOKS = 'import os\nos.environ.get("CIBUILDWHEEL")'

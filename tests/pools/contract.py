@@ -11,15 +11,15 @@ from hashlib import sha256
 
 import pytest
 
+from farm.config.lock import Lock
+from farm.config.settings import load_site
 from farm.errors import InfrastructureError
-from farm.plan.job import Job, Limits, Step
+from farm.model.job import Job, Limits, Step
 from farm.pools import open_pools
 from farm.progress import Progress
-from farm.recipes.program import runner_digest, runner_program
 from farm.runner.places import Places
+from farm.runner_program import runner_digest, runner_program
 from farm.sandboxes.base import Attempt
-from farm.spec.config import load_site
-from farm.spec.lock import Lock
 from tests.rigs.tiny import tiny_image
 
 PLACES = Places()

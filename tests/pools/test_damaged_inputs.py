@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from farm.sandboxes.host import HostSandbox
-from farm.sandboxes.host_local import LocalAccess
+from farm.sandboxes.host.local import LocalAccess
+from farm.sandboxes.host.sandbox import HostSandbox
 from farm.sandboxes.tar_streams import pack
 from tests.pools.contract import NEVER, PLACES, Rig
 from tests.rigs.engine import docker_engine

@@ -8,7 +8,7 @@ import pytest
 from docker import APIClient
 from docker.tls import TLSConfig
 
-from farm.sandboxes.docker_stream import Stream
+from farm.sandboxes.docker.stream import Stream
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread, self_signed
 from tests.rigs.sshd import KeyPair, sshd
 

@@ -15,9 +15,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from farm.errors import InfrastructureError, InputError, Refused
-from farm.pools.remote.address import Address
-from farm.pools.remote.link import Link
-from farm.pools.remote.ssh_config import Resolver
+from farm.pools.ssh.address import Address
+from farm.pools.ssh.link import Link
+from farm.pools.ssh.ssh_config import Resolver
 from tests.rigs.programs import program
 from tests.rigs.servers import free_port, in_a_thread, is_listening
 from tests.rigs.sshd import KeyPair, sshd

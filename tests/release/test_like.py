@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from farm.package_index import PackageIndex
-from farm.plan.run_plan import CellPlan, RunPlan, SourceFacts
+from farm.inputs.package_index import PackageIndex
+from farm.model.gates import Gates
+from farm.model.plan import CellPlan, RunPlan, SourceFacts
 from farm.progress import Progress
-from farm.spec.gates import Gates
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from farm.wheels.gates import GATE_CHECKS, check_gates

@@ -9,11 +9,11 @@ import pytest
 import requests
 from pypi_simple import ProjectPage
 
+from farm.config.settings import Config, Site
 from farm.errors import InfrastructureError
 from farm.progress import Progress
-from farm.release.index import Index
-from farm.release.publish import Terms, publish
-from farm.spec.config import Config, Site
+from farm.publish.index import Index
+from farm.publish.publish import Terms, publish
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from tests.release.projects import WHEEL, tiny

@@ -7,7 +7,7 @@ from tests.rigs.deaths import die_after
 from tests.rigs.files import change_a_byte
 from tests.rigs.tiny import MAKE, script
 
-COMPARING = "release.verify._finding"
+COMPARING = "execution.verification.verify._finding"
 PYTHONS = ("3.11", "3.12")
 
 

@@ -6,9 +6,9 @@ import json
 import random
 from dataclasses import replace
 
-from farm.plan.job import Job, Limits
+from farm.model.job import Job, Limits
+from farm.model.records import CellHistory, CellRecord, History, MachineRecord, PastBuild, Result, RunRecord
 from farm.store.folder import FolderStore
-from farm.store.records import CellHistory, CellRecord, History, MachineRecord, PastBuild, Result, RunRecord
 from farm.store.runs import Runs, cell_key
 from tests.rigs.programs import ROOT
 

@@ -1,7 +1,7 @@
 import pytest
 
 from farm.errors import InputError
-from farm.requirements.declared import BuildSystem, build_system
+from farm.inputs.requirements.declared import BuildSystem, build_system
 
 LEGACY = BuildSystem(("setuptools>=40.8.0", "wheel"), "setuptools.build_meta:__legacy__", ())
 

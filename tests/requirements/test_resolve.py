@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import InfrastructureError, InputError
-from farm.package_index import PackageIndex
-from farm.requirements.resolve import resolve
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements.resolve import resolve
 from tests.rigs.servers import free_port
 
 

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import InputError
+from farm.inputs.requirements.wheelhouse import fetch
 from farm.progress import Progress
-from farm.requirements.wheelhouse import fetch
 from tests.rigs.files import sha256
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import tomli_w
 
+from farm.config.matrix.axes import native_platform
 from farm.files import remove_tree
-from farm.images.archive import LayerTar
-from farm.images.assemble import mounts
-from farm.images.delivery import tag_of
-from farm.images.layout import DOCKER_ARCHITECTURES
+from farm.images.conda.assemble import mounts
+from farm.images.conda.layout import DOCKER_ARCHITECTURES
+from farm.images.oci.archive import LayerTar
+from farm.images.oci.delivery import tag_of
 from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack
-from farm.spec.axes import native_platform
 from tests.rigs.files import write_files
 from tests.rigs.namespaces import first_process, need_root, socket_in
 from tests.rigs.programs import ROOT, program

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from farm.images.engine import local_engine
+from farm.images.oci.engine import local_engine
 
 
 @contextmanager

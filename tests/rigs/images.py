@@ -2,9 +2,9 @@
 
 import subprocess
 
-from farm.images.assemble import mounts
-from farm.images.bubblewrap import bubblewrap
 from farm.images.catalog import Catalog
+from farm.images.conda.assemble import mounts
+from farm.images.conda.bubblewrap import bubblewrap
 from farm.progress import Progress
 from tests.rigs.programs import ROOT
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from farm.files import remove_tree
-from farm.images.delivery import ensure_image
+from farm.images.oci.delivery import ensure_image
 from farm.progress import Progress
 from tests.rigs.namespaces import address_pair, first_process, ip, need_root
 from tests.rigs.programs import program

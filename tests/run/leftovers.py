@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from farm.images.engine import local_engine
+from farm.images.oci.engine import local_engine
 
 
 def left_behind(farm, run):

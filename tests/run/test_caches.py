@@ -5,7 +5,7 @@ import shutil
 import sys
 from contextlib import closing, contextmanager
 
-from farm.spec.lock import Lock
+from farm.config.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine, forget
 from tests.rigs.files import sha256

@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
+from farm.model.records import CellRecord, RunRecord
 from farm.progress import Progress
 from farm.report.watch import Watch
 from farm.store.folder import FolderStore
-from farm.store.records import CellRecord, RunRecord
 from farm.store.runs import Runs
 from tests.rigs.tiny import MAKE, script
 from tests.run.leftovers import left_behind

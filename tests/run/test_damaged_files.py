@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from farm.errors import InfrastructureError
+from farm.execution.cell.files import CellFiles
+from farm.execution.context import Workshop
 from farm.intact import checksum_file, write_checksum
+from farm.model.records import StoredFile
 from farm.progress import Progress
-from farm.run.cell_files import CellFiles
-from farm.run.workshop import Workshop
 from farm.store.folder import FolderStore
-from farm.store.records import StoredFile
 from farm.store.runs import Runs, source_key
 from tests.rigs.files import sha256
 

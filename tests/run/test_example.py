@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.images.assemble import mounts
+from farm.images.conda.assemble import mounts
 from farm.pools.this_machine import has_gpu
 from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm

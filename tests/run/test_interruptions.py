@@ -21,7 +21,7 @@ COUNTING = "for n in $(seq 60); do echo line $n; sleep 0.1; done"
 ALL_LINES = [f"line {n + 1}" for n in range(60)]
 JOURNAL, STORED = "runs/*/run.json", "store/runs/*/run.json"
 # Widens a gap that is usually a quarter of a second: the heartbeat goes on while the loop does not tick.
-SLOW_LOOP = "from farm.run import controller, recorder; controller._TICK, recorder.HEARTBEAT = 3600, 0"
+SLOW_LOOP = "from farm.execution import controller, recorder; controller._TICK, recorder.HEARTBEAT = 3600, 0"
 
 
 def record(farm, pattern):
@@ -87,17 +87,17 @@ def test_a_job_that_the_record_lacks_is_not_taken_for_the_next_one(any_sandbox, 
     ("step", "call"),
     [
         ("store.runs.Runs.save_run", 1),
-        ("run.machines.Machines.acquire", 1),
+        ("execution.machines.Machines.acquire", 1),
         ("sandboxes.bubblewrap.BubblewrapSandbox.start", 1),
         ("sandboxes.bubblewrap.BubblewrapSandbox.collect", 1),
         ("store.runs.Runs.save_result", 1),
-        ("run.cell_files.CellFiles.store_build", 1),
+        ("execution.cell.files.CellFiles.store_build", 1),
         ("sandboxes.bubblewrap.BubblewrapSandbox.start", 2),
         ("sandboxes.bubblewrap.BubblewrapSandbox.collect", 2),
         ("store.runs.Runs.save_result", 2),
         ("store.runs.Runs.save_cell", 1),
-        ("run.machines.Machines.release", 1),
-        ("run.controller.Controller.run", 1),
+        ("execution.machines.Machines.release", 1),
+        ("execution.controller.Controller.run", 1),
     ],
 )
 def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, step, call):
@@ -113,8 +113,8 @@ def test_a_death_after_any_step_leaves_no_trace_once_resumed(farm, step, call):
 
 
 def test_a_passed_test_is_not_repeated_if_its_machine_went_before_its_cell_was_stored(farm):
-    stalled = "import time, farm.run.pipeline as p; p.Pipeline.finish = lambda *_: time.sleep(600)"
-    altered_by = dying_after("run.machines.Machines.release") + stalled
+    stalled = "import time, farm.execution.cell.pipeline as p; p.Pipeline.finish = lambda *_: time.sleep(600)"
+    altered_by = dying_after("execution.machines.Machines.release") + stalled
     script(farm, MAKE, IMPORT)("submit", altered_by=altered_by, expect=-signal.SIGKILL)
     cell = farm("resume", "latest", "--json").cell
     assert (cell["tests"], [span["outcome"] for span in cell["spans"]]) == ("passed", ["passed"] * 2)
@@ -122,7 +122,7 @@ def test_a_passed_test_is_not_repeated_if_its_machine_went_before_its_cell_was_s
 
 
 def test_a_log_that_was_being_set_aside_is_kept(farm, gate):
-    dying = dying_after("run.cell_files.CellFiles.set_log_aside")
+    dying = dying_after("execution.cell.files.CellFiles.set_log_aside")
     process = script(farm, [COUNTING, gate.wait, MAKE]).start_until("line 3\n", altered_by=dying)
     cut_off_the_job(farm)
     gate.open()

@@ -3,10 +3,10 @@
 import pytest
 
 from farm.errors import InputError
-from farm.run.latest import latest_run
-from farm.run.project_id import project_of
+from farm.model.records import RunRecord
+from farm.operations.latest import latest_run
+from farm.planning.project_id import project_of
 from farm.store.folder import FolderStore
-from farm.store.records import RunRecord
 from farm.store.runs import Damaged, Runs
 from tests.rigs.cli import Farm
 from tests.rigs.files import write_files

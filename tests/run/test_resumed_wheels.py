@@ -16,8 +16,12 @@ from tests.run.cases import stages
 NEVER_THE_SAME = f"{MAKE} --tag cp311-abi3-linux_x86_64 --text T$(date +%s%N)"
 PYTHONS = ("3.11", "3.12")
 SHOWING = "python -c 'import tiny; print(\"saw\", repr(tiny.TEXT))'"
-NO_UPLOAD = "import os, farm.run.cell_files as c; c.CellFiles._upload = lambda *_: os.kill(os.getpid(), 9)"
-STALLED_SHARING = "import time, farm.run.pipeline as p; p.Pipeline.share = lambda *_: time.sleep(600)"
+NO_UPLOAD = (
+    "import os, farm.execution.cell.files as c; c.CellFiles._upload = lambda *_: os.kill(os.getpid(), 9)"
+)
+STALLED_SHARING = (
+    "import time, farm.execution.cell.pipeline as p; p.Pipeline.share = lambda *_: time.sleep(600)"
+)
 
 
 def stored_wheel(farm, run, cell):
@@ -68,7 +72,7 @@ def test_a_test_of_other_wheels_is_not_adopted_after_a_second_death(farm, first,
     leader, follower = first.cells
     farm.submit("--rebuild", "--only", leader)
     change_a_byte(stored_wheel(farm, kill_while_testing(farm, gate), follower))
-    die_after(farm, "run.pipeline.Pipeline.share", "resume", "latest")
+    die_after(farm, "execution.cell.pipeline.Pipeline.share", "resume", "latest")
     assert_tested_what_it_stored(farm, farm("resume", "latest", "--json"))
 
 

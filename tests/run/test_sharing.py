@@ -3,8 +3,8 @@
 import json
 import zipfile
 
-from farm.run.sharing import inputs_but_the_python
-from farm.spec.matrix import Build
+from farm.config.matrix.tables import Build
+from farm.planning.sharing import inputs_but_the_python
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import while_running
 from tests.run.cases import stages

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.recipes.program import runner_program
 from farm.runner.log import Masker
 from farm.runner.normalise import normalise
-from farm.runner.reversion import nightly_version
-from farm.runner.wheel_check import check_wheel
+from farm.runner.wheels.check import check_wheel
+from farm.runner.wheels.version import nightly_version
+from farm.runner_program import runner_program
 
 METADATA = {
     "p-1.dist-info/METADATA": (b"Name: p\nVersion: 1\n", False),

@@ -12,8 +12,8 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from farm.recipes.program import runner_program
 from farm.runner.tunnel import Multiplexer
+from farm.runner_program import runner_program
 from tests.rigs.servers import free_port, in_a_thread
 from tests.rigs.waiting import wait_until
 

@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from farm.pools.base import Offer
-from farm.run import events as e
-from farm.run.families import Families
-from farm.run.scheduler import Rules, Scheduler
-from farm.run.tasks import Hold, Need, Task
+from farm.scheduling import events as e
+from farm.scheduling.cache_groups import Families
+from farm.scheduling.scheduler import Rules, Scheduler
+from farm.scheduling.tasks import Hold, Need, Task
 from tests.simulation.world import Cell, World, calm_run, random_run
 
 SEEDS = int(os.environ.get("FARM_SIMULATION_SEEDS", "400"))

@@ -10,9 +10,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from farm.pools.base import Offer
-from farm.run import events as e
-from farm.run.scheduler import Rules, Scheduler
-from farm.run.tasks import Hold, Need, Task
+from farm.scheduling import events as e
+from farm.scheduling.scheduler import Rules, Scheduler
+from farm.scheduling.tasks import Hold, Need, Task
 
 GIB = 1 << 30
 

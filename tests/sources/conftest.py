@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from farm.package_index import PackageIndex
+from farm.config.matrix.source import Source
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.source import snapshot
 from farm.progress import Progress
-from farm.sources import snapshot
-from farm.spec.source import Source
 from tests.rigs.git import repository
 from tests.rigs.programs import program
 from tests.rigs.servers import in_a_thread

@@ -2,7 +2,7 @@
 
 import re
 
-from farm.package_index import PackageIndex
+from farm.inputs.package_index import PackageIndex
 from tests.rigs.files import sha256
 from tests.rigs.servers import HttpHandler, HttpServer
 

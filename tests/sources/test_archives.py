@@ -3,9 +3,9 @@ import tarfile
 
 import pytest
 
+from farm.config.matrix.source import Sdist
 from farm.errors import InfrastructureError, InputError
-from farm.sources import spool
-from farm.spec.source import Sdist
+from farm.inputs.source import spool
 from tests.rigs.archives import link, member, tar_of, zip_of
 from tests.rigs.files import sha256
 from tests.rigs.git import WHEN

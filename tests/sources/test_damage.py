@@ -7,8 +7,9 @@ import zlib
 import pytest
 
 from farm.errors import InputError
-from farm.sources import clone_check, folder
-from farm.sources.trees import MOST_LEVELS
+from farm.inputs.source import folder
+from farm.inputs.source.git import clone_check
+from farm.inputs.source.trees import MOST_LEVELS
 from tests.rigs.files import sha256, write_files
 from tests.rigs.git import git
 from tests.sources.unpacking import unpack

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import InfrastructureError, InputError
-from farm.sources import folder
+from farm.inputs.source import folder
 from tests.rigs.files import write_files
 
 

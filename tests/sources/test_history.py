@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from farm.package_index import PackageIndex
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements.resolve import resolve
+from farm.inputs.requirements.wheelhouse import fetch
 from farm.progress import Progress
-from farm.requirements.resolve import resolve
-from farm.requirements.wheelhouse import fetch
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git, repository
 from tests.sources.unpacking import unpack

@@ -7,10 +7,10 @@ import tarfile
 import pytest
 
 from farm.errors import InputError
+from farm.inputs.source import snapshots, spool
+from farm.inputs.source.trees import FILE, LINK, Entry, check_for_windows
 from farm.runner import prepare
 from farm.runner.places import Failure
-from farm.sources import snapshots, spool
-from farm.sources.trees import FILE, LINK, Entry, check_for_windows
 from tests.rigs.archives import link, member, tar_of, zip_of
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from farm.sources import differences
+from farm.inputs.source.git import differences
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git, repository
 from tests.sources.unpacking import unpack

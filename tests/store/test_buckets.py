@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from farm.config.settings import StoreConfig
 from farm.errors import InfrastructureError, InputError, Refused
-from farm.spec.config import StoreConfig
 from farm.store import open_store
 from tests.rigs.memory import allocating_less_than
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from farm.config.settings import StoreConfig
 from farm.errors import InputError
-from farm.spec.config import StoreConfig
 from farm.store import open_store
 
 LARGE = (16 << 20) + 12345

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from farm.config.settings import StoreConfig
 from farm.errors import InputError, Refused
-from farm.spec.config import StoreConfig
 from farm.store import open_store
 from farm.store.folder import FolderStore
 from tests.rigs.disks import on_a_small_disk

@@ -2,13 +2,13 @@
 
 import json
 
-from farm.plan.cells import Cell
-from farm.recipes import tensorflow
+from farm.config.matrix.cells import Cell
+from farm.config.matrix.tables import Build
+from farm.config.matrix.tables import Test as Tests
+from farm.model.gates import Gates
+from farm.model.image import LockedImage
 from farm.recipes.context import Context
-from farm.spec.gates import Gates
-from farm.spec.locked_image import LockedImage
-from farm.spec.matrix import Build
-from farm.spec.matrix import Test as Tests
+from farm.recipes.tensorflow import recipe as tensorflow
 from tests.tensorflow.miniature import version_header
 
 

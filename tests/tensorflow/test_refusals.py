@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from farm.plan.compat.tables import all_tested_builds
-from farm.run.checks import check_cell
-from farm.spec.toml_file import TomlFile
+from farm.config.toml.file import TomlFile
+from farm.planning.checks import check_cell
+from farm.recipes.tensorflow.compat.tables import all_tested_builds
 from tests.rigs.programs import ROOT
 from tests.tensorflow.cells import commands, context
 from tests.tensorflow.miniature import pose_as

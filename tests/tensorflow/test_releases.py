@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from farm.recipes import tensorflow
-from farm.recipes.program import runner_program
+from farm.recipes.tensorflow import recipe as tensorflow
+from farm.runner_program import runner_program
 from tests.tensorflow.cells import build_flags, commands, context, orders
 
 QUICK = {"--copt=/d2ReducedOptimizeHugeFunctions", "--host_copt=/d2ReducedOptimizeHugeFunctions"}

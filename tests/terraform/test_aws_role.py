@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 import pytest
 from botocore.client import BaseClient
 
+from farm.config.pools.ec2 import Ec2PoolConfig
 from farm.pools.cloud.api import Choice, Order
-from farm.pools.ec2 import Ec2
+from farm.pools.cloud.ec2 import Ec2
 from farm.sandboxes import labels
-from farm.spec.ec2_pool import Ec2PoolConfig
 from tests.terraform.calls import aws_calls
 from tests.terraform.module import REGION
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic.alias_generators import to_camel
 
-from farm.spec.config import load_site
+from farm.config.settings import load_site
 from tests.terraform.calls import gce_calls
 from tests.terraform.module import CACHE, SSH_RANGE, Module
 

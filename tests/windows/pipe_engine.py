@@ -10,8 +10,8 @@ import win32file
 import win32pipe
 
 from farm.errors import FarmError
-from farm.images.engine import engine_errors, local_engine
-from farm.sandboxes.docker_stream import Stream
+from farm.images.oci.engine import engine_errors, local_engine
+from farm.sandboxes.docker.stream import Stream
 
 NAME = r"\\.\pipe\engine"
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from farm.config.lock import Lock
 from farm.home import farm_images
-from farm.package_index import PackageIndex
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements.wheelhouse import fetch
 from farm.progress import Progress
-from farm.requirements.wheelhouse import fetch
-from farm.spec.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.programs import ROOT
 from tests.rigs.tiny import script

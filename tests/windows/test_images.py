@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from farm.images.catalog import Catalog
-from farm.plan.compat import Combination, check
+from farm.recipes.tensorflow.compat import Combination, check
 from tests.rigs.archives import zip_of
 from tests.rigs.files import sha256
 from tests.rigs.programs import ROOT, program

@@ -1,1 +1,1 @@
-"""One pool of rented machines. `farm.pools.ec2` and `farm.pools.gce` adapt it to their clouds."""
+"""Pools of virtual machines that the farm starts and deletes."""

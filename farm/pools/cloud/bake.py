@@ -8,14 +8,13 @@ from contextlib import closing, suppress
 from functools import partial
 
 from farm.errors import FarmError, InfrastructureError
-from farm.images.windows_install import install_files
+from farm.images.windows.install import install_files
+from farm.model.image import LockedImage, MachineImage
 from farm.pools.cloud.api import persist
 from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
-from farm.pools.remote.link import Link
-from farm.pools.remote.streams import BROKEN
-from farm.spec.cloud_pool import MachineImage
-from farm.spec.locked_image import LockedImage
+from farm.pools.ssh.link import Link
+from farm.pools.ssh.streams import BROKEN
 
 _COPYING_SECONDS = 4 * 3600
 _POWERSHELL = "powershell -NoProfile -NonInteractive -ExecutionPolicy Bypass"

@@ -3,10 +3,10 @@
 import re
 import shlex
 
+from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import InfrastructureError, Refused
 from farm.images.locks import SHIPPED
 from farm.shorten import shortened
-from farm.spec.cloud_pool import CloudPoolTable
 
 USER = "wheelfarm"
 _SHOWN_LINES = 40

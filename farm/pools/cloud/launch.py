@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import FarmError, InfrastructureError
 from farm.pools.cloud.api import (
     Busy,
@@ -22,7 +23,6 @@ from farm.pools.cloud.api import (
 from farm.pools.cloud.boot import announced_key, excerpt
 from farm.pools.cloud.ledger import Entry, Ledger
 from farm.progress import Progress
-from farm.spec.cloud_pool import CloudPoolTable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 

@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import FarmError, InfrastructureError, Refused
+from farm.model.image import MachineImage
 from farm.pools.base import Machine, Offer, Surroundings
 from farm.pools.cloud.api import Cloud, Handle, Order, Stopped, persist
 from farm.pools.cloud.boot import USER, boot_script, excerpt
@@ -17,10 +19,9 @@ from farm.pools.cloud.ledger import Entry, Ledger
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.patience import Patience
-from farm.spec.cloud_pool import CloudPoolTable, MachineImage
 
 if TYPE_CHECKING:
-    from farm.pools.remote.link import Link
+    from farm.pools.ssh.link import Link
 
 UNSEEN = 120.0
 """For how many seconds after a launch a cloud may still deny that it has the machine."""
@@ -87,7 +88,7 @@ class CloudPool:
         launch.first_to_be_had(self._order(name, self._image()))
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
-        from farm.pools.remote.machine import Remote
+        from farm.pools.ssh.machine import Remote
 
         config, (entry, handle) = self.config, self.booted(name)
         link, is_gone = self.log_in(name, stop), _Watch(self, name, handle)
@@ -113,8 +114,8 @@ class CloudPool:
 
     def log_in(self, name: str, stop: threading.Event) -> "Link":
         """`release` closes the link."""
-        from farm.pools.remote.address import Address
-        from farm.pools.remote.link import Link
+        from farm.pools.ssh.address import Address
+        from farm.pools.ssh.link import Link
 
         entry, handle = self.booted(name)
         link = Link(Address(str(entry.address), 22, USER, self.ledger.key_file, [str(entry.host_key)]))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.recipes import bazel_processes
+from farm.recipes.bazel import processes as bazel_processes
 from farm.report.diagnosis.json_stream import objects
 from farm.report.text import printable
 

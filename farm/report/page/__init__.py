@@ -4,13 +4,13 @@ import time
 from pathlib import Path
 
 from farm.files import REPORT_MARK
+from farm.model.records import History, RunRecord
 from farm.report.figures import seconds_so_far
 from farm.report.page import cells, findings, timeline
 from farm.report.page.links import Links
 from farm.report.page.markup import Html, tag
 from farm.report.review import Review
 from farm.report.text import duration
-from farm.store.records import History, RunRecord
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">'

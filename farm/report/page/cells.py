@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from farm.model.records import CellRecord, History, PastBuild, RunRecord, StoredFile
 from farm.report.figures import cache_hits, seconds_so_far
 from farm.report.page.links import Links
 from farm.report.page.markup import Content, Html, bar, section, table, tag
 from farm.report.review import Review
 from farm.report.text import duration, size
-from farm.store.records import CellRecord, History, PastBuild, RunRecord, StoredFile
 from farm.store.runs import LOG
 
 # Colour alone would not tell everyone.

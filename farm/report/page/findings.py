@@ -1,11 +1,11 @@
 """The parts of the page that say why: failures, warnings, slowdowns, verdicts and the slowest actions."""
 
+from farm.model.records import CellRecord, RunRecord
 from farm.report.page.links import Links
 from farm.report.page.markup import Content, Html, bar, cell_link, first_few, section, table, tag
 from farm.report.review import Pace, Review, Trouble, is_troubled
 from farm.report.slowdown import Slowdown
 from farm.report.text import duration
-from farm.store.records import CellRecord, RunRecord
 from farm.store.runs import LOG
 
 _OPEN_CARDS = 5

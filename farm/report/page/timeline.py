@@ -1,9 +1,9 @@
 """When each machine was held, and what ran on it."""
 
-from farm.plan.run_plan import BUILD
+from farm.model.plan import BUILD
+from farm.model.records import CellRecord, MachineRecord, RunRecord, Span
 from farm.report.page.markup import Html, first_few, section, tag
 from farm.report.text import duration
-from farm.store.records import CellRecord, MachineRecord, RunRecord, Span
 
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400)
 _MOST_TICKS = 8

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from farm.runner import elf
-from farm.runner.facts import some
-from farm.runner.wheel_check import oldest_abi3
-from farm.store.records import Flaw
+from farm.model.records import Flaw
+from farm.runner.linux import elf
+from farm.runner.wheels.check import oldest_abi3
+from farm.runner.wheels.facts import some
 from farm.wheels.audit.stable_abi import abi3_flaws, windows_imports
 from farm.wheels.binaries import PE, Content, binaries
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from farm.errors import CheckFailed
 from farm.files import CHUNK
-from farm.store.records import Flaw, Record
+from farm.model.records import Flaw, Record
 
 
 class Bundled(Record):

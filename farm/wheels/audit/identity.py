@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from farm.requirements.declared import stated
-from farm.store.records import Flaw
+from farm.inputs.requirements.declared import stated
+from farm.model.records import Flaw
 
 
 def identity_flaws(wheels: Sequence[Path], files: Mapping[str, str], from_backend: bool) -> Iterator[Flaw]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.metadata import Metadata
 from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
 
-from farm.runner.wheel_check import dist_info, header_values, read_metadata
-from farm.store.records import Flaw
+from farm.model.records import Flaw
+from farm.runner.wheels.check import dist_info, header_values, read_metadata
 from farm.wheels.check import allows
 
 # Installers read these. The other fields matter only to an index.

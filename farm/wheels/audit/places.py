@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from farm.store.records import Flaw
+from farm.model.records import Flaw
 from farm.wheels.audit.metadata import scripts_of
 
 # Most systems have one folder for the first two.

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from farm.runner.facts import some
-from farm.store.records import Flaw
+from farm.model.records import Flaw
+from farm.runner.wheels.facts import some
 from farm.wheels.binaries import Content
 
 _OF_PYTHON = ("Py", "_Py")

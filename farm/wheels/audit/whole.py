@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm.store.records import Flaw
+from farm.model.records import Flaw
 from farm.wheels.audit.binaries import binary_flaws
 from farm.wheels.audit.facts import Facts
 from farm.wheels.audit.identity import identity_flaws

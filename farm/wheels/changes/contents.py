@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from farm.errors import InputError
 from farm.runner.places import Failure
-from farm.runner.wheel_check import header_values, read_metadata
+from farm.runner.wheels.check import header_values, read_metadata
 from farm.wheels.binaries import ELF, binaries, mapped, newest_glibc
 from farm.wheels.changes.names import Interpreter
 from farm.wheels.check import allows

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from farm.errors import FarmError, Refused, describe
-from farm.package_index import PackageIndex
-from farm.plan.run_plan import CellPlan, RunPlan
+from farm.inputs.package_index import PackageIndex
+from farm.model.gates import LATEST
+from farm.model.plan import CellPlan, RunPlan
+from farm.model.records import Flaw
 from farm.progress import Progress
-from farm.spec.gates import LATEST
-from farm.store.records import Flaw
 from farm.wheels.changes import releases
 from farm.wheels.changes.compare import Change, compare
 from farm.wheels.changes.contents import Contents, read_contents

@@ -11,7 +11,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from farm.plan.tags import OLD_MANYLINUX, accepted_tags
+from farm.model.tags import OLD_MANYLINUX, accepted_tags
 
 ANY = "any"
 _OLDEST, _FIRST_FREE_THREADED = 6, 13

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import InputError, did_you_mean
-from farm.package_index import IndexFile, PackageIndex
+from farm.inputs.package_index import IndexFile, PackageIndex
+from farm.inputs.requirements.wheelhouse import fetch
 from farm.progress import Progress
-from farm.requirements.wheelhouse import fetch
 from farm.wheels.changes.names import Wheel
 
 DAMAGED = "The package index has it like that, so name another release."

@@ -1,0 +1,55 @@
+"""`farm gc`."""
+
+from typing import Annotated
+
+import typer
+
+from farm.cli import output
+from farm.cli.arguments import ConfigPath
+from farm.cli.output import AsJson, print_json, say
+from farm.cli.stored import find_run, open_site
+from farm.errors import InfrastructureError
+
+app = typer.Typer()
+
+
+@app.command()
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Also all that this run left.")
+    ] = None,
+    abandoned: Annotated[
+        bool, typer.Option("--abandoned", help="Also all of the runs whose controller was here and is gone.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also what has not expired, even if another machine's run uses it.")
+    ] = False,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove expired machines and containers, and runs past the store's retention."""
+    import re
+
+    from farm.operations.gc import Scope, collect
+
+    site, runs = open_site(config)
+    # A whole id works without the store, which may be what was lost.
+    if run and not re.fullmatch(r"\d{8}-\d{6}-\w{9}", run):
+        run = find_run(runs, run).run
+    with output.progress() as progress:
+        swept = list(collect(site, runs, Scope(everything, abandoned, run), dry_run, progress))
+    removed, failed = [each for each in swept if not each.fault], [each for each in swept if each.fault]
+    if as_json:
+        print_json(
+            {"dry_run": dry_run, "removed": list(map(vars, removed)), "failed": list(map(vars, failed))}
+        )
+    else:
+        verb = "Would remove" if dry_run else "Removed"
+        say(
+            "\n".join(f"{verb} {each.kind} {each.name} ({each.where})" for each in removed)
+            or "Nothing to remove."
+        )
+    if failed:
+        faults = "\n".join(f"{each.kind} {each.name}: {each.fault}" for each in failed)
+        raise InfrastructureError(f"{faults}\nMend that, and run `farm gc` again.")

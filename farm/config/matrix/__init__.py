@@ -1,0 +1,1 @@
+"""The matrix file, and the cells that it stands for."""

@@ -1,0 +1,151 @@
+"""The matrix file: what to build, and how to test it."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from farm.config.matrix.axes import Axes
+from farm.config.matrix.source import Source
+from farm.config.matrix.tensorflow import TensorFlow
+from farm.model.fields import (
+    STRINGS,
+    AnyText,
+    Duration,
+    Listed,
+    Name,
+    Size,
+    Table,
+    Text,
+    Texts,
+    Variable,
+    as_list,
+    matching,
+    path_inside,
+)
+from farm.model.gates import Gates
+
+HOUR = 3600.0
+
+
+def _requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        return str(Requirement(text))
+    except (InvalidRequirement, RecursionError):
+        raise ValueError(f'{text!r} is not a requirement. Write one such as "numpy>=2".') from None
+
+
+def _inside(text: str) -> str:
+    if not (path := path_inside(text)) or not path.parts:
+        raise ValueError(f"{text!r} is not inside the source. Give a path relative to it.")
+    return str(path)
+
+
+def _not_ours(name: str) -> str:
+    if name.startswith("FARM_"):
+        raise ValueError("Names that start with FARM_ are set by the farm. Choose another.")
+    return name
+
+
+def _bool_or_list(value: object) -> object:
+    if isinstance(value, bool):
+        return value
+    commands = as_list(value)
+    if not all(isinstance(command, str) and command.strip() and "\0" not in command for command in commands):
+        raise ValueError("Write true, false, or the commands that need a GPU.")
+    return commands
+
+
+Requirements = Annotated[list[Annotated[Text, AfterValidator(_requirement)]], Listed, STRINGS]
+SourcePaths = Annotated[list[Annotated[Text, AfterValidator(_inside)]], Listed, STRINGS]
+Manylinux = Annotated[str, matching(r"2_[0-9]{1,2}", 'Give a glibc version such as "2_34".')]
+OwnVariable = Annotated[Variable, AfterValidator(_not_ours)]
+
+
+class Stage(Table):
+    """What building and testing have in common."""
+
+    run: Texts = []
+    """Shell commands. In `[build]` they follow the recipe, or are all of a `script` build."""
+    requires: Requirements = []
+    """Python packages to install first. The lock pins them."""
+    env: dict[OwnVariable, AnyText] = {}
+    """Environment variables."""
+    secrets: Annotated[list[OwnVariable], Listed, STRINGS] = []
+    """Variables to pass on from the controller's environment. Their values are masked in the log."""
+    timeout: Duration = 6 * HOUR
+    """The longest that one attempt may take."""
+    silence: Duration = HOUR
+    """The longest that an attempt may print nothing."""
+    cpus: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """Cores to reserve and to keep to. By default a cell shares all of its machine's."""
+    memory: Size | None = None
+    """Memory to reserve and to keep to."""
+    pool: Name | None = None
+    """The pool in `config.toml` to run in. By default the first that fits."""
+
+
+class Build(Stage):
+    """How a cell's wheels are made."""
+
+    recipe: Literal["pep517", "bazel", "tensorflow", "script"] = "pep517"
+    image: Text | None = None
+    """An image's name, an OCI reference or the path of a Dockerfile. By default a built-in one."""
+    before: Texts = []
+    """Shell commands before the recipe."""
+    targets: Texts = []
+    """Bazel targets. The wheels among their outputs are collected."""
+    canary: Texts = []
+    """Small Bazel targets that are built first, so that a fault of the toolchain shows early."""
+    flags: Texts = []
+    """Options for `bazel build`, or for `pep517` the backend's settings as `KEY=VALUE`."""
+    tensorflow: TensorFlow = Field(default_factory=TensorFlow)
+    outputs: SourcePaths = []
+    """Globs for further files to keep, in `$FARM_OUT` or else in the folder in which commands run."""
+    repair: bool = True
+    """Whether the shared libraries that a wheel needs are copied into it."""
+    system_libraries: Texts = []
+    """Shared libraries that users have, so that repair leaves them out. Globs work."""
+    manylinux: Manylinux | None = None
+    """The glibc for which Linux wheels are repaired, such as `2_34`. By default the image's."""
+    share_wheels: bool = True
+    """Whether an abi3 or pure wheel is built once for all Pythons."""
+    ignore_checks: Texts = []
+    """The names of checks to overrule: of compatibility, of the audit, or of gates."""
+
+
+class Test(Stage):
+    """How the final wheels are tested, installed in a clean environment."""
+
+    gpu: Annotated[
+        bool | list[str],
+        BeforeValidator(_bool_or_list),
+        WithJsonSchema({"type": ["boolean", "string", "array"]}),
+    ] = False
+    """`true` if `run` needs a GPU, or else further commands that do."""
+    files: SourcePaths = []
+    """Paths of the source that only tests use. They are copied to where tests run."""
+
+
+class Settings(Table):
+    build: Build = Field(default_factory=Build)
+    test: Test = Field(default_factory=Test)
+    gates: Gates = Field(default_factory=Gates)
+
+
+class Override(Settings):
+    """Settings that replace earlier ones in the selected cells."""
+
+    select: Texts
+    """Globs for cell ids, with braces, separated by spaces."""
+    append: Settings = Field(default_factory=Settings)
+    """Lists and `env` tables that are added to the earlier ones instead."""
+
+
+class MatrixFile(Settings):
+    """What wheelfarm builds."""
+
+    source: Source
+    matrix: Axes
+    overrides: list[Override] = []

@@ -1,0 +1,1 @@
+"""The `[pools.NAME]` tables of `config.toml`, one module for each kind."""

@@ -1,0 +1,1 @@
+"""One cell, from its first attempt to its stored wheels."""

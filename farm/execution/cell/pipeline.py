@@ -1,0 +1,344 @@
+"""What happens to one cell, on any pool and in any sandbox: reuse or build, check, test, store.
+
+The scheduler gives a cell one order at a time, so one thread at a time works in here. Only `abort` comes
+from another.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
+from farm.execution.cell.files import CellFiles
+from farm.execution.cell.job_output import follow_job, require_passed
+from farm.execution.cell.results import harvest
+from farm.execution.cell.state import CellState
+from farm.execution.context import Workshop
+from farm.execution.local_state import cell_folder
+from farm.files import remove_tree
+from farm.model.plan import BUILD, CellPlan, Stage
+from farm.model.records import NO_GPU, CellRecord, Result, Span, Status
+from farm.planning.sharing import shared_key
+from farm.planning.test_jobs import stored_result, test_job, test_key
+from farm.pools import this_machine
+from farm.sandboxes.base import MachineLost, Sandbox
+from farm.scheduling import events as e
+from farm.store.runs import Damaged
+from farm.wheels.gates import check_gates
+from farm.wheels.provenance import check_signed
+
+_SUPERSEDED = "the cell took wheels that were already built"
+# Hundreds of threads that all compute would spend their time waking each other for the interpreter.
+_HARVESTING = threading.Semaphore(max(2, this_machine.cpus()))
+
+
+class Stopped(Exception):
+    """The scheduler no longer wants the job."""
+
+
+class Pipeline:
+    def __init__(
+        self,
+        shop: Workshop,
+        plan: CellPlan,
+        record: CellRecord,
+        tell: Callable[[e.Event | CellRecord], None],
+        save: Callable[[CellRecord], None],
+    ) -> None:
+        self.plan = plan
+        self.result: Result | None = None
+        self.files = CellFiles(shop.runs, shop.run, plan.id, cell_folder(shop.run, plan.id))
+        self.stop = threading.Event()
+        self._shop, self._state = shop, CellState(shop.run, record, self.files, tell, save)
+        self._key = plan.build.job.key
+        self._gate: str | None = None
+        """Why the wheels miss a gate: empty if they miss none, and None until that is known."""
+        self._running: tuple[Sandbox, str] | None = None
+
+    @property
+    def record(self) -> CellRecord:
+        return self._state.record
+
+    def reuse(self, rebuild: bool) -> None:
+        """Take what the store, or this machine, already has for the cell's key."""
+        shop = self._shop
+        own = (
+            shop.runs.cell_result(shop.run, self.plan.id) if self.record.spans or self.record.reused else None
+        )
+        resumed = bool(self.record.spans)
+        found = own or self.files.recover(self._key, only_ours=rebuild)
+        if not (
+            found := found or (None if rebuild or resumed else stored_result(shop.runs.result, self.plan))
+        ):
+            return
+        try:
+            self._take_over(found)
+        except CheckFailed as refusal:
+            self._state.change(notes=[*self.record.notes, f"built again: {refusal.message}"])
+            return
+        if resumed and not self._last_job_had(found):
+            self._state.end_attempt("stopped", _SUPERSEDED)
+        self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
+        self._recall_verdict(found)
+        if not (found.run == shop.run and self.files.log.exists()):
+            self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
+        if not own and self.stages_left():
+            # `farm resume` must find the wheels that are about to be tested.
+            shop.runs.save_cell_result(self.files.as_ours(found))
+        if resumed:
+            # The last controller may have died between storing a job's work and noting that it had.
+            self.files.forget_waiting(self._key)
+            if all(stage.name != self.record.spans[-1].stage for stage in self.stages_left()):
+                self._state.end_attempt("passed", None)
+
+    def recall(self) -> None:
+        """For a cell that an earlier controller has ended, so that it can still share its wheels."""
+        with suppress(CheckFailed):
+            if (found := self._shop.runs.cell_result(self._shop.run, self.plan.id)) and found.shareable:
+                self._take_over(found)
+                self.result = found
+
+    def _take_over(self, found: Result) -> None:
+        if signer := self._shop.signer:
+            check_signed(found, signer.public, self._shop.runs)
+        self.files.take_over(found)
+
+    def _last_job_had(self, found: Result) -> bool:
+        """Whether these are the wheels that it was building or testing."""
+        if self.record.spans[-1].stage == BUILD:
+            return (found.built_in, found.built_by) == (self._shop.run, self.plan.id)
+        return self.record.held_wheels == found.wheels
+
+    def _recall_verdict(self, result: Result) -> None:
+        """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""
+        with suppress(Damaged):
+            earlier = self._shop.runs.cell(result.run, result.cell)
+            if earlier and earlier.verdict == "different" and not self.record.must_reproduce:
+                notes = [*self.record.notes, f"the rebuild in {earlier.verified_in} gave other bytes"]
+                self._state.change(verdict="different", verified_in=earlier.verified_in, notes=notes)
+
+    def stages_left(self) -> list[Stage]:
+        stages = [stage for stage in self.plan.stages if stage.pool]
+        if not self.result:
+            return stages
+        passed = self.result.passed_tests
+        return [stage for stage, key in zip(stages[1:], self._test_keys(), strict=True) if key not in passed]
+
+    def _test_keys(self) -> list[str]:
+        assert self.result
+        tests = [stage for stage in self.plan.stages[1:] if stage.pool]
+        jobs = [
+            test_job(self._shop.plan, self.plan, stage, self.result, self._shop.pinning.known)
+            for stage in tests
+        ]
+        return [test_key(stage, job) if job else "" for stage, job in zip(tests, jobs, strict=True)]
+
+    def share(self, leader: "Pipeline", may_skip_tests: bool = False) -> None:
+        """Take the leader's wheels, in place of any that the cell has."""
+        assert leader.result
+        runs, theirs = self._shop.runs, leader.result
+        self._state.end_attempt("stopped", _SUPERSEDED)
+        if own := self.result:
+            self.result, self._gate = None, None
+            self._state.change(verdict=None, verified_in=None, held_wheels=[], warnings=[])
+            self.files.log.unlink(missing_ok=True)
+            runs.forget_result(self._key, own)
+            runs.store.delete(self.files.key(file.name) for file in own.files)
+        self.files.take_over(theirs)
+        earlier = runs.result(shared_key(self.plan, theirs)) if may_skip_tests else None
+        earlier = earlier if earlier and earlier.wheels == theirs.wheels else None
+        update = {"passed_tests": earlier.passed_tests if earlier else [], "key_without_tests": None}
+        result = self.files.as_ours(theirs).model_copy(update=update)
+        self._have(result, reused=result.built_in != self._shop.run)
+        if earlier:
+            self._recall_verdict(earlier)
+        if earlier and self._test_keys() == earlier.passed_tests:
+            self.files.take_log(earlier, whole=True)
+        else:
+            self.files.take_log(theirs, whole=False)
+        runs.save_result(self._result_key(), result)
+
+    def _result_key(self) -> str:
+        assert self.result
+        is_shared = self.result.job.python != self.plan.build.job.python
+        return shared_key(self.plan, self.result) if is_shared else self._key
+
+    def run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
+        stage = next(stage for stage in self.plan.stages if stage.name == order.stage)
+        span = self.record.spans[-1] if order.reattach else self._state.begin_attempt(order)
+        self._running = sandbox, span.name
+        try:
+            self._attempt(stage, order, span, sandbox)
+            ended = e.JobEnded(self.plan.id, "passed")
+        except (FarmError, OSError, Stopped) as error:
+            ended = e.JobEnded(
+                self.plan.id, self._outcome_of(error), None if self.stop.is_set() else describe(error)
+            )
+        self._running = None
+        if ended.outcome in ("passed", "stopped"):
+            # The next job need not wait for this. A job that was stopped as it started may still run.
+            threading.Thread(target=_remove, args=(sandbox, span.name), daemon=True).start()
+        elif ended.outcome != "machine lost":
+            _remove(sandbox, span.name)
+        self._state.end_attempt(ended.outcome, ended.reason)
+        return ended
+
+    def remove_from(self, machine: str, sandbox: Sandbox) -> None:
+        """An earlier controller may have given the cell's job up, and died before it had stopped it."""
+        if self.record.spans and self.record.spans[-1].machine == machine:
+            _remove(sandbox, self.record.spans[-1].name)
+
+    def abort(self) -> None:
+        """Returns at once."""
+        self.stop.set()
+        if running := self._running:
+            threading.Thread(target=_remove, args=running, daemon=True).start()
+
+    def finish(self, status: Status, reason: str | None) -> None:
+        shop, wheels = self._shop, self.result.wheels if self.result else []
+        self._state.end_attempt("stopped", reason)
+        tests = self._verdict_of_tests(status)
+        try:
+            # Wheels that were reused or shared meet the gates here.
+            if status == "passed" and (missed := self._missed_gate()):
+                status, reason = "failed", missed
+        except (FarmError, OSError) as error:
+            status, reason = "error", f"the gates could not be checked: {error}"
+        end: dict[str, object] = {"status": status, "reason": reason, "tests": tests}
+        end |= {"step": None, "progress": None}
+        if status == "passed" and (result := self.result):
+            end |= {"wheels": wheels, "outputs": result.outputs, "attestations": result.attestations}
+            end["held_wheels"] = []
+        try:
+            if reason and not self.files.log_size() and not self.result:
+                self.files.add_to_log(reason)
+            self.files.store_log()
+            if self.result:
+                shop.runs.save_result(self._result_key(), self.result)
+            shop.runs.save_cell(shop.run, self.record.model_copy(update=end))
+            remove_tree(self.files.folder)
+        except (FarmError, OSError) as error:
+            end["reason"] = f"{reason + '; then ' if reason else ''}the cell could not be stored: {error}"
+            end |= {"status": "error" if status == "passed" else status, "wheels": [], "held_wheels": wheels}
+        self._state.change(**end)
+
+    def _verdict_of_tests(self, status: Status) -> str | None:
+        if status == "failed" and self.result and not self._gate:
+            return "failed"
+        if status != "passed":
+            return None
+        if any(not stage.pool for stage in self.plan.stages):
+            return NO_GPU
+        return "passed" if self.plan.stages[1:] else "none"
+
+    def _attempt(self, stage: Stage, order: e.Start, span: Span, sandbox: Sandbox) -> None:
+        shop = self._shop
+        job = (
+            test_job(shop.plan, self.plan, stage, self.result, shop.pinning.pin) if self.result else stage.job
+        )
+        assert job
+        if order.reattach:
+            shop.cache.for_job(sandbox.reach)
+        else:
+            self._unless_stopped(lambda: sandbox.provide(shop.plan.images[job.image]))
+            wheels = self.files.wheels(self.result) if self.result else []
+            attempt = shop.attempt(span.name, job, order, wheels, sandbox)
+            self._raise_if_stopped()
+            sandbox.start(attempt)
+        self._raise_if_stopped()
+        follow_job(sandbox, span, self.plan, self._state, self.files, self.stop)
+        self._raise_if_stopped()
+        collected = self.files.folder / "collected"
+        remove_tree(collected)
+        sandbox.collect(span.name, collected)
+        require_passed(collected, self._state)
+        if self.result:
+            passed = [key for key in self.result.passed_tests if key in self._test_keys()]
+            self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
+            # Its machine may go before the cell is stored, and `farm resume` must not test again.
+            with suppress(InfrastructureError):
+                shop.runs.save_cell_result(self.result)
+        else:
+            self._keep_build(collected, span.started, order.cpus)
+            if missed := self._missed_gate():
+                self.files.add_to_log(missed)
+                raise CheckFailed(missed)
+
+    def _missed_gate(self) -> str:
+        if self._gate is None and (result := self.result):
+            shop, fetch = self._shop, partial(self.files.wheels, result)
+            flaws, missed = list(result.flaws), []
+            try:
+                flaws += check_gates(
+                    shop.plan, self.plan, result.wheels, fetch, shop.pinning.index, shop.progress
+                )
+            except CheckFailed as refusal:
+                missed.append(str(refusal))
+            flaws = [flaw for flaw in flaws if flaw.check not in self.plan.ignored_checks]
+            self._state.change(warnings=[str(flaw) for flaw in flaws if not flaw.fails])
+            self._gate = "; ".join([*missed, *(str(flaw) for flaw in flaws if flaw.fails)])
+        return self._gate or ""
+
+    def _unless_stopped(self, work: Callable[[], None]) -> None:
+        """Wait for work that may take minutes and is safe to abandon."""
+        outcome: Future[None] = Future()
+
+        def attempt() -> None:
+            try:
+                work()
+                outcome.set_result(None)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=attempt, daemon=True)
+        thread.start()
+        while thread.is_alive():
+            self._raise_if_stopped()
+            thread.join(0.1)
+        outcome.result()
+
+    def _raise_if_stopped(self) -> None:
+        if self.stop.is_set():
+            raise Stopped
+
+    def _keep_build(self, collected: Path, started: float, cpus: int) -> None:
+        self._state.change(step="check")
+        try:
+            with _HARVESTING:
+                result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
+        except CheckFailed as refusal:
+            self.files.add_to_log(str(refusal))
+            raise
+        self._state.change(step="store")
+        try:
+            self.files.store_build(self._key, result, collected / "wheels")
+        except InfrastructureError as error:
+            # Building again would not bring the store back.
+            advice = "The wheels wait on this machine, and `farm resume` or the next submit stores them."
+            raise Refused(f"the wheels could not be stored: {error.message}", advice) from error
+        self._have(result, reused=False)
+
+    def _have(self, result: Result, reused: bool) -> None:
+        self.result = result
+        shared = result.built_by if result.built_by != self.plan.id else None
+        self._state.change(
+            reused=reused, held_wheels=result.wheels, shared_from=shared, built_from=result.job.source
+        )
+
+    def _outcome_of(self, error: Exception) -> e.Outcome:
+        if self.stop.is_set():
+            return "stopped"
+        if isinstance(error, Refused | InputError | Damaged):
+            return "refused"
+        if isinstance(error, CheckFailed):
+            return "failed"
+        return "machine lost" if isinstance(error, MachineLost) else "lost"
+
+
+def _remove(sandbox: Sandbox, name: str) -> None:
+    """What cannot be removed now goes with its machine."""
+    with suppress(FarmError, OSError):
+        sandbox.remove(name)

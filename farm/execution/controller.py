@@ -1,0 +1,220 @@
+"""The loop that owns a run. Workers report through one queue, and only the loop changes the run's state."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import assert_never
+
+from farm.errors import describe
+from farm.execution.cell.pipeline import Pipeline
+from farm.execution.context import Workshop
+from farm.execution.local_state import save_journal
+from farm.execution.machines import Machines
+from farm.execution.recorder import Recorder
+from farm.model.plan import BUILD, CellPlan
+from farm.model.records import CellRecord, RunRecord
+from farm.planning.sharing import serves
+from farm.pools import offers_of
+from farm.pools.base import Pool
+from farm.sandboxes.base import Sandbox
+from farm.scheduling import events as e
+from farm.scheduling.scheduler import Rules, Scheduler
+from farm.scheduling.tasks import Task
+
+INTERRUPTED, ASKED, TOO_DEAR = "interrupted", "`farm cancel` stopped the run", "the run reached --max-cost"
+_TICK = 0.25
+_STORING_THREADS = 16
+
+
+@dataclass(frozen=True)
+class _Saving:
+    """A record that a worker waits to see on disk."""
+
+    record: CellRecord
+    done: threading.Event
+
+
+class Controller:
+    def __init__(
+        self, shop: Workshop, pools: Mapping[str, Pool], record: RunRecord, show: Callable[[RunRecord], None]
+    ) -> None:
+        self._shop, self._pools, self._record, self._show = shop, pools, record, show
+        # Unlike other queues, this one may be filled from a signal handler.
+        self._inbox: queue.SimpleQueue[e.Event | CellRecord | _Saving] = queue.SimpleQueue()
+        self._records = {cell.id: cell for cell in record.cells}
+        self._machines = Machines(shop.run, pools, record.machines)
+        self._storing = ThreadPoolExecutor(_STORING_THREADS)
+        self._waiting: list[Callable[[], object]] = []
+        self._changed = False
+        self._cancelled: str | None = None
+        self.cells = {
+            plan.id: Pipeline(shop, plan, self._records[plan.id], self._inbox.put, self._save)
+            for plan in shop.plan.cells
+        }
+        self._twins: dict[object, list[CellPlan]] = {}
+        for plan in shop.plan.cells:
+            self._twins.setdefault(plan.kin, []).append(plan)
+        self.followed: set[str] = set()
+        """The cells that were started by the end of their leader's compiling, or later."""
+        self._compiled: set[tuple[str, ...]] = set()
+
+    def cancel(self, reason: str) -> None:
+        """Any thread, or a signal handler, may call this."""
+        self._cancelled = self._cancelled or reason
+        self._inbox.put(e.Cancel(reason))
+
+    def run(
+        self, tasks: list[Task], rules: Rules, max_cost: float | None, cancelled: str | None
+    ) -> RunRecord:
+        offers = offers_of(self._pools)
+        scheduler = Scheduler(tasks, offers, rules, self._machines.new_name, self._machines.unreleased())
+        recorder = Recorder(self._shop.runs, self._record, partial(self.cancel, ASKED))
+        try:
+            self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
+            next_tick = next_journal = 0.0
+            while not scheduler.done:
+                now = time.time()
+                if self._waiting and now >= next_journal:
+                    self._write_journal(recorder)
+                    # The journal holds every cell, so a large run writes it less often, for more at once.
+                    next_journal = now + 10 * (time.time() - now)
+                if now >= next_tick:
+                    worked = time.thread_time()
+                    self._perform(scheduler.handle(e.Tick(), now))
+                    if max_cost is not None and self._machines.cost(now) > max_cost:
+                        self.cancel(TOO_DEAR)
+                    if self._changed:
+                        recorder.latest, self._changed = self._snapshot(), False
+                    self._show(recorder.latest)
+                    # Processor time, so that a stall of the machine does not hold up the next tick too.
+                    next_tick = time.time() + max(_TICK, 10 * (time.thread_time() - worked))
+                    continue
+                due = min(next_tick, next_journal) if self._waiting else next_tick
+                with suppress(queue.Empty):
+                    self._receive(self._inbox.get(timeout=max(0, due - now)), scheduler)
+        except Exception:
+            # The loop is lost, but its machines must not be. A release waits for its launch to be tried.
+            self._write_journal(recorder)
+            with ThreadPoolExecutor(_STORING_THREADS) as workers:
+                for name, pool in self._machines.unreleased().items():
+                    workers.submit(self._machines.release, name, pool)
+            raise
+        finally:
+            recorder.close()
+            self._storing.shutdown(wait=False)
+        return self._snapshot().model_copy(update={"reason": scheduler.cancelled})
+
+    def _snapshot(self) -> RunRecord:
+        now = time.time()
+        update = {"cells": list(self._records.values()), "machines": list(self._machines.records.values())}
+        return self._record.model_copy(update={**update, "updated": now, "cost": self._machines.cost(now)})
+
+    def _write_journal(self, recorder: Recorder) -> None:
+        """Machines and jobs are written down before they are started, so that `farm resume` finds them."""
+        # `farm resume` takes the copy with the later time, so the recorder must have this state before
+        # the journal's time is read. Otherwise its heartbeat could put a later time on an older state.
+        recorder.latest = record = self._snapshot()
+        with suppress(OSError):
+            save_journal(record.model_copy(update={"updated": time.time()}))
+        waiting, self._waiting = self._waiting, []
+        for proceed in waiting:
+            proceed()
+
+    def _save(self, record: CellRecord) -> None:
+        saving = _Saving(record, threading.Event())
+        self._inbox.put(saving)
+        saving.done.wait()
+
+    def _receive(self, message: e.Event | CellRecord | _Saving, scheduler: Scheduler) -> None:
+        self._changed = True
+        if isinstance(message, _Saving):
+            self._waiting.append(message.done.set)
+            message = message.record
+        if isinstance(message, CellRecord):
+            self._records[message.id] = message
+            return
+        now, warn = time.time(), self._shop.progress.warn
+        if isinstance(message, e.MachineReady | e.MachineReleased):
+            self._machines.note(message, now)
+        if isinstance(message, e.MachineReleased) and message.fault:
+            warn(f"{message.machine} may still exist: {message.fault} Run `farm cancel {self._shop.run}`.")
+        elif isinstance(message, e.MachineFailed) and scheduler.awaits(message.machine):
+            warn(f"pool {self._machines.records[message.machine].pool}: {message.reason}")
+        elif isinstance(message, e.JobEnded) and message.outcome in ("lost", "machine lost"):
+            warn(f"{message.cell}: {message.reason}")
+        elif isinstance(message, e.Compiled):
+            self._compiled.add(self.cells[message.cell].plan.family)
+        self._perform(scheduler.handle(message, now))
+
+    def _perform(self, actions: list[e.Action]) -> None:
+        for action in actions:
+            match action:
+                case e.Acquire():
+                    self._machines.intend(action)
+                    failed = partial(e.MachineFailed, action.machine, final=True)
+                    self._waiting.append(partial(self._spawn, partial(self._acquire, action), failed))
+                case e.Release():
+                    pool = self._machines.records[action.machine].pool
+                    release = partial(self._machines.release, action.machine, pool)
+                    self._spawn(release, partial(e.MachineReleased, action.machine))
+                case e.Start():
+                    cell = self.cells[action.cell]
+                    cell.stop.clear()
+                    if action.stage == BUILD and cell.plan.family in self._compiled:
+                        self.followed.add(action.cell)
+                    job = partial(self._run_job, action, self._machines.ready[action.machine].sandbox)
+                    self._spawn(job, partial(e.JobEnded, action.cell, "refused"))
+                case e.Share():
+                    refused = partial(e.JobEnded, action.cell, "refused")
+                    self._storing.submit(self._report, partial(self._share, action), refused)
+                case e.Abort():
+                    self.cells[action.cell].abort()
+                case e.Finish():
+                    self._storing.submit(self._finish, action)
+                case _:
+                    assert_never(action)
+
+    def _spawn(self, work: Callable[[], e.Event], on_fault: Callable[[str], e.Event]) -> None:
+        threading.Thread(target=self._report, args=(work, on_fault), daemon=True).start()
+
+    def _report(self, work: Callable[[], e.Event], on_fault: Callable[[str], e.Event]) -> None:
+        """Every order gets its answer, even from a bug, so that the run still ends and its machines go."""
+        try:
+            self._inbox.put(work())
+        except Exception as error:
+            self._inbox.put(on_fault(describe(error)))
+
+    def _acquire(self, order: e.Acquire) -> e.Event:
+        event = self._machines.acquire(order)
+        if order.adopt and (machine := self._machines.ready.get(order.machine)):
+            for name in self.cells.keys() - order.keep:
+                self.cells[name].remove_from(order.machine, machine.sandbox)
+        return event
+
+    def _run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
+        cell = self.cells[order.cell]
+        ended = cell.run_job(order, sandbox)
+        return replace(ended, serves=self.served_by(cell)) if order.stage == BUILD else ended
+
+    def served_by(self, cell: Pipeline) -> frozenset[str]:
+        if not (cell.result and cell.result.shareable):
+            return frozenset()
+        twins = self._twins[cell.plan.kin]
+        return frozenset([cell.plan.id, *(plan.id for plan in twins if serves(cell.result, cell.plan, plan))])
+
+    def _share(self, order: e.Share) -> e.JobEnded:
+        self.cells[order.cell].share(self.cells[order.leader])
+        return e.JobEnded(order.cell, "passed")
+
+    def _finish(self, order: e.Finish) -> None:
+        cell = self.cells[order.cell]
+        try:
+            cell.finish(order.status, order.reason)
+        except Exception as error:
+            self._inbox.put(cell.record.model_copy(update={"status": "error", "reason": describe(error)}))
+        self._inbox.put(e.CellStored(order.cell))

@@ -1,0 +1,1 @@
+"""Build a run's cells a second time, and compare the bytes."""

@@ -1,0 +1,235 @@
+"""Whether a run's files can be built again bit for bit. The verdicts go into the run's record."""
+
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from farm.config.settings import Site
+from farm.errors import InputError
+from farm.execution.context import SECOND_HOSTNAME
+from farm.execution.local_state import has_controller
+from farm.execution.session import Show, status_of
+from farm.execution.verification.rebuild import rebuild
+from farm.model.records import CellRecord, Result, RunRecord, StoredFile
+from farm.progress import Progress
+from farm.store.finished import damage, require_finished
+from farm.store.runs import TEXT, Damaged, Runs, cell_key
+from farm.wheels.causes import Circumstances
+from farm.wheels.compare import Difference, compare, in_names
+
+Outcome = Literal["identical", "different", "damaged", "not passed", "failed", "error", "cancelled"]
+"""The last three say how a rebuild ended that left nothing to compare."""
+
+_DIFFOSCOPE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    outcome: Outcome
+    reason: str | None = None
+    differences: list[Difference] = field(default_factory=list)
+    cpus: tuple[int, int] | None = None
+    """The cores of the first build and of the second."""
+    rebuilt_as: str | None = None
+    """The cell of the verification that has the second build's files and log."""
+    diffoscope: str | None = None
+    """Where diffoscope's report is."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    record: RunRecord
+    """The run that was checked, with its verdicts."""
+    second: RunRecord | None
+    findings: list[Finding]
+
+
+def awaiting_verdict(record: RunRecord) -> list[CellRecord]:
+    """None of a run that was stopped, or whose machines or store have failed."""
+    if record.reason or record.status not in ("passed", "failed"):
+        return []
+    return [
+        cell for cell in record.cells if cell.must_reproduce and cell.status == "passed" and not cell.verdict
+    ]
+
+
+def is_unjudged(second: RunRecord, record: RunRecord) -> bool:
+    """Whether a verification has ended with news that the run lacks, as after a death while comparing."""
+    cells = {cell.id: cell for cell in record.cells if cell.status == "passed"}
+    return bool(second.ended) and any(
+        not cell.verdict or (cell.verdict == "identical" and _made(cell) != _made(rebuilt))
+        for rebuilt in second.cells
+        if rebuilt.status == "passed" and (cell := cells.get(rebuilt.id))
+    )
+
+
+def verify(
+    record: RunRecord,
+    cells: Collection[CellRecord],
+    site: Site,
+    runs: Runs,
+    progress: Progress,
+    show: Show,
+    max_cost: float | None = None,
+) -> Verification:
+    require_finished(record)
+    results, findings = {}, []
+    for cell in cells:
+        if cell.status != "passed":
+            findings.append(Finding(cell.id, "not passed", f"its status is {cell.status}"))
+        elif faults := damage(runs, record.run, cell, cell.files):
+            findings.append(Finding(cell.id, "damaged", " ".join(faults)))
+        elif (result := runs.cell_result(record.run, cell.id)) and result.files == cell.files:
+            results[cell.id] = result
+        else:
+            findings.append(Finding(cell.id, "damaged", "Its result.json is missing, or names other files."))
+    judged = Verification(record, None, [])
+    # Bytes that differed once must count, although another rebuild might match.
+    for earlier in _unjudged(record, runs):
+        built = [rebuilt for rebuilt in earlier.cells if rebuilt.status == "passed"]
+        judged = judge(earlier.model_copy(update={"cells": built}), runs, progress)
+        for finding in judged.findings:
+            if finding.outcome == "different" and finding.id in results:
+                findings.append(finding)
+                del results[finding.id]
+    if results:
+        second = rebuild(record.run, results, site, runs, progress, show, max_cost)
+        judged = judge(second, runs, progress, results)
+        findings += judged.findings
+    order = [cell.id for cell in cells]
+    return replace(judged, findings=sorted(findings, key=lambda finding: order.index(finding.id)))
+
+
+def _unjudged(record: RunRecord, runs: Runs) -> list[RunRecord]:
+    earlier = runs.verifications(record.run)
+    if cut_off := [other.run for other in earlier if not other.ended and not has_controller(other)]:
+        raise InputError(
+            f"The verification {cut_off[0]} of this run lost its controller.",
+            f"Finish it with `farm resume {cut_off[0]}`, or end it with `farm cancel {cut_off[0]}`.",
+        )
+    return [other for other in earlier if is_unjudged(other, record)]
+
+
+def judge(
+    second: RunRecord, runs: Runs, progress: Progress, results: Mapping[str, Result] | None = None
+) -> Verification:
+    """Compare a verification that has ended with the run that it repeats, or with these results of it."""
+    record = runs.find(str(second.verifies))
+    if results is None:
+        stored = {c.id: runs.cell_result(record.run, c.id) for c in record.cells if c.status == "passed"}
+        results = {id: result for id, result in stored.items() if result}
+    # Not the recorded keys, which an earlier wheelfarm may have worked out in another way.
+    findings, keys = [], {cell.id: cell.build.job.key for cell in runs.plan(second.run).cells}
+    for rebuilt in second.cells:
+        # Cells that share a job may still hold the wheels of different builds of it.
+        by_bytes: dict[tuple[str, ...], Finding] = {}
+        for id, result in results.items():
+            if result.job.key == keys[rebuilt.id]:
+                if (digests := tuple(file.sha256 for file in _made(result))) not in by_bytes:
+                    by_bytes[digests] = _finding(result, second.run, rebuilt, runs, progress)
+                findings.append(replace(by_bytes[digests], id=id, rebuilt_as=rebuilt.id))
+    return Verification(_record(record, second, findings, runs), second, findings)
+
+
+def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress: Progress) -> Finding:
+    if rebuilt.status in ("failed", "cancelled"):
+        return Finding(first.cell, rebuilt.status, rebuilt.reason)
+    if rebuilt.status != "passed" or not (second := runs.cell_result(run, rebuilt.id)):
+        return Finding(first.cell, "error", rebuilt.reason)
+    cpus = first.cpus, second.cpus
+    if _made(first) == _made(second):
+        return Finding(first.cell, "identical", cpus=cpus)
+    progress.note(f"{first.cell}: the bytes differ; looking for the cause")
+    try:
+        return _explained(first, second, runs)
+    except Damaged as error:
+        # The recorded digests are proof enough.
+        return Finding(first.cell, "different", f"not reproducible, and {error.message}", cpus=cpus)
+
+
+def _explained(first: Result, second: Result, runs: Runs) -> Finding:
+    cpus = first.cpus, second.cpus
+    around = Circumstances(
+        ((first.started, first.ended), (second.started, second.ended)), cpus, SECOND_HOSTNAME
+    )
+    ours, theirs = ({file.name: file for file in _made(result)} for result in (first, second))
+    differences, reports = in_names("the cell", list(ours), list(theirs), around), []
+    for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
+        with tempfile.TemporaryDirectory(prefix="farm-verify-") as folder:
+            paths = [Path(folder, side, name) for side in ("first", "second")]
+            for result, files, path in zip((first, second), (ours, theirs), paths, strict=True):
+                runs.download(cell_key(result.run, result.cell, name), files[name].sha256, path)
+            differences += compare(name, paths[0], paths[1], around)
+            reports.append(_diffoscope(Path(folder), name))
+    place = None
+    if any(reports):
+        runs.store.put(key := cell_key(second.run, second.cell, "diffoscope.txt"), b"".join(reports), TEXT)
+        place = runs.store.location(key)
+    return Finding(first.cell, "different", _in_short(differences), differences, cpus, diffoscope=place)
+
+
+def _made(result: Result | CellRecord) -> list[StoredFile]:
+    return [*result.wheels, *result.outputs]
+
+
+def _diffoscope(folder: Path, name: str) -> bytes:
+    """Empty where it is not installed, or does not finish."""
+    if program := shutil.which("diffoscope"):
+        argv = [program, "--text=-", "--max-text-report-size=10000000", "--exclude-directory-metadata=yes"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            argv += [f"first/{name}", f"second/{name}"]
+            return subprocess.run(
+                argv, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DIFFOSCOPE_SECONDS
+            ).stdout
+    return b""
+
+
+def _in_short(differences: list[Difference]) -> str:
+    first, others = differences[0], len(differences) - 1
+    where = f"{first.member} in {first.file}" if first.member else first.file
+    causes = " and ".join(cause.name for cause in first.causes)
+    likely = f", likely because of {causes}" if causes else ""
+    return f"not reproducible: {where} differs{likely}" + (f" ({others} more differ)" if others else "")
+
+
+def _record(record: RunRecord, second: RunRecord, findings: list[Finding], runs: Runs) -> RunRecord:
+    by_cell = {finding.id: finding for finding in findings}
+
+    def change(current: RunRecord) -> RunRecord:
+        cells = [
+            _judged(cell, by_cell[cell.id], second.run) if cell.id in by_cell else cell
+            for cell in current.cells
+        ]
+        stopped = any(cell.status == "cancelled" for cell in cells)
+        reason = current.reason or (second.reason if stopped else None)
+        current = current.model_copy(update={"cells": cells, "reason": reason, "updated": time.time()})
+        return current.model_copy(update={"status": status_of(current)})
+
+    record = runs.update_run(record.run, change)
+    for cell in record.cells:
+        if cell.id in by_cell:
+            runs.save_cell(record.run, cell)
+    return record
+
+
+def _judged(cell: CellRecord, finding: Finding, second: str) -> CellRecord:
+    outcome, reason = finding.outcome, finding.reason
+    has_verdict = outcome in ("identical", "different")
+    # A later match may be luck, and a later fault says nothing about the bytes.
+    if cell.verdict == "different" or (cell.verdict and not has_verdict):
+        return cell
+    update: dict[str, object] = {"verdict": outcome, "verified_in": second} if has_verdict else {}
+    if cell.must_reproduce and outcome != "identical":
+        update["status"] = "failed" if has_verdict else outcome
+        update["reason"] = reason if has_verdict else f"its rebuild in {second} did not pass: {reason}"
+        update |= {"wheels": [], "held_wheels": cell.wheels, "outputs": [], "attestations": []}
+    elif outcome == "different":
+        update["notes"] = [*cell.notes, reason]
+    return cell.model_copy(update=update)

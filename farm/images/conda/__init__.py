@@ -1,0 +1,1 @@
+"""Images that are assembled from conda-forge packages."""

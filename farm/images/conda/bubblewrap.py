@@ -1,0 +1,43 @@
+"""The program that runs an image where there is no Docker engine."""
+
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from farm.errors import InputError
+from farm.images.conda import packages as conda
+from farm.images.conda.layout import layer_digest, packages_of
+from farm.images.conda.once import made_once
+from farm.images.locks import SHIPPED
+from farm.model.image import Layer
+from farm.progress import Progress
+
+_OLDEST = (0, 8)
+
+
+def bubblewrap(progress: Progress, mirror: str | None = None) -> Path:
+    """The system's `bwrap` if it is new enough, or else conda-forge's."""
+    # The system's comes first because some distributions let only that one make user namespaces.
+    if (found := shutil.which("bwrap")) and _version(found) >= _OLDEST:
+        return Path(found)
+    lock = SHIPPED / "bubblewrap" / f"{platform.system().lower()}_{platform.machine()}.txt"
+    if not lock.exists():
+        raise InputError(
+            "This machine has neither a Docker engine nor bubblewrap 0.8 or newer.", "Install one of them."
+        )
+    layer = Layer(prefix="/opt/bubblewrap", packages=lock.read_text(encoding="utf-8").splitlines())
+
+    def fill(folder: Path) -> None:
+        conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
+
+    return made_once(layer_digest(layer), fill, progress) / "bin" / "bwrap"
+
+
+def _version(program: str) -> tuple[int, ...]:
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return ()
+    return tuple(map(int, re.findall(r"\d+", said)))

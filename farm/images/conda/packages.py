@@ -1,0 +1,113 @@
+"""Solve for conda-forge packages, and install locked ones. `worker.py` does the work."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from farm.errors import InfrastructureError, InputError
+from farm.home import farm_images
+from farm.images.conda.layout import CHANNEL, Package
+from farm.images.conda.package_cache import checked_cache
+from farm.progress import Progress
+from farm.urls import scrubbed
+
+_INSTALL_TRIES = 3
+_WORKER = Path(__file__).with_name("worker.py")
+_ADVICE = "Check the network, the proxy, SSL_CERT_FILE and the free space, then run the command again."
+
+
+def solve(
+    specs: Sequence[str], subdir: str, glibc: str, preferred: Sequence[Package], mirror: str | None
+) -> list[Package]:
+    """The packages that satisfy `specs`, keeping as many of `preferred` as will fit."""
+    request = {
+        "cache": str(farm_images() / "repodata"),
+        "channel": _channel(CHANNEL, mirror),
+        "specs": specs,
+        "subdir": subdir,
+        "glibc": glibc,
+        "preferred": {package.name: package.file for package in preferred},
+    }
+    outcome, answer = _ask("solve", request, lambda index, count: None)
+    if outcome == "unsolvable":
+        reason = "\n".join(scrubbed(answer).strip().splitlines()[:15])
+        raise InputError(
+            f"{CHANNEL} has no fitting packages for {subdir}. {reason}\n"
+            "Change the names or versions in the image's definition."
+        )
+    if outcome != "done":
+        raise InfrastructureError(
+            f"Could not read the list of {CHANNEL}'s packages: {_tidy(answer)}.", _ADVICE
+        )
+    packages = sorted((Package(CHANNEL, *fields) for fields in answer), key=lambda package: package.file)
+    for package in packages:
+        if not (package.sha256 and package.size):
+            raise InputError(f"{CHANNEL} gives no sha256 for {package.file}.", "Ask for a newer version.")
+    return packages
+
+
+def install(
+    packages: Sequence[Package], folder: Path, prefix: str, progress: Progress, mirror: str | None
+) -> None:
+    """Fill `folder` with files that will work at `prefix`. Most are hard links into the package cache."""
+    described = [
+        asdict(p)
+        | {"channel": _channel(p.channel, mirror), "name": p.name, "version": p.version, "build": p.build}
+        for p in packages
+    ]
+    counted = [0] * len(packages)
+    with (
+        checked_cache(packages, progress) as cache,
+        progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance,
+    ):
+        request = {"cache": str(cache), "packages": described, "folder": str(folder), "prefix": prefix}
+
+        def received(index: int, count: int) -> None:
+            # A download that starts again is not counted twice.
+            further = max(min(count, packages[index].size) - counted[index], 0)
+            counted[index] += further
+            advance(further)
+
+        for _ in range(_INSTALL_TRIES):
+            outcome, answer = _ask("install", request, received)
+            if outcome == "done":
+                return
+        raise InfrastructureError(f"Could not install the packages for {prefix}: {_tidy(answer)}.", _ADVICE)
+
+
+def _ask(verb: str, arguments: object, received: Callable[[int, int], None]) -> tuple[str, Any]:
+    """The worker's last word. The request goes through a pipe, since a mirror's URL may hold a password."""
+    stray = "the installer was killed"
+    with subprocess.Popen(
+        [sys.executable, "-P", _WORKER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as worker:
+        assert worker.stdin
+        assert worker.stdout
+        worker.stdin.write(json.dumps([verb, arguments]) + "\n")
+        worker.stdin.flush()
+        for line in worker.stdout:
+            if not line.startswith('["'):
+                stray = line
+                continue
+            kind, content = json.loads(line)
+            if kind != "received":
+                return kind, content
+            received(*content)
+    return "failed", stray
+
+
+def _channel(name: str, mirror: str | None) -> str:
+    return f"{mirror.rstrip('/')}/{name}/" if mirror else name
+
+
+def _tidy(reason: str) -> str:
+    return scrubbed(" ".join(reason.split()))

@@ -1,0 +1,1 @@
+"""Container images: other people's, and ours as an engine gets them."""

@@ -1,0 +1,110 @@
+"""Pin an image that the farm does not assemble: one from a registry, the local engine or a Dockerfile."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from docker import DockerClient
+from docker.auth import resolve_repository_name
+from docker.utils import create_archive, exclude_paths, parse_repository_tag
+
+from farm.errors import InfrastructureError, InputError, Refused
+from farm.images.conda.layout import DOCKER_ARCHITECTURES
+from farm.images.oci import dockerfile
+from farm.images.oci.delivery import ensure_image
+from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, local_engine, pull
+from farm.images.oci.probe import probe
+from farm.model.image import LockedImage
+from farm.progress import Progress
+
+
+def lock_foreign(
+    origin: Path | str,
+    platform: str,
+    bases: Mapping[str, LockedImage],
+    progress: Progress,
+    mirror: str | None,
+) -> LockedImage:
+    """`origin` is a Dockerfile or an OCI reference. `bases` are the farm's images that a Dockerfile names."""
+    if platform not in DOCKER_ARCHITECTURES:
+        raise InputError(f"The image {origin} cannot be locked for {platform}.", "Name another image.")
+    client = local_engine()
+    if client is None:
+        raise InputError(
+            f"Locking the image {origin} needs a Docker engine, and none answers.",
+            "Start one, set DOCKER_HOST, or use an image that extends a built-in one.",
+        )
+    with closing(client), engine_errors(f"lock the image {origin}"):
+        if isinstance(origin, Path):
+            tags = {name: ensure_image(client, base, progress, mirror) for name, base in bases.items()}
+            oci = _build(client, origin, tags, platform, progress)
+        else:
+            oci = _resolve(client, origin, platform, progress)
+        details = client.images.get(oci).attrs
+        if (details["Os"], details["Architecture"]) != ("linux", DOCKER_ARCHITECTURES[platform]):
+            raise InputError(
+                f"The image {origin} is for {details['Os']}/{details['Architecture']}, not {platform}.",
+                "Name another image for those cells.",
+            )
+        image = probe(client, oci, str(origin), platform)
+        if oci == details["Id"]:
+            # Without a tag of its own, it would be deleted as unused once its old tag moved on.
+            client.api.tag(oci, "wheelfarm/pinned", oci.removeprefix("sha256:")[:24])
+        return image
+
+
+def _resolve(client: DockerClient, reference: str, platform: str, progress: Progress) -> str:
+    local = inspected(client, reference)
+    digest = reference.partition("@")[2]
+    if local and not digest and not _by_digest(reference, local):
+        # It was made here. A registry's image of the same name would be a stranger's.
+        return str(local["Id"])
+    try:
+        pull(client, reference, platform, progress)
+    except InfrastructureError as error:
+        if local:
+            progress.warn(f"{error.message} The copy in the local engine is pinned instead.")
+        elif isinstance(error, Refused):
+            raise InputError(error.message, error.next_step) from error
+        else:
+            raise
+    if digest:
+        return f"{_repository(reference)}@{digest}"
+    details = client.images.get(reference).attrs
+    return _by_digest(reference, details) or str(details["Id"])
+
+
+def _repository(reference: str) -> str:
+    return parse_repository_tag(reference.partition("@")[0])[0]
+
+
+def _by_digest(reference: str, details: dict[str, Any]) -> str | None:
+    """The image's digest in the reference's own repository."""
+
+    def place(name: str) -> tuple[str, str]:
+        registry, path = resolve_repository_name(_repository(name))
+        return registry, path.removeprefix("library/")
+
+    return next((name for name in details.get("RepoDigests") or () if place(name) == place(reference)), None)
+
+
+def _build(
+    client: DockerClient, path: Path, tags: Mapping[str, str], platform: str, progress: Progress
+) -> str:
+    progress.note(f"Building {path}")
+    files = set(dockerfile.copied_files(path))
+    if (ignore := path.parent / ".dockerignore").is_file():
+        lines = [line.strip() for line in ignore.read_text(encoding="utf-8-sig").splitlines()]
+        kept = exclude_paths(str(path.parent), [line for line in lines if line and line[0] != "#"])
+        files &= {Path(name).as_posix() for name in kept}
+    rewritten = ".wheelfarm.Dockerfile"
+    extra = [(rewritten, dockerfile.with_bases(path, tags)), (".dockerignore", f".dockerignore\n{rewritten}")]
+    target = f"linux/{DOCKER_ARCHITECTURES[platform]}"
+    with TemporaryFile() as context:
+        create_archive(str(path.parent), sorted(files - {".dockerignore"}), context, extra_files=extra)
+        try:
+            return build(client, context, "Step ", progress, dockerfile=rewritten, platform=target)
+        except BuildFailed as failure:
+            raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None

@@ -1,0 +1,1 @@
+"""Windows images, which are lists of installers."""

@@ -1,0 +1,125 @@
+"""The steps that install a Windows image, in a container or on a VM."""
+
+import json
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from farm.errors import InputError
+from farm.files import sha256_of_data, write_atomically
+from farm.images.locks import SHIPPED, require_assembly
+from farm.images.windows.parts import (
+    DELVEWHEEL_PYTHON,
+    INSTALLATION,
+    MSYS2,
+    STUDIO,
+    TOOLS,
+    cuda_folder,
+    python_folder,
+)
+from farm.model.image import Download, LockedImage
+
+_SCRIPTS = SHIPPED.parent / "Dockerfiles" / "windows"
+_SDK_OF_2017, _SDK = "Windows10SDK.17763", "Windows10SDK.19041"
+
+
+def install_files(image: LockedImage) -> dict[str, bytes]:
+    """Put these in one folder and run `install.ps1` there, as an administrator."""
+    if not image.downloads:
+        raise InputError(
+            f"The image {image.name!r} has nothing to install on Windows.",
+            'Name a locked image that extends "windows".',
+        )
+    require_assembly(image, INSTALLATION)
+    plan = {"identity": image.identity, "steps": _steps(image), "env": image.env}
+    return {
+        "install.ps1": _script("install.ps1"),
+        "image.json": json.dumps(plan, indent=2).encode(),
+        "requirements.txt": "".join(map(_requirement, image.python_packages)).encode(),
+    }
+
+
+def build_context(image: LockedImage) -> dict[str, bytes]:
+    """All that a Windows engine needs to build the image."""
+    dockerfile = _script("Dockerfile").replace(b"ARG BASE\n", f"ARG BASE={image.base}\n".encode())
+    return install_files(image) | {"Dockerfile": dockerfile}
+
+
+def write_context(image: LockedImage, folder: Path) -> None:
+    try:
+        for name, content in build_context(image).items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(
+            f"Could not write into {folder}: {error.strerror}.", "Name another folder."
+        ) from error
+
+
+def _script(name: str) -> bytes:
+    return (_SCRIPTS / name).read_bytes().replace(b"\r\n", b"\n")
+
+
+def _requirement(pin: str) -> str:
+    file, digest = pin.split()
+    name, version, _, _ = parse_wheel_filename(file)
+    return f"{name}=={version} --hash=sha256:{digest}\n"
+
+
+def _steps(image: LockedImage) -> list[dict[str, object]]:
+    long_paths = (
+        r"add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem /v LongPathsEnabled /t REG_DWORD /d 1 /f"
+    )
+    steps: list[dict[str, object]] = [{"name": "long paths", "program": "reg.exe", "arguments": long_paths}]
+    for download in image.downloads:
+        extension, action = _installing(image, download)
+        source = {"url": download.url, "sha256": download.sha256, "file": download.name + extension}
+        step = {"name": download.name, "download": source, **action}
+        steps.append(step | {"mark": rf"{TOOLS}\installed\{sha256_of_data(step)}"})
+    if image.python_packages:
+        venv = rf"{TOOLS}\delvewheel"
+        python = python_folder(DELVEWHEEL_PYTHON) + r"\python.exe"
+        install = r'-m pip install --no-cache-dir --no-deps --require-hashes -r "{here}\requirements.txt"'
+        # Only the program goes on the PATH, which must lead to no Python.
+        program = {"copy_from": rf"{venv}\Scripts\delvewheel.exe", "copy_to": rf"{TOOLS}\bin\delvewheel.exe"}
+        steps += [
+            {"name": "an environment for delvewheel", "program": python, "arguments": f"-m venv {venv}"},
+            {"name": "delvewheel", "program": rf"{venv}\Scripts\python.exe", "arguments": install, **program},
+        ]
+    return steps
+
+
+def _installing(image: LockedImage, download: Download) -> tuple[str, dict[str, str]]:
+    """The extension that the file needs, and what `install.ps1` does with it."""
+    part, _, version = download.name.partition("-")
+
+    def run(arguments: str, creates: str) -> tuple[str, dict[str, str]]:
+        return ".exe", {"program": "{file}", "arguments": arguments, "creates": creates}
+
+    if part == "msvc":
+        components = ["VC.Tools.x86.x64", "VC.CMake.Project", _SDK_OF_2017 if version < "14.2" else _SDK]
+        added = ["Workload.VCTools", *(f"Component.{name}" for name in components)]
+        options = f"--quiet --wait --norestart --nocache --installPath {STUDIO}"
+        options += "".join(f" --add Microsoft.VisualStudio.{name}" for name in added)
+        return run(options, rf"{STUDIO}\VC\Tools\MSVC\{version}\bin\Hostx64\x64\cl.exe")
+    if part == "python":
+        left_out = (
+            "Include_launcher=0 Include_test=0 Include_doc=0 Shortcuts=0 AssociateFiles=0 PrependPath=0"
+        )
+        folder = python_folder(version)
+        return run(f"/quiet InstallAllUsers=1 TargetDir={folder} {left_out}", rf"{folder}\python.exe")
+    if part == "cuda":
+        # Naming the packages leaves out the driver, which a container cannot have.
+        packages = " ".join(f"{name}_{version}" for name in image.cuda_packages)
+        return run(f"-s {packages}", rf"{cuda_folder(version)}\bin\nvcc.exe")
+    if part == "msys2":
+        return run("-y -oC:\\", rf"{MSYS2}\usr\bin\bash.exe")
+    if part == "cudnn":
+        toolkit = cuda_folder(str(image.cuda))
+        return ".zip", {"unzip_to": toolkit, "creates": rf"{toolkit}\include\cudnn.h"}
+    if part == "git":
+        return ".zip", {"unzip_to": rf"{TOOLS}\git", "creates": rf"{TOOLS}\git\cmd\git.exe"}
+    if part == "bazel":
+        return ".exe", {"copy_to": rf"{TOOLS}\bin\bazel.exe"}
+    # The rest are packages of MSYS2. pacman would want its key servers, and tar needs nothing.
+    unpack = {"program": rf"{MSYS2}\usr\bin\tar.exe", "arguments": '--force-local -xf "{file}" -C / usr'}
+    return ".tar.zst", unpack | {"creates": rf"{MSYS2}\usr\bin\{part}.exe"}

@@ -1,0 +1,71 @@
+"""Pin a Windows image: its base by digest, and each download by checksum. It needs no Windows."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from docker.auth import resolve_repository_name
+from docker.utils import parse_repository_tag
+
+from farm.downloads import receive
+from farm.errors import InputError
+from farm.files import sha256_of_chunks
+from farm.images.windows.parts import DELVEWHEEL_PYTHON, PLATFORM, WindowsWanted
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements.resolve import resolve
+from farm.model.image import Download, LockedImage
+from farm.progress import Progress
+from farm.urls import without_credentials
+
+_MANIFESTS = (
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+)
+
+
+def lock_windows(
+    declared: LockedImage, wanted: WindowsWanted, index: PackageIndex, progress: Progress
+) -> LockedImage:
+    base = _by_digest(str(declared.base), progress)
+    packages: list[str] = []
+    if version := wanted.parts.delvewheel:
+        target = {"python": DELVEWHEEL_PYTHON, "platform": PLATFORM}
+        packages += resolve([f"delvewheel=={version}"], **target, glibc=None, index=index)
+    downloads = [
+        Download(name=name, url=url, sha256=_sha256(url, "*/*", f"windows.downloads.{name}", progress))
+        for name, url in wanted.urls().items()
+    ]
+    pinned = {"base": base, "downloads": downloads, "python_packages": packages}
+    return LockedImage.model_validate(declared.model_dump() | pinned)
+
+
+def _by_digest(reference: str, progress: Progress) -> str:
+    """An image's digest is that of its manifest."""
+    if "@" in reference:
+        return reference
+    repository, tag = parse_repository_tag(reference)
+    registry, path = resolve_repository_name(repository)
+    scheme = "http" if registry.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
+    url = f"{scheme}://{registry}/v2/{path}/manifests/{tag or 'latest'}"
+    try:
+        return f"{repository}@sha256:{_sha256(url, ', '.join(_MANIFESTS), 'windows.base', progress)}"
+    except InputError as error:
+        advice = "Check the name. If the registry wants a login, write REPOSITORY@DIGEST."
+        raise InputError(error.message, advice) from error
+
+
+# Images that are locked by one command share most of their downloads.
+@cache
+def _sha256(url: str, accept: str, setting: str, progress: Progress) -> str:
+    def digest(chunks: Iterator[bytes], content_type: str) -> str:
+        # A site that wants a login answers with a page, whose checksum would pin nothing of use.
+        if content_type.startswith("text/html"):
+            raise InputError(f"{without_credentials(url)} answers with a web page.")
+        return sha256_of_chunks(chunks)
+
+    try:
+        return receive(url, digest, progress, accept)
+    except InputError as error:
+        advice = "Give another address in a definition that extends this one."
+        raise InputError(f"{setting}: {error.message}", advice) from None

@@ -1,0 +1,104 @@
+"""What a Windows image has, and where its parts lie."""
+
+from dataclasses import dataclass
+
+from farm.config.image import ImageDefinition, WindowsParts
+from farm.errors import InputError
+from farm.images.conda.layout import in_order
+from farm.model.image import LockedImage
+
+PLATFORM = "win_amd64"
+INSTALLATION = 1
+"""Raise this with any change to what `windows_install` does. It is part of every Windows image's identity."""
+
+SYSTEM_PATH = [r"C:\Windows\System32", r"C:\Windows", r"C:\Windows\System32\WindowsPowerShell\v1.0"]
+DELVEWHEEL_PYTHON = "3.12"
+"""Releases of delvewheel that run on old Pythons are old too, so every image has this one for it."""
+
+STUDIO = r"C:\BuildTools"
+MSYS2 = r"C:\msys64"
+TOOLS = r"C:\tools"
+
+
+@dataclass(frozen=True)
+class WindowsWanted:
+    """A definition together with all that it inherits."""
+
+    parts: WindowsParts
+    pythons: tuple[str, ...] = ()
+    cuda: str | None = None
+    cuda_packages: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+
+    def extended(self, by: ImageDefinition) -> "WindowsWanted":
+        own = by.windows or WindowsParts()
+        changed = own.model_dump(exclude_unset=True) | {"downloads": self.parts.downloads | own.downloads}
+        return WindowsWanted(
+            self.parts.model_copy(update=changed),
+            in_order(by.pythons or self.pythons),
+            by.cuda or self.cuda,
+            tuple(dict.fromkeys([*self.cuda_packages, *by.cuda_packages])),
+            (*self.env, *by.env.items()),
+        )
+
+    def urls(self) -> dict[str, str]:
+        """The address of each part that the image has."""
+        parts = self.parts
+        names = [f"msvc-{parts.msvc}", "msys2", "patch", "unzip", "git", *(["bazel"] if parts.bazel else [])]
+        pythons = [*self.pythons, *([DELVEWHEEL_PYTHON] if parts.delvewheel else [])]
+        names += [f"python-{version}" for version in pythons]
+        names += [f"cuda-{self.cuda}"] if self.cuda else []
+        names += [f"cudnn-{parts.cudnn}"] if parts.cudnn else []
+        if unknown := [name for name in names if name not in parts.downloads]:
+            raise InputError(
+                f"windows.downloads: There is no address for {unknown[0]}.",
+                f'Add "{unknown[0]}" = "URL" there.',
+            )
+        return {name: parts.downloads[name].replace("{version}", parts.bazel or "") for name in names}
+
+    def check(self) -> None:
+        if not (self.parts.base and self.parts.msvc and self.pythons):
+            raise InputError("It needs pythons, windows.base and windows.msvc.", 'Add extends = "windows".')
+        if bool(self.cuda) != bool(self.cuda_packages) or (self.parts.cudnn and not self.cuda):
+            raise InputError(
+                "cuda and cuda_packages go together, and windows.cudnn needs both.",
+                'Set them, or extend an image that has them, such as "windows-cu129".',
+            )
+        self.urls()
+
+    def declared(self, name: str, definition: str) -> LockedImage:
+        """The image without its checksums."""
+        tools = self.parts.model_dump(include={"msvc", "bazel", "cudnn", "delvewheel"}, exclude_none=True)
+        return LockedImage(
+            name=name,
+            platform=PLATFORM,
+            definition=definition,
+            pythons={version: python_folder(version) + r"\python.exe" for version in self.pythons},
+            cuda=self.cuda,
+            tools=tools,
+            env=self._environment(),
+            assembly=INSTALLATION,
+            base=self.parts.base,
+            cuda_packages=list(self.cuda_packages),
+        )
+
+    def _environment(self) -> dict[str, str]:
+        # MSYS2 comes last, since it has a `find`, a `sort` and a `link` of its own.
+        path = [rf"{TOOLS}\bin", rf"{TOOLS}\git\cmd", *SYSTEM_PATH, rf"{MSYS2}\usr\bin"]
+        env = {
+            "BAZEL_VC": rf"{STUDIO}\VC",
+            "BAZEL_VC_FULL_VERSION": str(self.parts.msvc),
+            "BAZEL_SH": rf"{MSYS2}\usr\bin\bash.exe",
+        }
+        if self.cuda:
+            env["CUDA_PATH"] = toolkit = cuda_folder(self.cuda)
+            path[:0] = [rf"{toolkit}\{folder}" for folder in ("bin", r"bin\x64", "libnvvp")]
+        return env | {"PATH": ";".join(path)} | dict(self.env)
+
+
+def python_folder(version: str) -> str:
+    return r"C:\Python" + version.replace(".", "")
+
+
+def cuda_folder(version: str) -> str:
+    return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{version}"

@@ -1,0 +1,86 @@
+"""A run's plan: all that is needed to carry it out, with no matrix file and no checkout."""
+
+from dataclasses import dataclass, field
+
+from farm.model.gates import Gates
+from farm.model.image import LockedImage, MachineImage
+from farm.model.job import Job, Wanted
+
+BUILD, TEST, GPU_TEST = "build", "test", "gpu-test"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    job: Job
+    """A test's job lacks its wheels and requirements until there are wheels."""
+    pool: str | None
+    """None where the stage needs a GPU and no pool has one."""
+    requires: tuple[str, ...] = ()
+    """What a test needs besides what the wheels do."""
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    id: str
+    values: dict[str, str]
+    stages: tuple[Stage, ...]
+    """The build, then the tests."""
+    twins: str | None = None
+    """Cells with one value here differ only in their Python, so one abi3 or pure wheel serves them all."""
+    gates: Gates = field(default_factory=Gates)
+    little_to_share: bool = False
+    """Whether the source shows that waiting for another cell to fill the cache would not pay."""
+    shuns: str | None = None
+    """The description of the machine that made the first build, if this is a second one."""
+    ignored_checks: tuple[str, ...] = ()
+    from_backend: bool = False
+    """Whether the wheels are as the project's own backend made them."""
+    key_without_tests: str | None = None
+    """The build's key, but for what is in `test.files`. It holds for a build that did not read those."""
+
+    @property
+    def build(self) -> Stage:
+        return self.stages[0]
+
+    @property
+    def python_order(self) -> tuple[int, bool]:
+        python = self.values["python"]
+        return int(python.removeprefix("3.").removesuffix("t")), python.endswith("t")
+
+    @property
+    def kin(self) -> tuple[str | None, tuple[str, ...]]:
+        """Equal for cells that one wheel might serve."""
+        return self.twins, self.family
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """Cells of one family compile much the same files in the same way."""
+        others = (f"{name}={value}" for name, value in sorted(self.values.items()) if name != "python")
+        return self.build.job.image, *others
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    digest: str
+    epoch: int
+    origin: dict[str, str | bool]
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    project: str
+    source: SourceFacts
+    cells: tuple[CellPlan, ...]
+    images: dict[str, LockedImage]
+    """By identity."""
+    whole_matrix: tuple[str, ...]
+    """The id of every cell in the file, selected or not."""
+    schema: int = 1
+    verifies: str | None = None
+    """The run whose builds this one repeats. It then reuses nothing, and nothing of it is reused."""
+    requirements: tuple[tuple[Wanted, tuple[str, ...]], ...] = ()
+    machine_images: tuple[MachineImage, ...] = ()
+    """These two are from the lock, which is not at hand when a run is taken up from the store."""
+    releases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For `gates.like`: each `FILE SHA256` of a `name==version`, or of a name's latest release."""

@@ -1,0 +1,1 @@
+"""What commands do with pools and stored runs besides building: gc, doctor, shell and logs."""

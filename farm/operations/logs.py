@@ -1,0 +1,39 @@
+"""A cell's raw log, from the controller's disk while it runs here, and otherwise from the store."""
+
+import time
+from collections.abc import Iterator
+
+from farm.execution.local_state import cell_folder, has_controller
+from farm.files import chunks_of
+from farm.model.records import UNFINISHED
+from farm.store.runs import LOG, Runs, cell_key, find_cell
+
+
+def read_log(runs: Runs, run: str, cell: str, offset: int = 0) -> Iterator[bytes]:
+    try:
+        with (cell_folder(run, cell) / LOG).open("rb") as log:
+            log.seek(offset)
+            yield from chunks_of(log)
+    except FileNotFoundError:
+        key = cell_key(run, cell, LOG)
+        if (stored := runs.store.stat(key)) and stored.size > offset:
+            yield from runs.store.open(key, offset) or ()
+
+
+def follow_log(runs: Runs, run: str, cell: str) -> Iterator[bytes]:
+    """Until the cell ends. A lost attempt's part leaves the log, so the next is read from where it began."""
+    offset, set_aside = 0, None
+    while True:
+        record = runs.find(run)
+        state = find_cell(record, cell)
+        lost = [span for span in state.spans if span.log]
+        if set_aside is not None and len(lost) > set_aside:
+            offset = min(offset, lost[set_aside].log_start)
+        set_aside = len(lost)
+        ended = state.status not in UNFINISHED or not has_controller(record)
+        for chunk in read_log(runs, run, cell, offset):
+            offset += len(chunk)
+            yield chunk
+        if ended:
+            return
+        time.sleep(0.3)

@@ -1,1 +1,0 @@
-"""Pure functions from what a user wrote to cells, keys and compatibility findings."""

@@ -1,0 +1,1 @@
+"""From a matrix file to a run's plan."""

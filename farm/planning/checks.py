@@ -1,0 +1,119 @@
+"""Refuse a cell that cannot work, before anything is started."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from farm.config.matrix.cells import Cell
+from farm.config.toml.file import TomlFile
+from farm.config.toml.lines import Key
+from farm.errors import InputError, did_you_mean
+from farm.model.image import LockedImage
+from farm.recipes.context import Context
+from farm.recipes.known import RECIPES
+from farm.recipes.native_code import native_flags
+from farm.recipes.tensorflow import recipe as tensorflow
+from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check
+from farm.wheels.audit import AUDIT_CHECKS
+from farm.wheels.gates import GATE_CHECKS
+
+_BAZEL_RECIPES = ("bazel", "tensorflow")
+_NATIVE = "march-native"
+_SETTING_AT_FAULT = {
+    "cuda-capability": "tensorflow",
+    "tensorflow-python": "recipe",
+    "tensorflow-windows-cuda": "recipe",
+}
+
+
+def axis_key(file: TomlFile, axis: str, value: str) -> Key:
+    """Where in `[matrix]` a value comes from."""
+    table = file.data.get("matrix", {})
+    if isinstance(listed := table.get(axis), list) and value in listed:
+        return "matrix", axis, listed.index(value)
+    includes = table.get("include")
+    for number, include in enumerate(includes if isinstance(includes, list) else []):
+        if isinstance(include, dict) and include.get(axis) == value:
+            return "matrix", "include", number, axis
+    return "matrix", axis
+
+
+def suits(cell: Cell, image: LockedImage, file: TomlFile) -> bool:
+    """Whether the image has the cell's Python and CUDA."""
+    if cell.python not in image.pythons:
+        file.complain(
+            axis_key(file, "python", cell.python),
+            f"The image {image.name} has no Python {cell.python}, only {', '.join(image.pythons) or 'none'}. "
+            "Use one of those, or define an image that has it.",
+        )
+    wrong_cuda = cell.cuda and cell.cuda != image.cuda
+    if wrong_cuda:
+        file.complain(
+            axis_key(file, "accelerator", cell.accelerator),
+            f"The image {image.name} has {f'CUDA {image.cuda}' if image.cuda else 'no CUDA'}, "
+            f"and {cell.accelerator} needs {cell.cuda}. Name an image that has it in build.image.",
+        )
+    return cell.python in image.pythons and not wrong_cuda
+
+
+def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], cache_is_on: bool) -> None:
+    cell, build = context.cell, context.cell.build
+
+    def complain(setting: str, text: str) -> None:
+        file.complain(cell.origin("build", setting), text)
+
+    def refuse(setting: str, name: str, text: str) -> None:
+        if name not in build.ignore_checks:
+            complain(setting, f'{text} To try anyway, add "{name}" to build.ignore_checks.')
+
+    RECIPES[build.recipe].check(context, complain)
+    if build.canary and build.recipe not in _BAZEL_RECIPES:
+        complain("canary", f"The {build.recipe} recipe has no canaries. Put a quick command in build.before.")
+    if build.tensorflow.model_fields_set and build.recipe != "tensorflow":
+        complain(
+            "tensorflow", 'Only one recipe reads these settings. Set recipe = "tensorflow", or remove them.'
+        )
+    names = (*CHECK_NAMES, *AUDIT_CHECKS, *GATE_CHECKS)
+    for name in set(build.ignore_checks) - set(names):
+        complain("ignore_checks", f"There is no check {name!r}. {did_you_mean(name, names)}")
+    for setting, asked in native_flags(context) if cache_is_on else ():
+        refuse(
+            setting,
+            _NATIVE,
+            f"{asked} makes code for one machine's processor, which the shared cache would hand to others. "
+            'Name the instruction set, or turn the cache off (--no-cache, or mode = "off" under [cache]).',
+        )
+    try:
+        findings = check(_combination(context))
+    except InputError as error:
+        complain("image", str(error))
+        return
+    for finding in findings:
+        text = f"{finding.message} {finding.way_out}".strip()
+        if finding.refused:
+            refuse(_SETTING_AT_FAULT.get(finding.name, "image"), finding.name, text)
+        elif finding.name not in build.ignore_checks:
+            warn(f"{text} ({finding.name})")
+
+
+def _combination(context: Context) -> Combination:
+    cell, tools = context.cell, context.image.tools
+    uses_bazel = cell.build.recipe in _BAZEL_RECIPES
+    wanted_bazel = context.project.read(".bazelversion") if uses_bazel else None
+    combination = Combination(
+        os="windows" if context.is_windows else "linux",
+        cuda=cell.cuda,
+        gcc=tools.get("gcc"),
+        msvc=tools.get("msvc"),
+        bazel=tools.get("bazel") if uses_bazel else None,
+        bazelversion=wanted_bazel.decode(errors="replace") if wanted_bazel else None,
+    )
+    if not (given := tensorflow.configuration(context) if cell.build.recipe == "tensorflow" else None):
+        return combination
+    return replace(
+        replace(combination, gcc=None, msvc=None) if given.uses_clang else combination,
+        tensorflow=given.version,
+        python=cell.python,
+        cudnn=given.cudnn if cell.cuda else None,
+        capabilities=given.capabilities,
+        strong_inline=given.strong_inline,
+    )

@@ -1,0 +1,61 @@
+"""The source of a matrix file."""
+
+import posixpath
+from functools import cache
+from pathlib import Path
+
+from farm.config.lock import Lock
+from farm.config.matrix.source import Source
+from farm.config.settings import Site
+from farm.home import farm_home, farm_images
+from farm.images.catalog import own_files
+from farm.images.locks import is_farm_lock
+from farm.inputs.package_index import PackageIndex
+from farm.inputs.source import Snapshot, snapshot
+from farm.progress import Progress
+
+
+class ProjectFiles:
+    """A snapshot, as recipes see it."""
+
+    def __init__(self, taken: Snapshot, subdirectory: str) -> None:
+        self.snapshot, self.subdirectory = taken, subdirectory
+        self.digest, self.epoch = taken.digest, taken.epoch
+        self.names = cache(taken.names)
+        self.digest_without = cache(taken.digest_without)
+        self._read = cache(taken.read)
+
+    def read(self, path: str) -> bytes | None:
+        return self._read(posixpath.normpath(f"{self.subdirectory}/{path}"))
+
+
+def take_source(
+    source: Source, matrix_file: Path, site: Site, lock: Lock, progress: Progress
+) -> ProjectFiles:
+    base = matrix_file.absolute().parent
+    # The farm's own files would change the source's digest with each run, or give a build secrets.
+    own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
+    own += [site.path.absolute()] if site.path else []
+    own += [site.registry_lock] if is_farm_lock(site.registry_lock) else []
+    # setuptools would even take their folder for the project's package.
+    own += own_files(base)
+    named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
+    named += [getattr(pool, "key_file", None) for pool in site.pools.values()]
+    own += [site.resolve(path) for path in named if path]
+    own += _fetched(base / source.path) if source.path else []
+    taken = snapshot(
+        source,
+        base=base,
+        cache=farm_images() / "sources",
+        exclude=own,
+        index=PackageIndex(site.config.mirrors.pypi),
+        pinned=lock.sdist,
+        progress=progress,
+    )
+    return ProjectFiles(taken, source.subdirectory or ".")
+
+
+def _fetched(project: Path) -> list[Path]:
+    """The folders that `farm fetch` has made in the project, which are known by their shape."""
+    cells = {log.parent for log in project.glob("*/cp3*-c*-*/build.log")}
+    return [*cells, *(top for top in {cell.parent for cell in cells} if cells.issuperset(top.iterdir()))]

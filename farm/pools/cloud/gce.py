@@ -1,0 +1,288 @@
+"""Google Compute Engine. Every call that the pool makes to Google is in this file."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from farm.config.pools.gce import GcePoolConfig
+from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.pools.base import Surroundings
+from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, PutOff, Unanswered, Vm
+from farm.pools.cloud.pool import CloudPool
+from farm.sandboxes import labels
+
+# The pool repeats calls itself, since it has to know of each one that went unanswered.
+_ONCE: dict[str, Any] = {"timeout": 30, "retry": None}
+_OPERATION_SECONDS = 900
+_THROTTLED = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
+_STATES: dict[str, Any] = {"PENDING": "starting", "PROVISIONING": "starting", "STAGING": "starting"}
+_STATES["RUNNING"] = "running"
+
+
+def open_pool(config: GcePoolConfig, surroundings: Surroundings) -> CloudPool:
+    return CloudPool(config, Gce(config, surroundings.describe()), surroundings)
+
+
+class Gce:
+    kind = "gce"
+
+    def __init__(self, config: GcePoolConfig, table: str) -> None:
+        self._config, self._table = config, table
+        self.place = config.project
+        self.zones: Sequence[str] = config.zones
+        self.image_moves = "/images/family/" in config.image
+        self._clients: dict[str, Any] = {}
+        self._connecting = threading.Lock()
+
+    def resolve_image(self) -> str:
+        return self._image(self._config.image) if self.image_moves else self._config.image
+
+    def check(self, order: Order) -> None:
+        self._image(order.image)
+        self.tagged()
+
+    def launch(self, order: Order) -> Handle:
+        zone = order.choice.zone
+        request = {"project": self.place, "zone": zone, "instance_resource": self._instance(order)}
+        request["request_id"] = _token(order.name, order.variant)
+        # The plain `insert` would poll through a client of its own, which ignores the endpoint.
+        with self._explained(409):
+            return Handle(order.name, zone, self._client("Instances").insert_unary(request, **_ONCE).name)
+        return Handle(order.name, zone)
+
+    def look(self, handle: Handle) -> Vm | None:
+        with self._explained(404):
+            vm = self._vm(self._client("Instances").get(self._about(handle), **_ONCE))
+            if vm.state == "running":
+                return vm
+        # A launch that fails shows an instance for a while, in any state.
+        if handle.operation and not self._is_done(handle.zone, handle.operation):
+            return Vm(handle, "starting", {})
+        with self._explained(404):
+            return self._vm(self._client("Instances").get(self._about(handle), **_ONCE))
+        return None
+
+    def console(self, handle: Handle) -> str:
+        with self._explained(404):
+            output = self._client("Instances").get_serial_port_output(self._about(handle), **_ONCE)
+            return str(output.contents)
+        return ""
+
+    def find(self, name: str) -> list[Vm]:
+        found = [self.look(Handle(name, zone)) for zone in self.zones]
+        return [vm for vm in found if vm and vm.tags.get(labels.MACHINE) == name]
+
+    def tagged(self) -> list[Vm]:
+        request = {"project": self.place, "filter": f"labels.{labels.RUN}:*"}
+        with self._explained():
+            zones = self._client("Instances").aggregated_list(request, **_ONCE)
+            return [self._vm(instance) for _, zone in zones for instance in zone.instances]
+
+    def delete(self, handle: Handle) -> bool:
+        if handle.operation and self._await(handle.zone, handle.operation):
+            self._delete(handle)
+            return True
+        return self._delete(handle)
+
+    def make_image(self, handle: Handle, name: str, tags: Mapping[str, str]) -> str:
+        with self._explained():
+            stopping = self._client("Instances").stop_unary(self._about(handle), **_ONCE)
+        if fault := self._await(handle.zone, stopping.name):
+            raise _without_token(fault)
+        image = {"name": name, "labels": dict(tags)}
+        image["source_disk"] = f"projects/{self.place}/zones/{handle.zone}/disks/{handle.id}"
+        request = {"project": self.place, "image_resource": image, "request_id": _token(name, "image")}
+        with self._explained(409):
+            self._client("Images").insert_unary(request, **_ONCE)
+        return f"projects/{self.place}/global/images/{name}"
+
+    def image_is_ready(self, image: str) -> bool:
+        request = {"project": self.place, "image": image.rpartition("/")[2]}
+        with self._explained():
+            status = self._client("Images").get(request, **_ONCE).status
+        if status not in ("PENDING", "READY"):
+            raise InfrastructureError(f"Google could not make {image}: it is {status}.", "Bake again.")
+        return bool(status == "READY")
+
+    def _delete(self, handle: Handle) -> bool:
+        with self._explained(404):
+            deleting = self._client("Instances").delete_unary(self._about(handle), **_ONCE)
+            # It fails if the instance was preempted or deleted meanwhile, which is just as good.
+            fault = self._await(handle.zone, deleting.name)
+            if fault and self.look(Handle(handle.id, handle.zone)):
+                raise _without_token(fault)
+            return True
+        return False
+
+    def _image(self, path: str) -> str:
+        project, name = path.split("/")[1], path.rpartition("/")[2]
+        with self._explained(404):
+            if "/images/family/" in path:
+                image = self._client("Images").get_from_family({"project": project, "family": name}, **_ONCE)
+            else:
+                image = self._client("Images").get({"project": project, "image": name}, **_ONCE)
+            return f"projects/{project}/global/images/{image.name}"
+        raise InputError(f"{self._table}.image: There is no {path}.", NO_IMAGE_ADVICE)
+
+    def _instance(self, order: Order) -> dict[str, Any]:
+        config, choice = self._config, order.choice
+        zone, region = f"zones/{choice.zone}", choice.zone.rpartition("-")[0]
+        disk = {"source_image": order.image, "disk_size_gb": config.disk_gib, "labels": dict(order.tags)}
+        disk |= {"disk_type": f"{zone}/diskTypes/{config.disk_type}"} if config.disk_type else {}
+        network: dict[str, Any] = (
+            {"subnetwork": _path(config.subnetwork, f"regions/{region}/subnetworks")}
+            if config.subnetwork
+            else {"network": _path(config.network, "global/networks")}
+        )
+        network["access_configs"] = [{"type_": "ONE_TO_ONE_NAT"}] * (config.address == "public")
+        script = "windows-startup-script-ps1" if config.is_windows else "startup-script"
+        metadata = {script: order.boot_script, "block-project-ssh-keys": "TRUE", "enable-oslogin": "FALSE"}
+        gpus = {"accelerator_type": f"{zone}/acceleratorTypes/{config.gpu_type}"}
+        cannot_migrate = choice.spot or config.gpu or config.gpu_type
+        return {
+            "name": order.name,
+            "machine_type": f"{zone}/machineTypes/{choice.machine_type}",
+            "labels": dict(order.tags),
+            "tags": {"items": config.network_tags},
+            "disks": [{"boot": True, "auto_delete": True, "initialize_params": disk}],
+            "network_interfaces": [network],
+            "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
+            "guest_accelerators": [gpus | {"accelerator_count": config.gpu_count}] if config.gpu_type else [],
+            "scheduling": {
+                "provisioning_model": "SPOT" if choice.spot else "STANDARD",
+                "automatic_restart": False,
+                **({"on_host_maintenance": "TERMINATE"} if cannot_migrate else {}),
+                "max_run_duration": {"seconds": int(config.lifetime)},
+                "instance_termination_action": "DELETE",
+            },
+        }
+
+    def _about(self, handle: Handle) -> dict[str, str]:
+        return {"project": self.place, "zone": handle.zone, "instance": handle.id}
+
+    def _vm(self, instance: Any) -> Vm:
+        network = instance.network_interfaces[0] if instance.network_interfaces else None
+        public = network and next((access.nat_i_p for access in network.access_configs), None)
+        return Vm(
+            Handle(instance.name, instance.zone.rpartition("/")[2]),
+            _STATES.get(instance.status, "ended"),
+            dict(instance.labels),
+            (public if self._config.address == "public" else network and network.network_i_p) or None,
+            instance.status_message or instance.status.lower(),
+        )
+
+    def _outcome(self, zone: str, name: str) -> tuple[bool, FarmError | None]:
+        """Whether the operation is done, and how it failed. Old ones are forgotten."""
+        with self._explained(404):
+            request = {"project": self.place, "zone": zone, "operation": name}
+            operation = self._client("ZoneOperations").get(request, **_ONCE)
+            for error in operation.error.errors:
+                return True, self._failure(error.code, error.message, operation.http_error_status_code)
+            return operation.status.name == "DONE", None
+        return True, None
+
+    def _is_done(self, zone: str, name: str) -> bool:
+        done, fault = self._outcome(zone, name)
+        if fault:
+            raise fault
+        return done
+
+    def _await(self, zone: str, name: str) -> FarmError | None:
+        deadline, pause = time.monotonic() + _OPERATION_SECONDS, 0.2
+        while not (outcome := self._outcome(zone, name))[0]:
+            if time.monotonic() > deadline:
+                raise InfrastructureError(f"Google has still not finished {name}.", "Try again.")
+            time.sleep(pause)
+            pause = min(pause * 1.5, 5)
+        return outcome[1]
+
+    def _client(self, service: str) -> Any:
+        from google.auth.credentials import AnonymousCredentials
+        from google.cloud import compute_v1
+
+        endpoint = self._config.endpoint
+        with self._connecting:
+            if service not in self._clients:
+                # Credentials never travel in the clear.
+                plain = (endpoint or "").startswith("http://")
+                self._clients[service] = getattr(compute_v1, f"{service}Client")(
+                    credentials=AnonymousCredentials() if plain else None,  # type: ignore[no-untyped-call]
+                    client_options={"api_endpoint": endpoint},
+                )
+            return self._clients[service]
+
+    @contextmanager
+    def _explained(self, *tolerated: int) -> Iterator[None]:
+        import requests
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError, TransportError
+        from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+
+        try:
+            yield
+        except GoogleAPICallError as error:
+            if error.code not in tolerated:
+                reasons = [each.get("reason", "") for each in error.errors if isinstance(each, dict)]
+                # The library puts the request's address in front.
+                message = error.message.partition(": ")[2] or error.message
+                raise self._fault(reasons[0] if reasons else "", message, error.code or 500) from error
+        except (requests.RequestException, TransportError, ParseError) as error:
+            problem = f"Compute Engine did not answer ({type(error).__name__})."
+            raise Unanswered(problem, "Check the network and the pool's endpoint.") from error
+        except GoogleAuthError as error:
+            raise self._no_credentials(str(error).partition(". ")[0]) from error
+
+    def _failure(self, code: str, message: str, status: int) -> FarmError:
+        """An operation's. Its token would only bring the same one back, so this is never `Busy`."""
+        if code == "RESOURCE_OPERATION_RATE_EXCEEDED" or status == 429:
+            return PutOff(f"Compute Engine keeps putting operations off. {message}", "Lower max_machines.")
+        if status >= 500:
+            return NoCapacity(code)
+        return self._fault(code, message, status)
+
+    def _fault(self, reason: str, message: str, status: int) -> FarmError:
+        said = f"{message.rstrip('.')}."
+        absent = "does not exist in zone" in message or (
+            "acceleratorTypes" in message and "not found" in message
+        )
+        if reason.startswith("ZONE_RESOURCE_POOL_EXHAUSTED") or reason == "IP_SPACE_EXHAUSTED" or absent:
+            return NoCapacity(said if absent else reason)
+        if reason in _THROTTLED or status == 429:
+            return Busy(
+                f"Compute Engine keeps putting calls off. {said}", "Lower max_machines, or try later."
+            )
+        if status >= 500:
+            return Unanswered(f"Compute Engine failed. {said}", "Try again.")
+        if reason in ("QUOTA_EXCEEDED", "quotaExceeded"):
+            advice = "Ask for more on the project's Quotas page, lower max_machines, or run `farm gc`."
+            return Refused(f"{self._table}: A quota of {self.place} is spent. {said}", advice)
+        if status == 401:
+            return self._no_credentials(said)
+        if status == 403:
+            advice = "Enable the Compute Engine API, and use the role that terraform/gcp makes."
+            return Refused(f"{self._table}: Google does not allow this. {said}", advice)
+        return Refused(f"{self._table}: Google refuses the call. {said}", "Check the pool's settings.")
+
+    def _no_credentials(self, detail: str) -> Refused:
+        return Refused(
+            f"{self._table}: There are no usable Google credentials. {detail.rstrip('.')}.",
+            "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
+        )
+
+
+def _without_token(fault: FarmError) -> FarmError:
+    """The failure of an operation that, unlike a launch, can simply be asked for again."""
+    if isinstance(fault, PutOff | NoCapacity):
+        return Busy(f"Compute Engine keeps failing at the call. {fault.message}", "Try later.")
+    return fault
+
+
+def _token(name: str, purpose: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"wheelfarm:{name}/{purpose}"))
+
+
+def _path(name: str, collection: str) -> str:
+    return name if "/" in name else f"{collection}/{name}"

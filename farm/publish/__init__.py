@@ -1,0 +1,1 @@
+"""Bring a run's wheels to their users."""

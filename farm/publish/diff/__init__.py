@@ -1,0 +1,1 @@
+"""`farm diff`: what changed between two runs, wheels or releases."""

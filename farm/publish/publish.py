@@ -1,0 +1,255 @@
+"""Publish a run as an index for each accelerator or variant: every check, the files, and the pages last."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.version import InvalidVersion, Version
+
+from farm.config.matrix.selectors import select
+from farm.config.settings import Site
+from farm.errors import CheckFailed
+from farm.files import sha256_of_chunks
+from farm.model.records import NO_GPU, CellRecord, RunRecord
+from farm.progress import Progress
+from farm.publish import variants
+from farm.publish.bundles import Parcel, fetch_parcel, with_local_version, write_metadata
+from farm.publish.index import Index
+from farm.publish.pages import Listed, ProjectPage, RootPage
+from farm.store import Store
+from farm.store.base import content_of
+from farm.store.finished import damage, require_finished
+from farm.store.runs import JSON, TEXT, Damaged, Runs
+from farm.wheels.provenance import STATEMENT
+from farm.wheels.signing import load_signer
+
+_THREADS = 8
+_TYPES = {".json": JSON, ".jsonl": JSON, ".metadata": TEXT}
+
+
+@dataclass(frozen=True)
+class Terms:
+    only: Sequence[str] = ()
+    allow_partial: bool = False
+    allow_untested: bool = False
+    local_version: bool = False
+    keep: int | None = None
+    index_by: Sequence[str] = ()
+    """Further axes and `include` values, each value of which gets an index of its own."""
+
+
+@dataclass(frozen=True)
+class Published:
+    indexes: dict[str, str]
+    """Where each is, by its name: the accelerator, and any values of `index_by`."""
+    files: list[dict[str, object]]
+    left_out: dict[str, str]
+    """Cells, and why."""
+    removed: list[str]
+    warnings: list[str] = field(default_factory=list)
+    """Those of the published cells, each after its cell's id, then those about the indexes."""
+
+
+def publish(
+    record: RunRecord, index: Index, terms: Terms, site: Site, runs: Runs, progress: Progress
+) -> Published:
+    require_finished(record)
+    variants.check_keys(terms.index_by, record.cells)
+    cells, left_out = _releasable(record, runs, terms, progress)
+    warnings = [f"{cell.id}: {text}" for cell in cells for text in cell.warnings]
+    for text in warnings:
+        progress.warn(text)
+    with tempfile.TemporaryDirectory(prefix="farm-publish-") as folder:
+        groups = _grouped(_parcels(record, cells, terms, site, runs, Path(folder)), terms)
+        pages = {place: index.read("{}/simple/{}".format(*place), ProjectPage)[0] for place in groups}
+        for name in dict.fromkeys(name for name, _ in groups):
+            index.read(f"{name}/simple", RootPage)
+        new = [
+            p for place, parcels in groups.items() for p in _to_send(index, pages[place], parcels, terms.keep)
+        ]
+        with ThreadPoolExecutor(_THREADS) as workers:
+            list(workers.map(partial(_send, index.store, progress), new))
+    elsewhere = set(runs.plan(record.run).whole_matrix) - {cell.id for cell in cells}
+    files, removed = list[dict[str, object]](), []
+    for (name, project), parcels in groups.items():
+        add = partial(_with_parcels, parcels=parcels, keep=terms.keep)
+        page = index.change(f"{name}/simple/{project}", ProjectPage, add)
+        index.change(f"{name}/simple", RootPage, partial(RootPage.with_project, name=project))
+        ours = {parcel.wheel.name: parcel for parcel in parcels}
+        files += [
+            {
+                "name": file.filename,
+                "sha256": file.hashes.sha256,
+                "accelerator": ours[file.filename].accelerator,
+                "index": name,
+                "location": index.store.location(_key(name, file)),
+                "new": ours[file.filename] in new,
+            }
+            for file in page.files
+            if file.filename in ours
+        ]
+        # The page as it now is also has what other publishes brought.
+        if mixed := _mixed(index.store, page, parcels, elsewhere, terms):
+            progress.warn(mixed)
+            warnings.append(mixed)
+        if terms.keep:
+            removed += _remove_older(index.store, f"{name}/files/{project}", page)
+    indexes = {name: f"{index.store.location(f'{name}/simple')}/" for name, _ in groups}
+    return Published(indexes, files, left_out, removed, warnings)
+
+
+def _releasable(
+    record: RunRecord, runs: Runs, terms: Terms, progress: Progress
+) -> tuple[list[CellRecord], dict[str, str]]:
+    ran = {cell.id: cell for cell in record.cells}
+    matrix = [ran.get(id) or CellRecord(id=id) for id in runs.plan(record.run).whole_matrix]
+    cells, lacking, untested = [], {}, {}
+    for cell in select(matrix, terms.only):
+        if cell.id not in ran:
+            lacking[cell.id] = "missing from the run"
+        elif cell.status != "passed":
+            lacking[cell.id] = cell.status
+        elif cell.must_reproduce and cell.verdict != "identical":
+            lacking[cell.id] = f"not yet shown to be reproducible (run `farm verify {record.run}`)"
+        elif cell.tests != "passed" and not terms.allow_untested:
+            why = "its GPU tests did not run" if cell.tests == NO_GPU else "it has no tests"
+            untested[cell.id] = f"untested: {why}"
+        else:
+            cells.append(cell)
+    refused = untested if terms.allow_partial else lacking | untested
+    if refused or not cells:
+        advice = (
+            ["Finish the matrix, or leave those cells out with --allow-partial."]
+            if refused.keys() - untested
+            else []
+        )
+        advice += ["Test them, or publish them as they are with --allow-untested."] if untested else []
+        advice = advice or ["No cell has passed, so there is nothing to publish. Mend them first."]
+        listing = "".join(f"\n  {id}: {why}" for id, why in (refused or lacking).items())
+        raise CheckFailed(f"The run {record.run} is not fit to be published:{listing}\n{' '.join(advice)}")
+    for id, why in lacking.items():
+        progress.warn(f"{id} is left out: {why}")
+    if record.source.get("dirty"):
+        progress.warn(f"The source of {record.run} had uncommitted changes, and they are in these wheels")
+    for cell in cells:
+        if cell.verdict == "different":
+            progress.warn(f"{cell.id} is published, though a rebuild gave other bytes")
+    return cells, lacking
+
+
+def _parcels(
+    record: RunRecord, cells: list[CellRecord], terms: Terms, site: Site, runs: Runs, folder: Path
+) -> Iterator[Parcel]:
+    signer = load_signer(site) if terms.local_version else None
+    epoch = runs.plan(record.run).source.epoch
+    for cell in cells:
+        if faults := damage(runs, record.run, cell, cell.outputs):
+            raise Damaged(faults[0], "Submit again to build it anew.")
+        for stored in cell.wheels:
+            wheel = fetch_parcel(runs, record.run, cell, stored, folder / cell.id)
+            if terms.local_version:
+                # Between the Python and the platform, an id has the accelerator and any further axes.
+                axes = cell.id.partition("-")[2].removesuffix(cell.values["platform"])
+                wheel = with_local_version(
+                    wheel, ".".join(re.findall("[a-z0-9]+", axes.lower())), epoch, signer
+                )
+            write_metadata(wheel)
+            name = variants.index_name(cell, terms.index_by)
+            yield Parcel(
+                cell.id, cell.values["accelerator"], wheel, name, variants.further_values(cell.values)
+            )
+
+
+def _grouped(parcels: Iterator[Parcel], terms: Terms) -> dict[tuple[str, str], list[Parcel]]:
+    """By index and project. A wheel that cells share is there once."""
+    groups: dict[tuple[str, str], dict[str, Parcel]] = {}
+    for parcel in parcels:
+        first = groups.setdefault((parcel.index, parcel.project), {}).setdefault(parcel.wheel.name, parcel)
+        if first.listed.hashes != parcel.listed.hashes:
+            flags = variants.as_flags(variants.separating([(first.variant, parcel.variant)], terms.index_by))
+            or_else = f", or give each variant an index of its own with {flags}" if flags else ""
+            raise CheckFailed(
+                f"{first.cell} and {parcel.cell} made different wheels named {parcel.wheel.name}.",
+                f"Choose with --only{or_else}.",
+            )
+    return {place: list(named.values()) for place, named in groups.items()}
+
+
+def _mixed(
+    store: Store, page: ProjectPage, parcels: list[Parcel], elsewhere: set[str], terms: Terms
+) -> str | None:
+    """A warning if variants share the page. Provenance tells the variant of what others published."""
+    name, ours = parcels[0].index, {p.wheel.name: variants.Maker(p.cell, p.variant) for p in parcels}
+    recorded = cache(lambda key: variants.maker_in(content_of(store, key + STATEMENT)))
+    pairs = list(variants.rivals(page.files, ours, lambda file: recorded(_key(name, file)), elsewhere))
+    return variants.warning(name, pairs, [p.variant for p in parcels], terms.index_by) if pairs else None
+
+
+def _to_send(index: Index, page: ProjectPage, parcels: list[Parcel], keep: int | None) -> Iterator[Parcel]:
+    """Raises if a published file is not what this run has under its name."""
+    kept = {file.filename for file in _with_parcels(page, parcels, keep).files}
+    published = {file.filename: file for file in page.files}
+    for parcel in parcels:
+        if parcel.wheel.name not in kept:
+            raise CheckFailed(
+                f"{parcel.wheel.name} is older than the {keep} versions that the index keeps.",
+                "Raise --keep, or leave it out.",
+            )
+        if not (file := published.get(parcel.wheel.name)):
+            yield parcel
+        elif (found := _sha256(index.store, key := _key(parcel.index, file))) != file.hashes.sha256:
+            if found or file.url != parcel.listed.url:
+                fault = "has changed" if found else "is missing"
+                advice = "Delete it, and repeat the publish that put it there."
+                raise Damaged(f"The published {index.store.location(key)} {fault}.", advice)
+            yield parcel
+
+
+def _with_parcels(page: ProjectPage, parcels: list[Parcel], keep: int | None) -> ProjectPage:
+    files = {file.filename: file for file in page.files}
+    for parcel in parcels:
+        listed = parcel.listed
+        if (there := files.setdefault(listed.filename, listed)).hashes.sha256 != listed.hashes.sha256:
+            keys = " or ".join(parcel.variant)
+            or_else = f" If that file is another variant's, add --index-by {keys}." if keys else ""
+            raise CheckFailed(
+                f"{listed.filename} of {parcel.cell} is published already, with other bytes "
+                f"(sha256 {there.hashes.sha256[:12]}, not {listed.hashes.sha256[:12]}).",
+                f"A published file is never replaced. Give the release a new version.{or_else}",
+            )
+    kept = sorted({file.release for file in files.values()}, reverse=True)[:keep]
+    return page.with_files(parcels[0].project, [file for file in files.values() if file.release in kept])
+
+
+def _send(store: Store, progress: Progress, parcel: Parcel) -> None:
+    progress.note(f"{parcel.index}: sending {parcel.wheel.name}")
+    for path, sha256 in parcel.digests.items():
+        key = f"{parcel.index}/{parcel.folder}/{path.name}"
+        is_written = not store.stat(key) and store.put_if(key, path, None, _TYPES.get(path.suffix))
+        if not is_written and _sha256(store, key) != sha256:
+            raise Damaged(f"{store.location(key)} has changed.", "Delete it, and publish again.")
+
+
+def _remove_older(store: Store, folder: str, page: ProjectPage) -> list[str]:
+    """Goes by what is there, so it also finishes the work of a publish that was interrupted."""
+    oldest, keys = min(file.release for file in page.files), []
+    for version in store.folders(folder):
+        with suppress(InvalidVersion):
+            if Version(version) < oldest:
+                keys += [entry.key for entry in store.entries(f"{folder}/{version}")]
+    store.delete(keys)
+    return [store.location(key) for key in keys if key.endswith(".whl")]
+
+
+def _key(index: str, file: Listed) -> str:
+    return f"{index}/{unquote(file.url.removeprefix('../../'))}"
+
+
+def _sha256(store: Store, key: str) -> str | None:
+    return None if (chunks := store.open(key)) is None else sha256_of_chunks(chunks)

@@ -1,0 +1,1 @@
+"""The `bazel` recipe, and what the farm reads of Bazel's files and output."""

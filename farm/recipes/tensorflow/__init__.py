@@ -1,0 +1,1 @@
+"""The `tensorflow` recipe, with its settings' checks and compatibility tables."""

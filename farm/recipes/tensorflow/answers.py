@@ -1,0 +1,163 @@
+"""What one release of TensorFlow, in one cell, is told by way of `configure.py`."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from farm.config.matrix.tensorflow import TensorFlow
+from farm.recipes.bazel.options import options_by_config
+from farm.recipes.context import Context, Project
+from farm.recipes.tensorflow.compat import msvc
+from farm.recipes.tensorflow.compat.tables import limits
+from farm.recipes.tensorflow.compat.versions import Version, capability, series
+
+VERSION_FILES = ("tensorflow/tf_version.bzl", "tensorflow/core/public/version.h")
+FIRST_WITH_CLANG = {"linux": (2, 13), "windows": (2, 16)}
+_FIRST_WITH_CUDA_SEARCH = (1, 14)
+_FIRST_WITH_SM_NAMES = (2, 3)
+_FIRST_WITH_HERMETIC_CUDA = (2, 18)
+_USUAL_CAPABILITIES = ("6.0", "7.0", "7.5", "8.0", "9.0")
+# No answer may be empty: configure.py would take its default, which in old releases is -march=native.
+_GCC_FLAGS = {
+    "portable": "-Wno-sign-compare",
+    "avx": "-mavx",
+    "avx2": "-mavx2 -mfma",
+    "native": "-march=native",
+}
+_MSVC_FLAGS = {"portable": "/O2", "avx": "/arch:AVX", "avx2": "/arch:AVX2"}
+# A release ignores the questions that it does not have.
+_DECLINED = (
+    "TF_CONFIGURE_IOS",
+    "TF_DOWNLOAD_CLANG",
+    "TF_NEED_IGNITE",
+    "TF_NEED_MPI",
+    "TF_NEED_OPENCL_SYCL",
+    "TF_NEED_ROCM",
+    "TF_NEED_TENSORRT",
+    "TF_SET_ANDROID_WORKSPACE",
+)
+
+
+@lru_cache(maxsize=8)
+def version_of(project: Project) -> str | None:
+    starlark, header = ((project.read(name) or b"").decode(errors="replace") for name in VERSION_FILES)
+    if match := re.search(r"^TF_VERSION = \"(\d{1,3}\.\d{1,3}\.\d{1,3})\"", starlark, re.MULTILINE):
+        return match[1]
+    parts = re.findall(r"^#define TF_(?:MAJOR|MINOR|PATCH)_VERSION (\d{1,3})\b", header, re.MULTILINE)
+    return ".".join(parts) if len(parts) == 3 else None
+
+
+@dataclass(frozen=True)
+class Configuration:
+    context: Context
+    version: str
+
+    @property
+    def release(self) -> Version:
+        return series(self.version)
+
+    @property
+    def settings(self) -> TensorFlow:
+        return self.context.cell.build.tensorflow
+
+    @property
+    def downloads_cuda(self) -> bool:
+        """Such a release fetches the toolkit and cuDNN by digest, and does not use the image's."""
+        return self.release >= _FIRST_WITH_HERMETIC_CUDA
+
+    @property
+    def can_download_clang(self) -> bool:
+        """Such a source compiles with a Clang that it fetches by digest, unless told `clang_local`."""
+        return not self.context.is_windows and "clang_local" in options_by_config(self.context.project)
+
+    @property
+    def uses_clang(self) -> bool:
+        return self.settings.clang or (self.can_download_clang and "clang_local" not in self.settings.configs)
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        if not (cuda := self.context.cell.cuda):
+            return ()
+        if not (given := self.settings.capabilities):
+            return tuple(name for name in _USUAL_CAPABILITIES if series(cuda) in limits().capabilities[name])
+        return tuple(dict.fromkeys(given if self.release >= _FIRST_WITH_SM_NAMES else map(capability, given)))
+
+    @property
+    def cudnn(self) -> str | None:
+        env = self.context.cell.build.env
+        if self.downloads_cuda:
+            return env.get("HERMETIC_CUDNN_VERSION") or self._default_of("HERMETIC_CUDNN_VERSION")
+        return env.get("TF_CUDNN_VERSION") or self.context.image.tools.get("cudnn")
+
+    @property
+    def msvc_is_quick(self) -> bool | None:
+        """Whether the compiler has /d2ReducedOptimizeHugeFunctions. None unless it is a known MSVC."""
+        version = self.context.image.tools.get("msvc")
+        if not (version and self.context.is_windows) or self.settings.clang:
+            return None
+        return msvc.msc_versions(version)[0] >= msvc.REDUCED_OPTIMIZE_HUGE_FUNCTIONS
+
+    @property
+    def strong_inline(self) -> bool:
+        asked = self.settings.strong_inline
+        return bool(self.msvc_is_quick or self.settings.clang) if asked is None else asked
+
+    def answers(self) -> dict[str, str]:
+        """`<NAME>` stands for a path that only the machine knows. `build.env` has the last word."""
+        context, settings = self.context, self.settings
+        flags = (_MSVC_FLAGS if context.is_windows else _GCC_FLAGS)[settings.instruction_set]
+        answers = dict.fromkeys(_DECLINED, "0") | {
+            "PYTHON_BIN_PATH": "<python>",
+            "USE_DEFAULT_PYTHON_LIB_PATH": "1",
+            "CC_OPT_FLAGS": flags,
+            "TF_NEED_CUDA": _bit(bool(context.cell.cuda)),
+            "TF_NEED_CLANG": _bit(settings.clang),
+        }
+        if settings.clang:
+            answers["CLANG_COMPILER_PATH"] = "<clang>"
+        if self.release < (2, 2):
+            # Later releases no longer ask, and build XLA everywhere.
+            answers["TF_ENABLE_XLA"] = _bit(not context.is_windows)
+        if context.is_windows:
+            answers["TF_OVERRIDE_EIGEN_STRONG_INLINE"] = _bit(not self.strong_inline)
+        if context.cell.cuda:
+            answers |= self._cuda_answers(context.cell.cuda)
+        return {name: context.cell.build.env.get(name, value) for name, value in answers.items()}
+
+    def _cuda_answers(self, cuda: str) -> dict[str, str]:
+        is_linux, capabilities = not self.context.is_windows, ",".join(self.capabilities)
+        answers = {"TF_CUDA_CLANG": _bit(self.settings.clang)}
+        if self.settings.clang:
+            answers["CLANG_CUDA_COMPILER_PATH"] = "<clang>"
+        elif is_linux:
+            answers["GCC_HOST_COMPILER_PATH"] = "<gcc>"
+        if self.downloads_cuda:
+            # The source lists toolkits by all three numbers.
+            default = self._default_of("HERMETIC_CUDA_VERSION") or ""
+            answers["HERMETIC_CUDA_VERSION"] = default if default.startswith(f"{cuda}.") else f"{cuda}.0"
+            answers["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] = capabilities
+            return answers | ({"HERMETIC_CUDNN_VERSION": self.cudnn} if self.cudnn else {})
+        answers |= {
+            "TF_CUDA_VERSION": cuda,
+            "TF_CUDNN_VERSION": (self.cudnn or "").partition(".")[0],
+            "TF_CUDA_COMPUTE_CAPABILITIES": capabilities,
+            "CUDA_TOOLKIT_PATH": "<toolkit>",
+        }
+        if self.release >= _FIRST_WITH_CUDA_SEARCH:
+            # NVIDIA's Linux packages put cuDNN, and from 10.1 cuBLAS, under /usr.
+            return answers | {"TF_CUDA_PATHS": "<toolkit>,/usr" if is_linux else "<toolkit>"}
+        # In 1.12, NCCL 1.3 is the one that needs no installation. 1.13 fetches its own unless told a version.
+        needs_nccl = is_linux and self.release < (1, 13)
+        return (
+            answers | {"CUDNN_INSTALL_PATH": "<toolkit>"} | ({"TF_NCCL_VERSION": "1.3"} if needs_nccl else {})
+        )
+
+    def _default_of(self, variable: str) -> str | None:
+        options = options_by_config(self.context.project)
+        text = " ".join(options.get(config, "") for config in ("", "cuda_version", "cuda", "cuda_clang"))
+        match = re.search(rf"{variable}=\"?(\d+(?:\.\d+){{0,3}})", text)
+        return match[1] if match else None
+
+
+def _bit(value: bool) -> str:
+    return str(int(value))

@@ -1,1 +1,0 @@
-"""From a finished run to a release: rebuild and compare, check provenance, publish."""

@@ -1,1 +1,0 @@
-"""A run: planning it, scheduling its jobs, and the one pipeline that every cell goes through."""

@@ -1,0 +1,1 @@
+"""What the runner does with built wheels on every system."""

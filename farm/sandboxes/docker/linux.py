@@ -1,0 +1,303 @@
+"""Jobs as Linux containers. Only the engine's API is used, so the engine may be on any machine."""
+
+import base64
+import errno
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from tarfile import TarError
+from typing import Any, TypeVar
+
+from docker import DockerClient
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import DeviceRequest, Mount
+from urllib3.exceptions import HTTPError
+
+from farm.errors import InfrastructureError, Refused
+from farm.files import sha256_of_chunks
+from farm.images.conda.assemble import mounts as layer_folders
+from farm.images.oci.delivery import ensure_image, find_image
+from farm.images.oci.engine import EngineFailed, engine_errors
+from farm.images.oci.push import Registry
+from farm.intact import current_sha256
+from farm.model.image import LockedImage
+from farm.progress import Progress
+from farm.runner.places import Places
+from farm.sandboxes import labels
+from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
+from farm.sandboxes.docker.removal import remove_container, remove_volume
+from farm.sandboxes.docker.stream import Stream
+from farm.sandboxes.docker.terminal import attach
+from farm.sandboxes.patience import Patience
+from farm.sandboxes.tar_streams import only_file, pack, unpack
+from farm.sandboxes.terminal import on_terminal
+
+T = TypeVar("T")
+
+PLACES = Places()
+DOWNLOADS_VOLUME = "wheelfarm-downloads"
+_LINGER = 600
+_RESTART_SECONDS = 60
+_CUT = (OSError, HTTPError, TarError)
+
+
+class DockerSandbox:
+    def __init__(
+        self,
+        client: DockerClient,
+        *,
+        run: str,
+        machine: str,
+        progress: Progress,
+        mirror: str | None,
+        reach: Callable[[int], str],
+        patience: Patience | None = None,
+        registry: Registry | None = None,
+        description: str = "this machine",
+        bind_layers: bool = False,
+    ) -> None:
+        """`bind_layers` lays the assembled folders over the image's same files, for a local engine that
+        reads its own slowly.
+        """
+        self._bind_layers = bind_layers
+        self._binds: dict[str, list[Mount]] = {}
+        self._client, self._api = client, client.api
+        self._run, self._machine = run, machine
+        self._progress, self._mirror = progress, mirror
+        self._reach, self._patience = reach, patience or Patience(_RESTART_SECONDS)
+        self._registry, self._description = registry, description
+        self._images: dict[str, str] = {}
+        self._images_lock = threading.Lock()
+        self._inputs = f"{machine}-inputs"
+        self._inputs_lock = threading.Lock()
+        self._sent: set[str] | None = None
+        self._may_have_inputs = False
+
+    def provide(self, image: LockedImage) -> None:
+        def get() -> str:
+            self._api.ping()
+            name = find_image(self._client, image)
+            if not name and self._registry:
+                name = self._registry.fetch(self._client, image, self._progress)
+            return name or ensure_image(self._client, image, self._progress, self._mirror)
+
+        if image.identity not in self._images:
+            with self._images_lock, engine_errors(f"get the image {image.name!r}"):
+                name = self._persist(get)
+                if self._bind_layers and image.layers and image.identity not in self._binds:
+                    self._binds[image.identity] = self._layer_binds(image)
+                self._images[image.identity] = name
+
+    def _layer_binds(self, image: LockedImage) -> list[Mount]:
+        layers = layer_folders(image, self._progress, self._mirror)[1:]
+        return [Mount(inside, str(folder), type="bind", read_only=True) for folder, inside in layers]
+
+    def reach(self, port: int) -> str:
+        def ask() -> str:
+            try:
+                return self._reach(port)
+            except Refused:
+                raise
+            except InfrastructureError as error:
+                raise ConnectionError(error.message) from error
+
+        return self._persist(ask)
+
+    def start(self, attempt: Attempt) -> None:
+        def start_once() -> None:
+            # After a lost reply the job may have run already, and must not run again.
+            if self._api.inspect_container(attempt.name)["State"]["Status"] == "created":
+                self._api.start(attempt.name)
+
+        with engine_errors("start a container"):
+            self._create(attempt, ["execute"], attempt.job_files(_LINGER))
+            self._persist(start_once)
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        with engine_errors("follow a build"):
+            failures = 0
+            while container := self._persist(lambda: self._inspect(name)):
+                before = offset
+                with suppress(DockerException, *_CUT):
+                    if not container["State"]["Running"]:
+                        with suppress(NotFound):
+                            for chunk in only_file(self._api.get_archive(name, PLACES.log)[0], offset):
+                                offset += len(chunk)
+                                yield chunk
+                        return
+                    argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
+                    reader = self._api.exec_create(name, argv, stderr=False)["Id"]
+                    with closing(Stream(self._api.exec_start(reader, socket=True))) as stream:
+                        for chunk in stream.output():
+                            offset += len(chunk)
+                            yield chunk
+                    # The reader ends well also if its last bytes were lost on their way here.
+                    if self._exit_code(reader) == 0 and offset >= (self._size(name, PLACES.log) or 0):
+                        return
+                failures = failures + 1 if offset == before else 0
+                if failures > 20:
+                    raise InfrastructureError("The Docker engine runs the job, but its log cannot be read.")
+                time.sleep(0.1 * failures)
+
+    def _exit_code(self, reader: str) -> int | None:
+        # The engine learns of the exit a moment after the stream has ended.
+        for _ in range(100):
+            if not (state := self._api.exec_inspect(reader))["Running"]:
+                break
+            time.sleep(0.01)
+        return state["ExitCode"]  # type: ignore[no-any-return]
+
+    def _size(self, container: str, path: str) -> int | None:
+        """docker-py can only ask for a file together with its content."""
+        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/archive"
+        reply = self._api.head(url, params={"path": path}, timeout=self._api.timeout)
+        facts = reply.headers.get("X-Docker-Container-Path-Stat")
+        return int(json.loads(base64.b64decode(facts))["size"]) if facts else None
+
+    def collect(self, name: str, folder: Path) -> None:
+        with engine_errors("collect a job's files"):
+            with suppress(NotFound):
+                self._persist(lambda: unpack(self._api.get_archive(name, PLACES.collect)[0], folder))
+            found = None if (folder / "result.json").exists() else self._persist(lambda: self._inspect(name))
+            if found and found["State"]["OOMKilled"]:
+                record_memory_kill(folder, "the container was killed")
+        if blames_the_machine(folder):
+            with self._inputs_lock:
+                # The next job's inputs are compared with the machine's copies.
+                self._sent = None
+
+    def remove(self, name: str) -> None:
+        with engine_errors("remove a container"):
+            self._persist(lambda: remove_container(self._api, name))
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        with engine_errors("start a shell"):
+            options = {"stdin_open": True, "tty": on_terminal(), "environment": {"TERM": "xterm"}}
+            self._create(attempt, ["shell", *command], attempt.job_files(), **options)
+            return attach(self._api, attempt.name)
+
+    def close(self) -> None:
+        mine = {"label": f"{labels.MACHINE}={self._machine}"}
+        with closing(self._client), engine_errors("clean up"):
+            for container in self._persist(lambda: self._api.containers(all=True, filters=mine)):
+                self.remove(container["Id"])
+            for volume in self._persist(lambda: self._api.volumes(filters=mine))["Volumes"] or ():
+                self._persist(partial(remove_volume, self._api, volume["Name"]))
+
+    def _create(
+        self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
+    ) -> None:
+        image = self._images[attempt.image.identity]
+        marks = labels.job_labels(self._run, self._machine, attempt.job)
+        self._send_inputs(attempt.inputs, image, marks)
+        mounts = [
+            # Volumes are much faster than some engines' layered file systems.
+            *(Mount(folder, None, labels=marks) for folder in (PLACES.root, "/tmp")),
+            Mount(PLACES.inputs, self._inputs, read_only=True, labels=marks),
+            Mount(PLACES.downloads, DOWNLOADS_VOLUME),
+        ]
+        limited = attempt.job.limits.memory is not None
+        binds = self._binds.get(attempt.image.identity, []) if not attempt.gpu else []
+        host = self._api.create_host_config(
+            mounts=mounts + binds,
+            network_mode="host",
+            extra_hosts={attempt.hostname: "127.0.0.1"},
+            read_only=attempt.has_read_only_root,
+            cap_drop=attempt.dropped_capabilities,
+            security_opt=["no-new-privileges"],
+            mem_limit=attempt.memory_limit if limited else None,
+            memswap_limit=attempt.memory_limit if limited else None,
+            nano_cpus=attempt.cpus * 10**9 if attempt.job.limits.cpus else None,
+            shm_size=attempt.memory,
+            device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if attempt.gpu else None,
+        )
+        create = partial(
+            self._create_once,
+            attempt.name,
+            image,
+            entrypoint=[attempt.job.python, "-I", PLACES.runner],
+            command=command,
+            user="0:0",
+            hostname=attempt.hostname,
+            working_dir="/",
+            labels=marks,
+            host_config=host,
+            **options,
+        )
+        try:
+            create()
+        except APIError as error:
+            if not binds or error.status_code != 400:
+                raise
+            # The engine does not see the controller's folders, as when the controller is in a container.
+            self._binds[attempt.image.identity], host["Mounts"] = [], mounts
+            create()
+        in_place = {f"job/{name}": content for name, content in files.items()}
+        self._persist(lambda: self._api.put_archive(attempt.name, PLACES.root, pack(in_place)))
+
+    def _create_once(self, name: str, image: str, **options: Any) -> bool:
+        """False if it was there already, as after a reply that was lost."""
+        try:
+            self._persist(lambda: self._api.create_container(image, name=name, **options))
+        except APIError as error:
+            if error.status_code != 409:
+                raise
+            return False
+        return True
+
+    def _send_inputs(self, inputs: Mapping[str, Path], image: str, marks: dict[str, str]) -> None:
+        """Jobs may only read the shared volume, so files go in through a container that never runs."""
+        with self._inputs_lock:
+            if self._sent is None:
+                host = self._api.create_host_config(mounts=[Mount(PLACES.inputs, self._inputs, labels=marks)])
+                options = {"entrypoint": ["none"], "labels": marks, "host_config": host}
+                self._may_have_inputs = not self._create_once(self._inputs, image, **options)
+                self._sent = set()
+            new = {name: path for name, path in inputs.items() if name not in self._sent}
+            missing = {name: path for name, path in new.items() if not self._has_input(name, path)}
+            if missing:
+                self._persist(lambda: self._api.put_archive(self._inputs, PLACES.inputs, pack(missing)))
+            self._sent.update(new)
+
+    def _has_input(self, name: str, path: Path) -> bool:
+        """Another job may be reading the file, so a sound one must not be written again."""
+        inside = f"{PLACES.inputs}/{name}"
+
+        def is_same() -> bool:
+            if self._size(self._inputs, inside) != path.stat().st_size:
+                return False
+            theirs = only_file(self._api.get_archive(self._inputs, inside)[0], 0)
+            return sha256_of_chunks(theirs) == current_sha256(path)
+
+        return self._may_have_inputs and self._persist(is_same)
+
+    def _inspect(self, name: str) -> dict[str, Any] | None:
+        try:
+            return dict(self._api.inspect_container(name))
+        except NotFound:
+            return None
+
+    def _persist(self, call: Callable[[], T]) -> T:
+        """Repeat a call while the connection fails, since the engine or the network may come back."""
+        since = None
+        while True:
+            try:
+                return call()
+            except (EngineFailed, *_CUT) as error:
+                if not _is_cut(error):
+                    raise
+                if not self._patience.pause(since := since or time.monotonic()):
+                    raise MachineLost(f"Docker on {self._description} no longer answers.") from error
+
+
+def _is_cut(error: BaseException | None) -> bool:
+    """As against an answer of the engine's, or a fault of the controller's own disk."""
+    if isinstance(error, EngineFailed):
+        error = error.__cause__
+    if isinstance(error, DockerException) or not isinstance(error, _CUT):
+        return False
+    return not getattr(error, "filename", None) and getattr(error, "errno", None) != errno.ENOSPC

@@ -1,0 +1,1 @@
+"""Jobs directly on a machine that has the toolchain."""

@@ -1,0 +1,243 @@
+"""Jobs directly on a machine, Linux or Windows, near or far. farm/runner/host.py is the other half."""
+
+import base64
+import json
+import re
+import shlex
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from farm.errors import InfrastructureError, InputError, Refused
+from farm.files import sha256_of_file
+from farm.intact import current_sha256
+from farm.model.image import LockedImage
+from farm.recipes.context import places_of
+from farm.runner.host import REPLY
+from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine
+from farm.sandboxes.labels import LABELS_FILE, job_labels
+from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.patience import Patience
+from farm.sandboxes.tar_streams import safe_path
+from farm.shorten import shortened
+
+T = TypeVar("T")
+
+_INPUTS = "in"
+
+
+class Cut(InfrastructureError):
+    """The way to the machine broke, and may come back."""
+
+
+class Access(Protocol):
+    """Files and scripts below one private folder of a machine. Paths are relative, with forward slashes."""
+
+    windows: bool
+    description: str
+
+    def put(self, path: str, content: bytes | Path) -> None: ...
+
+    def get(self, path: str, target: Path) -> None: ...
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def names(self, folder: str) -> list[str]:
+        """Empty if there is no such folder."""
+
+    def remove(self, folder: str) -> None:
+        """The folder need not exist."""
+
+    def lines(self, script: str, *words: str) -> Iterator[bytes]:
+        """The script's output and errors, as they come. No word needs quotes."""
+
+    def interact(self, script: str, *words: str) -> int:
+        """Run the script on the caller's terminal."""
+
+    def reach(self, port: int) -> str: ...
+
+
+class NoReply(InfrastructureError):
+    """The runner did not start."""
+
+
+class HostSandbox:
+    """The machine's name is a folder, which holds the inputs and one spool for each attempt."""
+
+    def __init__(self, access: Access, *, run: str, machine: str, patience: Patience | None = None) -> None:
+        self._access, self._run, self._machine = access, run, machine
+        self._patience = patience or Patience(0)
+        self._inputs_lock, self._removal_lock = threading.Lock(), threading.Lock()
+        self._sent: set[str] = set()
+
+    def provide(self, image: LockedImage) -> None:
+        """Nothing is installed. Each job starts by checking what the machine has."""
+        if not (image.root or image.downloads):
+            raise InputError(
+                f"The image {image.name!r} needs a container, and this pool runs jobs on the machine itself.",
+                "Describe the machine in an image with a [machine] table, and name that in build.image.",
+            )
+
+    def reach(self, port: int) -> str:
+        return self._persist(lambda: self._access.reach(port))
+
+    def start(self, attempt: Attempt) -> None:
+        self._begin(attempt, "start", ())
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        since = None
+        while True:
+            try:
+                for reply in self._replies(name, "follow", str(offset)):
+                    since = None
+                    if chunk := base64.b64decode(reply.get("log", "")):
+                        offset += len(chunk)
+                        yield chunk
+                return
+            except NoReply:
+                if self._exists(name):
+                    raise
+                return
+            except Cut as cut:
+                since = self._pause(cut, since)
+
+    def collect(self, name: str, folder: Path) -> None:
+        for path in self._ask(name, "files") if self._exists(name) else ():
+            target = safe_path(folder, path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self._persist(partial(self._access.get, f"{self._machine}/{name}/collect/{path}", target))
+        if blames_the_machine(folder):
+            with self._inputs_lock:
+                # The next job's inputs are compared with the machine's copies.
+                self._sent.clear()
+
+    def remove(self, name: str) -> None:
+        with self._removal_lock:
+            if self._exists(name):
+                # A runner that cannot start now has started no job.
+                with suppress(NoReply):
+                    self._ask(name, "stop")
+            self._persist(lambda: self._access.remove(f"{self._machine}/{name}"))
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        self._begin(attempt, "check", command)
+        return self._access.interact(self._script(attempt.name), "shell")
+
+    def close(self) -> None:
+        for name in self._persist(lambda: self._access.names(self._machine)):
+            if name not in (_INPUTS, LABELS_FILE):
+                self.remove(name)
+        self._persist(lambda: self._access.remove(self._machine))
+
+    def _begin(self, attempt: Attempt, operation: str, command: Sequence[str]) -> None:
+        self._send(attempt, command)
+        image = attempt.image
+        try:
+            self._ask(attempt.name, operation)
+        except (NoReply, Refused) as error:
+            fault = f"{attempt.job.python} does not run ({error})" if isinstance(error, NoReply) else error
+            advice = "Correct the machine, or the image's definition."
+            if image.downloads:
+                advice = "Install the image there, or describe the machine in a [machine] table."
+            raise Refused(
+                f"{self._access.description} is unfit for {image.name!r}: {fault}.", advice
+            ) from None
+
+    def _send(self, attempt: Attempt, command: Sequence[str]) -> None:
+        def put(path: str, content: bytes | Path) -> None:
+            self._persist(lambda: self._access.put(path, content))
+
+        with self._inputs_lock:
+            marks = job_labels(self._run, self._machine, attempt.job)
+            put(f"{self._machine}/{LABELS_FILE}", json.dumps(marks).encode())
+            for name in attempt.inputs.keys() - self._sent:
+                path = f"{self._machine}/{_INPUTS}/{name}"
+                # Another job may be reading the file, so a sound one is left alone.
+                if not self._persist(partial(self._holds, path, attempt.inputs[name])):
+                    put(path, attempt.inputs[name])
+                self._sent.add(name)
+        files, image = attempt.job_files(), attempt.image
+        python = attempt.job.env["FARM_PYTHON"]
+        wanted = image.tools | {"python": python, "cuda": image.cuda, "glibc": image.glibc}
+        orders = {
+            "root": places_of(image).root,
+            "wanted": {name: version for name, version in wanted.items() if version},
+            "inputs": list(attempt.inputs),
+            "files": [name for name in files if name != "log"],
+            "command": command,
+        }
+        for name, content in (files | {"host.json": json.dumps(orders).encode()}).items():
+            put(f"{self._machine}/{attempt.name}/job/{name}", content)
+        put(self._script(attempt.name), _launcher(attempt.job.python, self._access.windows))
+
+    def _holds(self, path: str, ours: Path) -> bool:
+        folder, _, name = path.rpartition("/")
+        if name not in self._access.names(folder):
+            return False
+        with tempfile.TemporaryDirectory() as scratch:
+            self._access.get(path, theirs := Path(scratch, "input"))
+            return sha256_of_file(theirs) == current_sha256(ours)
+
+    def _script(self, name: str) -> str:
+        """It knows the job's Python, so a later controller needs only the attempt's name."""
+        return f"{self._machine}/{name}/runner.{'cmd' if self._access.windows else 'sh'}"
+
+    def _exists(self, name: str) -> bool:
+        return self._persist(lambda: self._access.read(self._script(name))) is not None
+
+    def _ask(self, name: str, operation: str) -> Any:
+        return self._persist(lambda: list(self._replies(name, operation)))[-1]["done"]
+
+    def _replies(self, name: str, *words: str) -> Iterator[dict[str, Any]]:
+        """The last has the key `done`."""
+        noise = b"it printed nothing"
+        for line in self._access.lines(self._script(name), *words):
+            if not line.startswith(REPLY.encode()):
+                noise = line.strip() or noise
+                continue
+            try:
+                reply = json.loads(line.removeprefix(REPLY.encode()))
+            except ValueError:
+                raise Cut(f"A reply from {self._access.description} was cut short.") from None
+            if "refused" in reply:
+                raise Refused(reply["refused"])
+            yield reply
+            if "done" in reply:
+                return
+        raise NoReply(shortened(noise.decode(errors="replace"), 300).rstrip("."))
+
+    def _persist(self, call: Callable[[], T]) -> T:
+        since = None
+        while True:
+            try:
+                return call()
+            except Cut as cut:
+                since = self._pause(cut, since)
+
+    def _pause(self, cut: Cut, since: float | None) -> float:
+        since = since or time.monotonic()
+        if not self._patience.pause(since):
+            raise MachineLost(f"{self._access.description} no longer answers. {cut}") from cut
+        return since
+
+
+def on_host(access: Access) -> list[Leftover]:
+    found = []
+    for name in filter(re.compile(r"[\w-]+").fullmatch, access.names("")):
+        with suppress(ValueError):
+            marks = json.loads(access.read(f"{name}/{LABELS_FILE}") or b"{}")
+            found += marked("sandbox", name, marks, HostSandbox(access, run="", machine=name).close)
+    return found
+
+
+def _launcher(python: str, windows: bool) -> bytes:
+    if not windows:
+        return f'exec {shlex.quote(python)} -I "$(dirname "$0")/job/runner.pyz" host "$@"\n'.encode()
+    program = python.replace("/", "\\").replace("%", "%%")
+    code_page = "" if program.isascii() else "@chcp 65001 >nul\r\n"
+    return f'{code_page}@"{program}" -I "%~dp0job\\runner.pyz" host %*\r\n'.encode()

@@ -1,0 +1,62 @@
+"""The name under which a cluster's nodes get a locked image."""
+
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+
+from farm.config.settings import Site
+from farm.errors import Refused
+from farm.images.oci.delivery import ensure_image, tag_of
+from farm.images.oci.engine import local_engine
+from farm.images.oci.push import Registry, push
+from farm.model.image import LockedImage
+from farm.progress import Progress
+
+_PULL = "Check that the nodes reach the registry, and the pool's pull_secret."
+
+
+@dataclass(frozen=True)
+class PodImage:
+    reference: str
+    pull: bool
+    advice: str
+    """What to do if a node cannot get it."""
+
+
+class PodImages:
+    def __init__(self, place: str, site: Site, repository: str | None, progress: Progress) -> None:
+        self._place, self._site, self._repository, self._progress = place, site, repository, progress
+        self._found: dict[str, PodImage] = {}
+        self._lock = threading.Lock()
+
+    def find(self, image: LockedImage) -> PodImage:
+        """The first call for an image may push it."""
+        if image.identity not in self._found:
+            with self._lock:
+                if image.identity not in self._found:
+                    self._found[image.identity] = self._find(image)
+        return self._found[image.identity]
+
+    def _find(self, image: LockedImage) -> PodImage:
+        if image.oci and "@" in image.oci:
+            return PodImage(image.oci, True, _PULL)
+        if not self._repository:
+            if image.oci:
+                problem = f"{self._place}: The image {image.name!r} is only in this machine's Docker engine."
+                raise Refused(problem, "Give the pool a registry.")
+            # Pulling this name would ask a public registry, where anyone may own it.
+            return PodImage(tag_of(image), False, "Give the pool a registry, or load the image on each node.")
+        if digest := Registry.beside(self._site, self._repository).digests.get(image.identity):
+            advice = f"{_PULL} The digest is from registry.lock: `farm images push` renews it."
+            return PodImage(f"{self._repository}@{digest}", True, advice)
+        return PodImage(f"{self._repository}@{self._push(image, self._repository)}", True, _PULL)
+
+    def _push(self, image: LockedImage, repository: str) -> str:
+        if not (client := local_engine()):
+            raise Refused(
+                f"{self._place}.registry: registry.lock lacks {image.name!r}, and no Docker engine answers.",
+                f"Run `farm images push {image.name} --to {repository}` where one does.",
+            )
+        with closing(client):
+            name = ensure_image(client, image, self._progress, self._site.config.mirrors.conda)
+            return push(client, name, image, repository, self._progress)

@@ -1,0 +1,139 @@
+"""The Job that runs one attempt. Whoever can list Jobs can read it, so the job's files travel apart."""
+
+import math
+
+from farm.config.pools.kubernetes import KubernetesPoolConfig
+from farm.images.conda.layout import DOCKER_ARCHITECTURES
+from farm.recipes.context import places_of
+from farm.sandboxes import labels
+from farm.sandboxes.base import Attempt
+from farm.sandboxes.pod.agent import READY
+from farm.sandboxes.pod.api import Json
+from farm.sandboxes.pod.images import PodImage
+
+ATTEMPT = "wheelfarm-attempt"
+"""The label by which a Job's pod is found."""
+
+# Pulling the image and receiving the files may each take this long.
+_SETTING_UP = 3600
+_TIME_TO_LIVE = 3600
+_WAIT_THEN_RUN = f"""\
+import os, runpy, sys, time
+root, seconds = sys.argv[1:]
+deadline = time.monotonic() + int(seconds)
+while not os.path.exists(root + "/{READY}"):
+    if time.monotonic() > deadline:
+        sys.exit("the job's files did not arrive")
+    time.sleep(0.05)
+sys.argv[1:] = ["execute"]
+runpy.run_path(root + "/job/runner.pyz", run_name="__main__")
+"""
+
+
+def python_and_root(pod: Json) -> tuple[str, str]:
+    """From the pod itself, since a controller that adopts it has no attempt."""
+    command = next(found for found in pod["spec"]["containers"] if found["name"] == "job")["command"]
+    return command[0], command[-2]
+
+
+def job_manifest(
+    config: KubernetesPoolConfig, attempt: Attempt, image: PodImage, marks: dict[str, str], shell: bool
+) -> Json:
+    """For a shell the pod only waits."""
+    deadline = int(2 * _SETTING_UP + attempt.job.limits.timeout + config.linger)
+    wait = deadline if shell else _SETTING_UP
+    marks, root = marks | {ATTEMPT: attempt.name}, places_of(attempt.image).root
+    container = {
+        "name": "job",
+        "image": image.reference,
+        "imagePullPolicy": "IfNotPresent" if image.pull else "Never",
+        "command": [attempt.job.python, "-I", "-c", _WAIT_THEN_RUN, root, str(wait)],
+        "resources": _resources(config, attempt),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": deadline,
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "hostname": attempt.hostname,
+        **_placement(config),
+        **(_windows(container, root) if config.platform == "win_amd64" else _linux(container, root, attempt)),
+    }
+    # Otherwise an autoscaler throws hours of work away to pack its nodes more tightly.
+    undisturbed = {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": attempt.name, "labels": marks},
+        "spec": {
+            "backoffLimit": 0,
+            # Unlike the pod's deadline, this one also counts the wait for a node.
+            "activeDeadlineSeconds": deadline + labels.GRACE,
+            "ttlSecondsAfterFinished": _TIME_TO_LIVE,
+            "template": {"metadata": {"labels": marks, "annotations": undisturbed}, "spec": pod},
+        },
+    }
+
+
+def _resources(config: KubernetesPoolConfig, attempt: Attempt) -> Json:
+    limits = {"cpu": str(attempt.cpus), "memory": _quantity(attempt.memory_limit)}
+    limits |= {config.gpu_resource: "1"} if attempt.gpu else {}
+    disk = {"ephemeral-storage": _quantity(config.disk)} if config.disk else {}
+    return {"requests": limits | disk, "limits": limits}
+
+
+def _quantity(size: int) -> str:
+    return f"{math.ceil(size / (1 << 20))}Mi"
+
+
+def _placement(config: KubernetesPoolConfig) -> Json:
+    platform = {
+        "kubernetes.io/os": "windows" if config.platform == "win_amd64" else "linux",
+        "kubernetes.io/arch": DOCKER_ARCHITECTURES.get(config.platform, "amd64"),
+    }
+    placement = {
+        "nodeSelector": config.node_selector | platform,
+        "tolerations": [
+            taint.model_dump(exclude_none=True) | {"operator": "Exists" if taint.value is None else "Equal"}
+            for taint in config.tolerations
+        ],
+        "imagePullSecrets": config.pull_secret and [{"name": config.pull_secret}],
+        "runtimeClassName": config.runtime_class,
+    }
+    return {key: value for key, value in placement.items() if value}
+
+
+def _linux(container: Json, root: str, attempt: Attempt) -> Json:
+    security = {
+        "runAsUser": 0,
+        "runAsGroup": 0,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": attempt.has_read_only_root,
+        "capabilities": {"drop": attempt.dropped_capabilities},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    folders = {"farm": root, "tmp": "/tmp", "shm": "/dev/shm"}
+    mounts = [{"name": name, "mountPath": path} for name, path in folders.items()]
+    return {
+        "os": {"name": "linux"},
+        "containers": [container | {"workingDir": "/", "securityContext": security, "volumeMounts": mounts}],
+        "volumes": [
+            {"name": name, "emptyDir": {"medium": "Memory"} if name == "shm" else {}} for name in folders
+        ],
+    }
+
+
+def _windows(container: Json, root: str) -> Json:
+    # A volume is not bound by the 20 GB of a Windows container's own disk.
+    return {
+        "os": {"name": "windows"},
+        "containers": [
+            container | {"volumeMounts": [{"name": "farm", "mountPath": root.replace("/", "\\")}]}
+        ],
+        "volumes": [{"name": "farm", "emptyDir": {}}],
+    }

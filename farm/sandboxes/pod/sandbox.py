@@ -1,0 +1,233 @@
+"""Jobs as pods. Files, the log and the cache's traffic all travel through the cluster's API."""
+
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from tarfile import TarError
+
+from farm.config.pools.kubernetes import KubernetesPoolConfig
+from farm.errors import InfrastructureError, Refused
+from farm.files import remove_tree
+from farm.model.image import LockedImage
+from farm.progress import Progress
+from farm.runner.places import Places
+from farm.runner.tunnel import Multiplexer
+from farm.sandboxes import labels, tunnel
+from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
+from farm.sandboxes.pod import agent
+from farm.sandboxes.pod import status as pod_status
+from farm.sandboxes.pod.api import Cluster, Json
+from farm.sandboxes.pod.images import PodImages
+from farm.sandboxes.pod.manifest import ATTEMPT, job_manifest, python_and_root
+from farm.sandboxes.pod.stream import ERRORS, Cut, Stream
+from farm.sandboxes.tar_streams import pack, unpack
+from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
+
+# A command line is part of a URL here, so the agent's text comes on standard input.
+_READ_AGENT = "import sys; read = sys.stdin.buffer; exec(read.read(int(read.readline())))"
+_TRIES = 12
+_LONG_ENOUGH = 120
+"""A stream that lasted this many seconds was in order, even if the build was silent."""
+_NO_ROOM = "Check the pool's cpus, memory, node_selector and tolerations, or raise its patience."
+
+
+class PodSandbox:
+    def __init__(
+        self,
+        cluster: Cluster,
+        config: KubernetesPoolConfig,
+        images: PodImages,
+        *,
+        run: str,
+        machine: str,
+        progress: Progress,
+    ) -> None:
+        self._cluster, self._config, self._images = cluster, config, images
+        self._run, self._machine, self._progress = run, machine, progress
+        self._port = 0
+        self._tunnels: dict[str, Callable[[], None]] = {}
+        """What closes each attempt's."""
+        self._removed: set[str] = set()
+
+    def provide(self, image: LockedImage) -> None:
+        self._images.find(image)
+
+    def reach(self, port: int) -> str:
+        self._port = port
+        return tunnel.ADDRESS
+
+    def start(self, attempt: Attempt) -> None:
+        # A pod cannot know which cores its neighbours use, so only the cluster's limit holds it back.
+        files = replace(attempt, first_cpu=None).job_files(self._config.linger, tunnelled=bool(self._port))
+        pod = self._launch(attempt, shell=False)
+        self._send(attempt, pod, files, last={agent.READY: b""})
+
+    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+        failures = 0
+        while pod := self._running(name):
+            self._open_tunnel(name, pod)
+            before, began = offset, time.monotonic()
+            try:
+                with closing(self._agent(pod, "follow", str(offset))) as stream:
+                    for chunk in stream.output():
+                        offset += len(chunk)
+                        yield chunk
+                # Some container runtimes drop the last output of a process, so only an empty rest is proof.
+                if offset == before:
+                    return
+            except InfrastructureError as error:
+                worked = offset > before or time.monotonic() - began > _LONG_ENOUGH
+                failures = 0 if worked else failures + 1
+                self._pause_or_raise(error, failures, "its log cannot be read")
+
+    def collect(self, name: str, folder: Path) -> None:
+        for failures in range(1, _TRIES + 1):
+            if not (pod := self._running(name)):
+                self._explain_end(name, folder)
+                return
+            try:
+                with closing(self._agent(pod, "send")) as stream:
+                    unpack(stream.output(), folder)
+                    stream.end_input()
+                return
+            except (InfrastructureError, TarError) as error:
+                remove_tree(folder)
+                self._pause_or_raise(error, failures, "its files cannot be collected")
+
+    def remove(self, name: str) -> None:
+        self._removed.add(name)
+        if close_tunnel := self._tunnels.pop(name, None):
+            close_tunnel()
+        self._cluster.delete_job(name)
+
+    def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
+        pod = self._launch(attempt, shell=True)
+        self._send(attempt, pod, attempt.job_files(tunnelled=bool(self._port)), last={})
+        with closing(self._runner(pod, ["shell", *command], on_terminal())) as stream, raw_terminal():
+            if on_terminal():
+                stream.resize(*shutil.get_terminal_size())
+            forward_input(stream.write, stream.end_input)
+            for channel, data in stream.frames():
+                show(data, is_error=channel == ERRORS)
+        return stream.exit_code or 0
+
+    def close(self) -> None:
+        jobs = self._cluster.jobs(f"{labels.MACHINE}={self._machine}")
+        for name in {*self._tunnels, *(job["metadata"]["name"] for job in jobs)}:
+            self.remove(name)
+
+    def _launch(self, attempt: Attempt, shell: bool) -> Json:
+        marks = labels.job_labels(self._run, self._machine, attempt.job)
+        image = self._images.find(attempt.image)
+        self._cluster.create_job(job_manifest(self._config, attempt, image, marks, shell))
+        name, pause, since, told = attempt.name, 0.1, None, False
+        while not ((pod := self._pod(name)) and pod_status.runs(pod)):
+            if name in self._removed or (pod and pod_status.ending(pod)) or not (pod or self._has_job(name)):
+                raise _lost(pod)
+            obstacle, advice = self._obstacle(name, pod, image.advice)
+            # Waiting for room is no fault while this run's own pods take it up.
+            if not obstacle or (
+                advice == _NO_ROOM and self._cluster.holds_a_node(f"{labels.RUN}={self._run}")
+            ):
+                since = None
+            elif time.monotonic() - (since := since or time.monotonic()) > self._config.patience:
+                raise Refused(f"{self._cluster.place}: {obstacle}.", advice)
+            if obstacle and not told:
+                self._progress.note(f"Waiting for the cluster: {obstacle}.")
+                told = True
+            time.sleep(pause)
+            pause = min(1.15 * pause, 3)
+        return pod
+
+    def _obstacle(self, name: str, pod: Json | None, about_image: str) -> tuple[str | None, str]:
+        if not pod:
+            why = pod_status.last_warning(self._cluster.warnings(name))
+            advice = _NO_ROOM if "exceeded quota" in (why or "") else "Check the namespace's policies."
+            return why and f"The Job gets no pod: {why}", advice
+        if why := pod_status.lacks_a_node(pod):
+            return f"The pod cannot be scheduled: {why}", _NO_ROOM
+        if why := pod_status.lacks_a_container(pod):
+            if why.startswith("ImagePullBackOff"):
+                events = self._cluster.warnings(pod["metadata"]["name"])
+                why = f"ImagePullBackOff: {pod_status.last_warning(events) or 'no reason given'}"
+            return f"The pod cannot start: {why}", about_image
+        return None, ""
+
+    def _send(
+        self, attempt: Attempt, pod: Json, files: Mapping[str, bytes | Path], last: Mapping[str, bytes]
+    ) -> None:
+        inputs = {f"in/{name}": path for name, path in attempt.inputs.items()}
+        everything = {**inputs, **{f"job/{name}": content for name, content in files.items()}, **last}
+        try:
+            with closing(self._agent(pod, "receive")) as stream:
+                for chunk in pack(everything):
+                    stream.write(chunk)
+                stream.end_input()
+                deque(stream.output(), maxlen=0)
+        except Cut as error:
+            if not self._running(attempt.name):
+                raise _lost(self._pod(attempt.name)) from None
+            raise InfrastructureError(f"The job's files could not be sent to its pod: {error}.") from None
+        if attempt.cache:
+            self._open_tunnel(attempt.name, pod)
+
+    def _open_tunnel(self, name: str, pod: Json) -> None:
+        def carry() -> None:
+            with closing(self._runner(pod, tunnel.COMMAND)) as stream:
+                Multiplexer(stream.write).serve(stream.output(), self._port)
+
+        if self._port and name not in self._tunnels and name not in self._removed:
+            self._tunnels[name] = tunnel.keep_open(carry)
+
+    def _explain_end(self, name: str, folder: Path) -> None:
+        pod = self._pod(name)
+        if pod and pod_status.was_killed_for_memory(pod):
+            record_memory_kill(folder, "the pod was killed (OOMKilled)")
+        elif name not in self._removed:
+            raise _lost(pod)
+
+    def _pause_or_raise(self, error: Exception, failures: int, problem: str) -> None:
+        if isinstance(error, Refused | MachineLost):
+            raise error
+        if failures >= _TRIES:
+            raise MachineLost(f"The pod runs, but {problem}: {error}") from None
+        time.sleep(min(0.1 * 2**failures, 15))
+
+    def _runner(self, pod: Json, arguments: Sequence[str], terminal: bool = False) -> Stream:
+        python, root = python_and_root(pod)
+        return self._enter(pod, [python, "-I", Places(root).runner, *arguments], terminal)
+
+    def _agent(self, pod: Json, *arguments: str) -> Stream:
+        python, root = python_and_root(pod)
+        stream = self._enter(pod, [python, "-I", "-c", _READ_AGENT, root, *arguments])
+        text = Path(agent.__file__).read_bytes()
+        try:
+            stream.write(b"%d\n%s" % (len(text), text))
+        except Cut:
+            stream.close()
+            raise
+        return stream
+
+    def _enter(self, pod: Json, argv: Sequence[str], terminal: bool = False) -> Stream:
+        websocket = self._cluster.execute(pod["metadata"]["name"], argv, terminal)
+        return Stream(websocket, lambda: bool(self._running(pod["metadata"]["labels"][ATTEMPT])))
+
+    def _running(self, name: str) -> Json | None:
+        pod = None if name in self._removed else self._pod(name)
+        return pod if pod and pod_status.runs(pod) else None
+
+    def _pod(self, name: str) -> Json | None:
+        return next(iter(self._cluster.pods(f"{ATTEMPT}={name}")), None)
+
+    def _has_job(self, name: str) -> bool:
+        """One that has failed gets no further pod."""
+        return any(not job["status"].get("failed") for job in self._cluster.jobs(f"{ATTEMPT}={name}"))
+
+
+def _lost(pod: Json | None) -> MachineLost:
+    why = (pod_status.ending(pod) or "it had not started") if pod else "it was deleted"
+    return MachineLost(f"the pod was lost: {why}")

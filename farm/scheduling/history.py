@@ -1,0 +1,67 @@
+"""What earlier runs of a project teach the scheduler, and what this run adds."""
+
+import statistics
+from collections.abc import Iterable
+from typing import Protocol
+
+from farm.model.plan import BUILD, CellPlan
+from farm.model.records import CellHistory, CellRecord, History, PastBuild, Result
+from farm.scheduling.tasks import Hold
+
+_KEPT_BUILDS = 20
+_SHARES_MUCH = 0.3
+
+
+class Built(Protocol):
+    plan: CellPlan
+    result: Result | None
+
+    @property
+    def record(self) -> CellRecord: ...
+
+
+def estimate(history: History, cell: str) -> float | None:
+    """The seconds that the cell's build is likely to take."""
+    builds = history.cells[cell].builds[-5:] if cell in history.cells else []
+    return statistics.median(build.seconds for build in builds) if builds else None
+
+
+def hold_for(past: CellHistory | None, has_twins: bool, cache_is_on: bool) -> Hold:
+    if past is None:
+        return Hold.A_WHILE if has_twins or cache_is_on else Hold.NEVER
+    if has_twins and past.shareable:
+        return Hold.TO_THE_END
+    if not cache_is_on:
+        return Hold.NEVER
+    if past.followed_with is None:
+        return Hold.A_WHILE
+    return Hold.WHILE_BUSY if past.followed_with >= _SHARES_MUCH else Hold.NEVER
+
+
+def learn(history: History, run: str, cells: Iterable[Built], followed: set[str]) -> History:
+    """`followed` names the cells that started only when their leader had filled the cache."""
+    changed = dict(history.cells)
+    for cell in cells:
+        if not cell.result:
+            continue
+        past = changed.get(cell.plan.id) or CellHistory()
+        update: dict[str, object] = {
+            "key_parts": cell.plan.build.job.key_parts,
+            "shareable": cell.result.shareable,
+        }
+        if build := _build_of(cell.record, run):
+            update["builds"] = [*(b for b in past.builds if b.run != run), build][-_KEPT_BUILDS:]
+            # A poor rate says little if the cell ran beside its leader.
+            if build.hit_rate is not None and (cell.plan.id in followed or build.hit_rate >= _SHARES_MUCH):
+                update["followed_with"] = build.hit_rate
+        changed[cell.plan.id] = past.model_copy(update=update)
+    return history.model_copy(update={"cells": changed})
+
+
+def _build_of(record: CellRecord, run: str) -> PastBuild | None:
+    for span in record.spans:
+        if span.stage == BUILD and span.outcome == "passed" and span.ended:
+            asked = record.cache.hits + record.cache.misses
+            rate = round(record.cache.hits / asked, 3) if asked else None
+            return PastBuild(run=run, seconds=round(span.ended - span.started, 1), hit_rate=rate)
+    return None
