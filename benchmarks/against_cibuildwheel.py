@@ -14,7 +14,6 @@ from farm.downloads import download
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.resolve import resolve
 from farm.inputs.requirements.wheelhouse import fetch
-from farm.progress import Progress
 from tests.rigs.programs import ROOT
 
 PEER = "cibuildwheel==4.4.0"
@@ -53,7 +52,7 @@ def measure(scratch: Path) -> Iterator[Row]:
 
 def _sdist(scratch: Path, name: str, version: str) -> Path:
     file = next(file for file in PackageIndex().files(name) if file.is_sdist and file.version == version)
-    download(file.url, scratch / file.name, str(file.sha256), Progress())
+    download(file.url, scratch / file.name, str(file.sha256))
     with tarfile.open(scratch / file.name) as archive:
         archive.extractall(scratch, filter="data")
     project = scratch / file.name.removesuffix(".tar.gz")
@@ -71,7 +70,7 @@ def _peer(scratch: Path) -> Iterator:
     pins = resolve(
         ["build", "setuptools", "wheel"], python="3.11", platform="linux_x86_64", glibc=None, index=index
     )
-    for wheel in fetch(pins, index=index, progress=Progress()):
+    for wheel in fetch(pins, index=index):
         shutil.copy(wheel, context / "wheels")
     (context / "Dockerfile").write_text(PEER_DOCKERFILE.format(image=built_image()["docker"]))
     (scratch / "empty.toml").write_text("[tool.cibuildwheel]\n")

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from farm import progress
 from farm.errors import InfrastructureError, InputError
 from farm.files import CHUNK, replacing
-from farm.progress import Progress, counted
+from farm.progress import counted
 from farm.urls import without_credentials
 
 if TYPE_CHECKING:
@@ -39,12 +40,12 @@ def retrying_session() -> "Session":
     return session
 
 
-def download(url: str, target: Path, sha256: str, progress: Progress) -> None:
+def download(url: str, target: Path, sha256: str) -> None:
     """Put the file at `target` only if it has that digest."""
 
     def save(chunks: Iterator[bytes], content_type: str) -> None:
         digest = hashlib.sha256()
-        with replacing(target) as out:
+        with replacing(target, sync=False) as out:
             for chunk in chunks:
                 digest.update(chunk)
                 out.write(chunk)
@@ -54,12 +55,10 @@ def download(url: str, target: Path, sha256: str, progress: Progress) -> None:
                     "Find out why the file changed before you accept the new digest.",
                 )
 
-    receive(url, save, progress)
+    receive(url, save)
 
 
-def receive(
-    url: str, take: Callable[[Iterator[bytes], str], T], progress: Progress, accept: str = "*/*"
-) -> T:
+def receive(url: str, take: Callable[[Iterator[bytes], str], T], accept: str = "*/*") -> T:
     """Give `take` the file's bytes and its content type. After a cut it is called again, from the start."""
     import requests
     from urllib3.exceptions import HTTPError

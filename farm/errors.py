@@ -1,7 +1,9 @@
 """Every error that a user can meet. Each has an exit code and a next step."""
 
 import errno
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from farm.shorten import shortened
@@ -36,6 +38,15 @@ class InfrastructureError(FarmError):
 
 class Refused(InfrastructureError):
     """Infrastructure said no for good: credentials, a quota, a changed host key. Never retried."""
+
+
+@contextmanager
+def ignoring(*kinds: type[BaseException]) -> Iterator[None]:
+    """As `suppress`, for a failure that somebody may later need to know of. It goes to the diagnostic log."""
+    try:
+        yield
+    except kinds as error:
+        logging.getLogger(__name__).info("Went on after %r", error, stacklevel=3)
 
 
 def describe(error: Exception) -> str:

@@ -6,12 +6,17 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
+from farm.retries import retrying
+
 CHUNK = 1 << 20
+PARTIAL = ".partial-"
+"""The start of the name of a file that is being written."""
 REPORT_MARK = "<!-- A report by wheelfarm -->"
 """Near the top of each report, so that one left in a project is not taken for source."""
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -35,16 +40,35 @@ def sha256_of_data(value: object) -> str:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A stream whose bytes appear at `path` whole, or not at all."""
+def replacing(path: Path, mode: int = 0o666, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """A stream whose bytes appear at `path` whole, or not at all.
+
+    With `sync` they also outlast a power cut. Only a file that is checked by digest when read can do without.
+    """
+    new_folders = sum(not parent.exists() for parent in path.parents)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{secrets.token_hex(8)}")
+    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(8)}")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             yield stream
-        partial.replace(path)
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
+        if sys.platform == "win32":
+            # Windows refuses for as long as a reader has the old file open.
+            retrying(PermissionError, seconds=5, pause=0.02, longest_pause=0.1)(partial.replace, path)
+        else:
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    for folder in path.parents[: new_folders + 1] if sync else ():
+        # Windows and some network file systems cannot sync a folder.
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
+from tests.rigs.display import told
 from tests.rigs.example import example_disk, local_digests
 from tests.rigs.gate import gate
 from tests.rigs.gcs import gcs
@@ -15,7 +16,7 @@ from tests.rigs.rack import rack
 from tests.rigs.standin import tiny_disk
 
 # Imported anywhere else, a fixture would be made once more.
-__all__ = ["buildgrid", "example_disk", "gate", "gcs", "local_digests", "minio", "rack", "tiny_disk"]
+__all__ = ["buildgrid", "example_disk", "gate", "gcs", "local_digests", "minio", "rack", "tiny_disk", "told"]
 
 # The cloud SDKs look for credentials at a metadata address unless they are told not to.
 os.environ.update(

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from urllib.parse import quote
 
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import InputError, Refused
 from farm.home import farm_home
 
 
 class CacheSession:
-    def __init__(self, site: Site, off: bool, token: str, port: int = 0) -> None:
+    def __init__(self, settings: Settings, off: bool, token: str, port: int = 0) -> None:
         """`token` and `port` are the embedded server's. A resumed run gives those that its jobs know."""
-        self._config = site.config.cache
+        self._config = settings.config.cache
         self._off = off or self._config.mode == "off"
         self._token, self.port = token, port
-        self._external = None if self._off else external_server(site)
+        self._external = None if self._off else external_server(settings)
         self._lock = threading.Lock()
         self._server: ExitStack | None = None
 
@@ -76,25 +76,25 @@ class CacheSession:
         return (self._config.url or "").startswith("http")
 
 
-def _external_token(site: Site) -> str | None:
-    config = site.config.cache
+def _external_token(settings: Settings) -> str | None:
+    config = settings.config.cache
     if config.token_env:
         token, key, advice = os.environ.get(config.token_env, ""), "token_env", f"Set {config.token_env}."
     elif config.token_file:
-        token, key, advice = _read(site, "token_file", config.token_file), "token_file", "Write it there."
+        token, key, advice = _read(settings, "token_file", config.token_file), "token_file", "Write it there."
     else:
         return None
     if not (token := token.strip()) or not token.isprintable():
-        raise InputError(f"{site.describe(f'cache.{key}')}: There is no one-line token.", advice)
+        raise InputError(f"{settings.describe(f'cache.{key}')}: There is no one-line token.", advice)
     return token
 
 
-def external_server(site: Site) -> dict[str, object] | None:
-    config = site.config.cache
+def external_server(settings: Settings) -> dict[str, object] | None:
+    config = settings.config.cache
     if not config.url:
         return None
-    authorities = _read(site, "ca_file", config.ca_file) if config.ca_file else None
-    return _server(config.url.rstrip("/"), _external_token(site), config.user, authorities)
+    authorities = _read(settings, "ca_file", config.ca_file) if config.ca_file else None
+    return _server(config.url.rstrip("/"), _external_token(settings), config.user, authorities)
 
 
 def _server(url: str, token: str | None, user: str | None = None, ca: str | None = None) -> dict[str, object]:
@@ -110,9 +110,9 @@ def _server(url: str, token: str | None, user: str | None = None, ca: str | None
     }
 
 
-def _read(site: Site, key: str, path: str) -> str:
+def _read(settings: Settings, key: str, path: str) -> str:
     try:
-        return site.resolve(path).read_text(encoding="utf-8-sig", errors="replace")
+        return settings.resolve(path).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        place = site.describe(f"cache.{key}")
+        place = settings.describe(f"cache.{key}")
         raise InputError(f"{place}: {path} cannot be read: {error.strerror}.", "Correct the path.") from None

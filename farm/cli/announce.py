@@ -12,7 +12,7 @@ from farm.cli.output import warn
 from farm.errors import FarmError, InputError, describe
 
 if TYPE_CHECKING:
-    from farm.config.settings import Site
+    from farm.config.settings import Settings
     from farm.model.records import RunRecord
     from farm.store.runs import Runs
 
@@ -24,7 +24,7 @@ Markdown = Annotated[
 
 @contextmanager
 def announcing(
-    site: "Site", runs: "Runs", junit: Path | None, markdown: Path | None
+    settings: "Settings", runs: "Runs", junit: Path | None, markdown: Path | None
 ) -> Iterator[Callable[["RunRecord"], None]]:
     """Call the yielded function with the ended run. An error that comes before any run is announced too."""
     from farm.report import notify
@@ -34,11 +34,10 @@ def announcing(
             raise InputError(f"{flag}: {path} is a folder.", "Name a file.")
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-    variable = site.config.notify.webhook_env
+    variable = settings.config.notify.webhook_env
     if variable and not os.environ.get(variable):
-        warn(
-            f"{site.describe('notify.webhook_env')}: {variable} is not set, so nobody will hear of a failure."
-        )
+        key = settings.describe("notify.webhook_env")
+        warn(f"{key}: {variable} is not set, so nobody will hear of a failure.")
     webhook = os.environ.get(variable or "")
 
     def announce(run: "RunRecord") -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from farm import progress
 from farm.cli import output
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, Only
 from farm.cli.output import AsJson, print_json, say
@@ -23,21 +24,21 @@ def bake(
     from tempfile import TemporaryDirectory
 
     from farm.config.lock import Lock
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.planning.planner import Planner
     from farm.pools import offers_of, open_pools
     from farm.pools.cloud import bake as baking
     from farm.pools.cloud.pool import CloudPool
     from farm.store.runs import new_run_id
 
-    site, lock = load_site(config), Lock(matrix).load()
-    with output.progress() as progress, TemporaryDirectory(prefix="wheelfarm-bake-") as state:
-        pools = open_pools(site, new_run_id(), Path(state), progress, lock)
+    settings, lock = load_settings(config), Lock(matrix).load()
+    with output.showing_progress(), TemporaryDirectory(prefix="wheelfarm-bake-") as state:
+        pools = open_pools(settings, new_run_id(), Path(state), lock)
         clouds = {key: pool for key, pool in pools.items() if isinstance(pool, CloudPool)}
         if name not in clouds:
             advice = did_you_mean(name, clouds) or "Add one to config.toml."
             raise InputError(f"The config has no ec2 or gce pool {name!r}.", advice)
-        planner = Planner(matrix, site, offers_of(pools), progress, lock, locking=True, running=False)
+        planner = Planner(matrix, settings, offers_of(pools), lock, locking=True, running=False)
         plan = planner.plan(only or ()).plan
         needed = {stage.job.image for cell in plan.cells for stage in cell.stages if stage.pool == name}
         if not needed:

@@ -12,11 +12,11 @@ from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only
 from farm.cli.ending import conclude
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.stored import open_site
+from farm.cli.stored import open_settings
 from farm.errors import InputError
 
 if TYPE_CHECKING:
-    from farm.config.settings import Site
+    from farm.config.settings import Settings
     from farm.wheels.signing import Signer
 
 app = typer.Typer()
@@ -53,12 +53,12 @@ def submit(
     from farm.execution.session import Options
     from farm.report.watch import Watch
 
-    site, runs = open_site(config)
+    settings, runs = open_settings(config)
     options = Options(rebuild, no_cache, locked, fail_fast, max_cost, verify=verify, nightly=nightly)
-    with announcing(site, runs, junit, markdown) as announce:
-        with output.progress() as progress:
-            record = running.submit(matrix, site, runs, only or (), options, progress, Watch(progress, runs))
-        conclude(record, site, runs, announce, as_json)
+    with announcing(settings, runs, junit, markdown) as announce:
+        with output.showing_progress():
+            record = running.submit(matrix, settings, runs, only or (), options, Watch(runs))
+        conclude(record, settings, runs, announce, as_json)
 
 
 @app.command()
@@ -79,13 +79,13 @@ def plan(
     from farm.report.text import duration
     from farm.store.nightlies import nightly_date
 
-    site, runs = open_site(config)
-    with output.progress() as progress:
-        offers = offers_of(open_pools(site, "plan", Path(), progress))
-        planner = Planner(matrix, site, offers, progress, Lock(matrix).load(), locking=False, running=False)
+    settings, runs = open_settings(config)
+    with output.showing_progress():
+        offers = offers_of(open_pools(settings, "plan", Path()))
+        planner = Planner(matrix, settings, offers, Lock(matrix).load(), locking=False, running=False)
         dating = partial(nightly_date, runs.store, remember=False) if nightly else None
         planned = planner.plan(only or (), no_cache=no_cache, nightly=dating)
-    cells = forecast(planned, runs, offers, rebuild or no_cache, _signer(site))
+    cells = forecast(planned, runs, offers, rebuild or no_cache, _signer(settings))
     cost = sum(cell.cost or 0 for cell in cells)
     if as_json:
         source = {**planned.plan.source.origin, "digest": planned.plan.source.digest}
@@ -109,17 +109,17 @@ def lock(
 ) -> None:
     """Pin a matrix file's images and requirements without building."""
     from farm.config.lock import Lock
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.planning.planner import Planner
     from farm.pools import offers_of, open_pools
 
-    site = load_site(config)
+    settings = load_settings(config)
     pins = Lock(matrix) if upgrade else Lock(matrix).load()
     if upgrade:
         _warn_of_baked_images(matrix)
-    with output.progress() as progress:
-        pools = open_pools(site, "lock", Path(), progress, pins)
-        planner = Planner(matrix, site, offers_of(pools), progress, pins, locking=True, running=False)
+    with output.showing_progress():
+        pools = open_pools(settings, "lock", Path(), pins)
+        planner = Planner(matrix, settings, offers_of(pools), pins, locking=True, running=False)
         planned = planner.plan(no_cache=True)
         for pool in pools.values():
             pool.pin()
@@ -127,12 +127,12 @@ def lock(
     say(f"{pins.path} pins {len(pins.images)} images and {len(pins.requirements)} sets of requirements.")
 
 
-def _signer(site: "Site") -> "Signer | None":
+def _signer(settings: "Settings") -> "Signer | None":
     """A plan is also made where the key is not at hand."""
     from farm.wheels.signing import load_signer
 
     try:
-        return load_signer(site)
+        return load_signer(settings)
     except InputError as error:
         warn(f"{error.message} So the plan takes all stored wheels to be signed with that key.")
         return None

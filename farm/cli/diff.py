@@ -39,20 +39,20 @@ def diff(
     """Show what changed between two runs, wheels or releases. Exits 1 if NEW falls short of OLD."""
     import tempfile
 
-    from farm.cli.stored import find_run, open_site
-    from farm.config.settings import load_site
+    from farm.cli.stored import find_run, open_settings
+    from farm.config.settings import load_settings
     from farm.inputs.package_index import PackageIndex
     from farm.publish.diff import compare as comparing
     from farm.publish.diff.sides import open_side
     from farm.report.text import printable
 
     def open_run(name: str) -> tuple["RunRecord", "Runs"]:
-        runs = open_site(config)[1]
+        runs = open_settings(config)[1]
         return find_run(runs, name), runs
 
-    index = PackageIndex(load_site(config).config.mirrors.pypi)
-    with tempfile.TemporaryDirectory(prefix="farm-diff-") as scratch, output.progress() as progress:
-        before, after = (open_side(text, open_run, index, Path(scratch), progress) for text in (old, new))
+    index = PackageIndex(load_settings(config).config.mirrors.pypi)
+    with tempfile.TemporaryDirectory(prefix="farm-diff-") as scratch, output.showing_progress():
+        before, after = (open_side(text, open_run, index, Path(scratch)) for text in (old, new))
         found = comparing.diff(before, after, only or ())
     if as_json:
         print_json(_document(found, before, after))

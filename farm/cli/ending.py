@@ -12,7 +12,7 @@ from farm.cli.stored import print_run
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
-    from farm.config.settings import Site
+    from farm.config.settings import Settings
     from farm.execution.verification.verify import Verification
     from farm.model.records import RunRecord
     from farm.report.review import Review
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def conclude(
     record: "RunRecord",
-    site: "Site",
+    settings: "Settings",
     runs: "Runs",
     announce: Callable[["RunRecord"], None],
     as_json: bool,
@@ -37,15 +37,13 @@ def conclude(
 
     verification = None
     try:
-        with output.progress() as progress:
+        with output.showing_progress():
             if record.verifies:
-                verification = verifying.judge(record, runs, progress)
+                verification = verifying.judge(record, runs)
             elif cells := verifying.awaiting_verdict(record):
                 budget = record.options.get("max_cost")
                 left = None if budget is None else max(budget - record.cost, 0)
-                verification = verifying.verify(
-                    record, cells, site, runs, progress, Watch(progress, runs), left
-                )
+                verification = verifying.verify(record, cells, settings, runs, Watch(runs), left)
     except FarmError:
         print_run(record, runs, as_json)
         raise
@@ -84,10 +82,10 @@ def end_verification(verification: "Verification", runs: "Runs", as_json: bool) 
 
 
 def _exit_code(verification: "Verification") -> int:
-    from farm.execution.controller import TOO_DEAR
+    from farm.execution.controller import BUDGET_EXCEEDED
 
     second, outcomes = verification.second, {finding.outcome for finding in verification.findings}
-    if second and "cancelled" in outcomes and second.reason != TOO_DEAR:
+    if second and "cancelled" in outcomes and second.reason != BUDGET_EXCEEDED:
         return INTERRUPTED
     if outcomes - {"identical", "error"}:
         return 1
@@ -96,7 +94,7 @@ def _exit_code(verification: "Verification") -> int:
 
 def _end_with(run: "RunRecord", runs: "Runs", as_json: bool) -> NoReturn:
     """Show how a run that this command controlled has ended, and exit accordingly."""
-    from farm.execution.controller import TOO_DEAR
+    from farm.execution.controller import BUDGET_EXCEEDED
     from farm.report.summary import summary
 
     found, report = store_report(run, runs)
@@ -105,7 +103,7 @@ def _end_with(run: "RunRecord", runs: "Runs", as_json: bool) -> NoReturn:
         typer.echo(f"Report: {report}", err=as_json)
     if as_json:
         print_run(run, runs, as_json)
-    codes = {"passed": 0, "failed": 1, "cancelled": 1 if run.reason == TOO_DEAR else INTERRUPTED}
+    codes = {"passed": 0, "failed": 1, "cancelled": 1 if run.reason == BUDGET_EXCEEDED else INTERRUPTED}
     raise typer.Exit(codes.get(run.status, 3) or (3 if run.unreleased else 0))
 
 

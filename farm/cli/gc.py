@@ -7,7 +7,7 @@ import typer
 from farm.cli import output
 from farm.cli.arguments import ConfigPath
 from farm.cli.output import AsJson, print_json, say
-from farm.cli.stored import find_run, open_site
+from farm.cli.stored import find_run, open_settings
 from farm.errors import InfrastructureError
 
 app = typer.Typer()
@@ -33,12 +33,12 @@ def gc(
 
     from farm.operations.gc import Scope, collect
 
-    site, runs = open_site(config)
+    settings, runs = open_settings(config)
     # A whole id works without the store, which may be what was lost.
     if run and not re.fullmatch(r"\d{8}-\d{6}-\w{9}", run):
         run = find_run(runs, run).run
-    with output.progress() as progress:
-        swept = list(collect(site, runs, Scope(everything, abandoned, run), dry_run, progress))
+    with output.showing_progress():
+        swept = list(collect(settings, runs, Scope(everything, abandoned, run), dry_run))
     removed, failed = [each for each in swept if not each.fault], [each for each in swept if each.fault]
     if as_json:
         print_json(

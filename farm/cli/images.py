@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm import progress
 from farm.cli.arguments import DEFAULT_MATRIX
 from farm.cli.bake import bake
-from farm.cli.output import AsJson, print_json, print_table, progress, say
+from farm.cli.output import AsJson, print_json, print_table, say, showing_progress
 from farm.errors import InputError, Refused, did_you_mean
 
 if TYPE_CHECKING:
-    from farm.config.settings import Site
+    from farm.config.settings import Settings
     from farm.images.catalog import Catalog
     from farm.model.image import LockedImage
-    from farm.progress import Progress
 
 app = typer.Typer(
     help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
@@ -42,10 +42,10 @@ def _platform(chosen: str | None, catalog: "Catalog", name: str) -> str:
     return chosen
 
 
-def _catalog(project: Path, site: "Site") -> "Catalog":
+def _catalog(project: Path, settings: "Settings") -> "Catalog":
     from farm.images.catalog import Catalog
 
-    return Catalog.with_mirrors(project, site.config.mirrors)
+    return Catalog.with_mirrors(project, settings.config.mirrors)
 
 
 def _facts(image: "LockedImage") -> dict[str, object]:
@@ -54,14 +54,14 @@ def _facts(image: "LockedImage") -> dict[str, object]:
 
 
 def _locked(
-    catalog: "Catalog", name: str, platform: str, shown: "Progress", pinned: "LockedImage | None" = None
+    catalog: "Catalog", name: str, platform: str, pinned: "LockedImage | None" = None
 ) -> "LockedImage":
     if image := catalog.locked(name, platform, pinned):
         return image
-    image = catalog.lock(name, platform, shown)
+    image = catalog.lock(name, platform)
     entry = catalog.entry(name)
     if entry.file and (image.downloads or not entry.built_in):
-        shown.note(f"Wrote {catalog.save(image)}")
+        progress.note(f"Wrote {catalog.save(image)}")
     return image
 
 
@@ -97,15 +97,15 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin images afresh, and write images/NAME.lock."""
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
 
-    catalog = _catalog(project, load_site(config))
+    catalog = _catalog(project, load_settings(config))
     own = (project / "images").resolve()
     names = names or [name for name in catalog.names() if (own / f"{name}.toml").exists()]
     if not names:
         raise InputError(f"{own} holds no definitions.", "Write images/NAME.toml, or pass --project.")
     documents = []
-    with progress() as shown:
+    with showing_progress():
         for name in catalog.parents_first(names):
             entry = catalog.entry(name)
             if entry.built_in and not (own / f"{name}.toml").exists() and not catalog.platform_of(name):
@@ -113,7 +113,7 @@ def lock(
                     f"{name!r} is built in, and its lock comes with wheelfarm.",
                     f'To choose other packages, write images/NAME.toml with extends = "{name}".',
                 )
-            image = catalog.lock(name, _platform(platform, catalog, name), shown)
+            image = catalog.lock(name, _platform(platform, catalog, name))
             documents.append(_facts(image) | {"lock": str(catalog.save(image)) if entry.file else None})
     if as_json:
         print_json({"images": documents})
@@ -137,15 +137,15 @@ def build(
     """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
     from contextlib import closing
 
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.images.conda.assemble import mounts
     from farm.images.oci.delivery import ensure_image
     from farm.images.oci.engine import local_engine
 
-    site = load_site(config)
-    catalog, mirror = _catalog(project, site), site.config.mirrors.conda
-    with progress() as shown:
-        image = _locked(catalog, name, _platform(platform, catalog, name), shown)
+    settings = load_settings(config)
+    catalog, mirror = _catalog(project, settings), settings.config.mirrors.conda
+    with showing_progress():
+        image = _locked(catalog, name, _platform(platform, catalog, name))
         document = _facts(image)
         where = "assembled for bubblewrap"
         if context:
@@ -158,13 +158,13 @@ def build(
 
             with closing(client):
                 tag = (
-                    ensure_windows_image(client, image, shown)[0]
+                    ensure_windows_image(client, image)[0]
                     if image.downloads
-                    else ensure_image(client, image, shown, mirror)
+                    else ensure_image(client, image, mirror)
                 )
             document["docker"], where = tag, f"in Docker as {tag}"
         else:
-            document["mounts"] = {inside: str(folder) for folder, inside in mounts(image, shown, mirror)}
+            document["mounts"] = {inside: str(folder) for folder, inside in mounts(image, mirror)}
     if as_json:
         print_json(document)
     else:
@@ -188,26 +188,26 @@ def push(
 
     from farm.config.lock import Lock
     from farm.config.pools.ssh import REPOSITORY
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.images.oci import push as registry
     from farm.images.oci.delivery import ensure_image
     from farm.images.oci.engine import local_engine
 
     if not re.fullmatch(REPOSITORY, to):
         raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")
-    site = load_site(config)
-    catalog = _catalog(matrix.absolute().parent, site)
+    settings = load_settings(config)
+    catalog = _catalog(matrix.absolute().parent, settings)
     chosen = _platform(platform, catalog, name)
-    mirror, file = site.config.mirrors.conda, site.registry_lock
+    mirror, file = settings.config.mirrors.conda, settings.registry_lock
     registry.read_digests(file)  # A damaged file is reported before gigabytes have moved.
     pinned = Lock(matrix).load().images.get((name, chosen))
     if not (client := local_engine()):
         raise Refused(
             "No Docker engine answers, and one is needed to push.", "Start one, or check DOCKER_HOST."
         )
-    with closing(client), progress() as shown:
-        image = _locked(catalog, name, chosen, shown, pinned)
-        digest = registry.push(client, ensure_image(client, image, shown, mirror), image, to, shown)
+    with closing(client), showing_progress():
+        image = _locked(catalog, name, chosen, pinned)
+        digest = registry.push(client, ensure_image(client, image, mirror), image, to)
     registry.note_digest(file, image, digest)
     if as_json:
         print_json(_facts(image) | {"pushed": f"{to}@{digest}", "lock": str(file)})

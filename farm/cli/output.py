@@ -4,12 +4,9 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from farm.progress import Progress
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 say: Callable[[str], None] = typer.echo
@@ -37,9 +34,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress() -> Iterator["Progress"]:
+def showing_progress() -> Iterator[None]:
     """Bars on a terminal, and plain lines elsewhere."""
-    from farm.report.console import console_progress
+    from farm.progress import shown_by
+    from farm.report.console import console_display
 
-    with console_progress(sys.stderr) as shown:
-        yield shown
+    with console_display(sys.stderr) as display, shown_by(display):
+        yield

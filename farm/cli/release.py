@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
+from farm import progress
 from farm.cli import output
 from farm.cli.arguments import ConfigPath, MaxCost, Only, RunName
 from farm.cli.ending import end_verification
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.stored import find_run, open_site
+from farm.cli.stored import find_run, open_settings
 from farm.errors import InputError
 
 app = typer.Typer()
@@ -40,11 +41,11 @@ def verify(
     from farm.execution.verification import verify as verifying
     from farm.report.watch import Watch
 
-    site, runs = open_site(config)
+    settings, runs = open_settings(config)
     record = find_run(runs, what)
     cells = select(record.cells, only or ())
-    with output.progress() as progress:
-        verification = verifying.verify(record, cells, site, runs, progress, Watch(progress, runs), max_cost)
+    with output.showing_progress():
+        verification = verifying.verify(record, cells, settings, runs, Watch(runs), max_cost)
     end_verification(verification, runs, as_json)
 
 
@@ -82,13 +83,13 @@ def publish(
     from farm.publish import publish as publishing
     from farm.publish.index import open_index
 
-    site, runs = open_site(config)
-    index, record = open_index(to, endpoint, site), find_run(runs, run, must_be_sure=True)
+    settings, runs = open_settings(config)
+    index, record = open_index(to, endpoint, settings), find_run(runs, run, must_be_sure=True)
     terms = publishing.Terms(only or (), allow_partial, allow_untested, local_version, keep, index_by or ())
-    with output.progress() as progress:
+    with output.showing_progress():
         if run == "latest":
             progress.note(f"The latest run of {record.project} is {record.run}.")
-        published = publishing.publish(record, index, terms, site, runs, progress)
+        published = publishing.publish(record, index, terms, settings, runs)
     if as_json:
         print_json({"run": record.run, **asdict(published)})
         return
@@ -102,13 +103,13 @@ def publish(
 
 
 def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_json: bool) -> None:
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.publish.wheel_file import check_file
     from farm.report.text import printable
     from farm.wheels.signing import load_public_key, load_signer
 
     key = load_public_key(key_file) if key_file else None
-    if not key and (signer := load_signer(load_site(config))):
+    if not key and (signer := load_signer(load_settings(config))):
         key = signer.public
     attested = check_file(wheel, key)
     if as_json:

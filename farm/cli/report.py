@@ -8,7 +8,7 @@ import typer
 
 from farm.cli.arguments import ConfigPath, RunName
 from farm.cli.output import say
-from farm.cli.stored import find_run, open_site
+from farm.cli.stored import find_run, open_settings
 from farm.errors import InputError
 
 app = typer.Typer()
@@ -34,11 +34,11 @@ def report(
 
     if links and not re.match(r"(https?|file)://|[^:]*$", links):
         raise InputError("--links is not an address for a browser.", "Give https://..., or a relative path.")
-    site, runs = open_site(config)
+    settings, runs = open_settings(config)
     record = find_run(runs, run)
     history = runs.history(record.project)
     found = stored_review(record, runs) or review(record, runs, history, record.cells)
-    base = links or browsable(runs.location(record.run), site.config.store.endpoint)
+    base = links or browsable(runs.location(record.run), settings.config.store.endpoint)
     content = page(record, found, history, Links(base))
     try:
         write_atomically(output, content)

@@ -9,7 +9,7 @@ from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import ConfigPath, MaxCost, RunName
 from farm.cli.ending import conclude, store_report
 from farm.cli.output import AsJson
-from farm.cli.stored import find_run, open_site, print_run
+from farm.cli.stored import find_run, open_settings, print_run
 from farm.errors import InfrastructureError
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ def resume(
     from farm.execution.verification.verify import awaiting_verdict
     from farm.report.watch import Watch
 
-    site, runs = open_site(config)
-    with announcing(site, runs, junit, markdown) as announce:
+    settings, runs = open_settings(config)
+    with announcing(settings, runs, junit, markdown) as announce:
         named = find_run(runs, run)
-        steered = _steered(named, runs, to_judge=True)
-        with output.progress() as progress:
-            record = running.resume(steered, site, runs, progress, Watch(progress, runs), max_cost=max_cost)
-        conclude(record, site, runs, announce, as_json, is_gate=bool(awaiting_verdict(named)))
+        controlled = _run_to_control(named, runs, to_judge=True)
+        with output.showing_progress():
+            record = running.resume(controlled, settings, runs, Watch(runs), max_cost=max_cost)
+        conclude(record, settings, runs, announce, as_json, is_gate=bool(awaiting_verdict(named)))
 
 
 @app.command()
@@ -48,10 +48,10 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
     """Stop a run from anywhere, and wait until its machines are gone."""
     from farm.execution import resume as running
 
-    site, runs = open_site(config)
-    before = _steered(find_run(runs, run), runs)
-    with output.progress() as progress:
-        record = running.cancel(before, site, runs, progress)
+    settings, runs = open_settings(config)
+    before = _run_to_control(find_run(runs, run), runs)
+    with output.showing_progress():
+        record = running.cancel(before, settings, runs)
     if record.ended != before.ended and not record.verifies:
         store_report(record, runs)
     print_run(record, runs, as_json)
@@ -61,7 +61,7 @@ def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> 
         )
 
 
-def _steered(record: "RunRecord", runs: "Runs", to_judge: bool = False) -> "RunRecord":
+def _run_to_control(record: "RunRecord", runs: "Runs", to_judge: bool = False) -> "RunRecord":
     """The run, or else a verification of it that has work or machines left, or verdicts to give."""
     from farm.execution.verification.verify import is_unjudged
 

@@ -9,7 +9,7 @@ import typer
 
 from farm.cli.arguments import CellName, ConfigPath, Only, RunName
 from farm.cli.output import AsJson, print_json, print_table, say, warn
-from farm.cli.stored import find_run, open_site, print_run
+from farm.cli.stored import find_run, open_settings, print_run
 from farm.cli.terminal import has_reader
 from farm.errors import CheckFailed, InputError
 
@@ -29,7 +29,7 @@ def status(
     from farm.execution.local_state import has_controller
     from farm.report.figures import tally
 
-    _, runs = open_site(config)
+    _, runs = open_settings(config)
     if run is not None:
         record = find_run(runs, run)
         print_run(record, runs, as_json)
@@ -70,7 +70,7 @@ def logs(
     from farm.operations.logs import follow_log, read_log
     from farm.store.runs import cell_key, find_cell
 
-    _, runs = open_site(config)
+    _, runs = open_settings(config)
     record = find_run(runs, run)
     found = find_cell(record, cell)
     chunks = (follow_log if follow else read_log)(runs, record.run, found.id)
@@ -103,7 +103,7 @@ def fetch(
     from farm.operations.logs import read_log
     from farm.store.runs import LOG, Damaged, cell_key
 
-    _, runs = open_site(config)
+    _, runs = open_settings(config)
     record = find_run(runs, run)
     fetched, damage = [], []
     for cell in select(record.cells, only or ()):

@@ -36,12 +36,12 @@ def init(
 @app.command()
 def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Check the config, the store, the cache and each pool. Starts no machine."""
-    from farm.config.settings import load_site
+    from farm.config.settings import load_settings
     from farm.operations.doctor import examine
 
-    site = load_site(config)
-    with output.progress() as progress:
-        findings = list(examine(site, progress))
+    settings = load_settings(config)
+    with output.showing_progress():
+        findings = list(examine(settings))
     if as_json:
         print_json({"checks": [{"name": f.name, "ok": f.ok, "detail": f.detail} for f in findings]})
     else:

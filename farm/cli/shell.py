@@ -6,7 +6,7 @@ import typer
 
 from farm.cli import output
 from farm.cli.arguments import CellName, ConfigPath, RunName
-from farm.cli.stored import find_run, open_site
+from farm.cli.stored import find_run, open_settings
 
 app = typer.Typer()
 
@@ -26,10 +26,12 @@ def shell(
     from farm.operations.shell import open_shell
     from farm.store.runs import find_cell
 
-    site, runs = open_site(config)
+    settings, runs = open_settings(config)
     record = find_run(runs, run)
     # So that the machine is released on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     raise typer.Exit(
-        open_shell(record.run, find_cell(record, cell).id, command or (), site, runs, output.progress)
+        open_shell(
+            record.run, find_cell(record, cell).id, command or (), settings, runs, output.showing_progress
+        )
     )

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 from farm.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from farm.config.settings import Site
+    from farm.config.settings import Settings
     from farm.model.records import RunRecord
     from farm.store.runs import Runs
 
 
-def open_site(config: Path | None) -> tuple["Site", "Runs"]:
-    from farm.config.settings import load_site
+def open_settings(config: Path | None) -> tuple["Settings", "Runs"]:
+    from farm.config.settings import load_settings
     from farm.store import open_store
     from farm.store.runs import Runs
 
-    site = load_site(config)
-    return site, Runs(open_store(site.config.store, site.base))
+    settings = load_settings(config)
+    return settings, Runs(open_store(settings.config.store, settings.base))
 
 
 def find_run(runs: "Runs", name: str, must_be_sure: bool = False) -> "RunRecord":

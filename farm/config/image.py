@@ -59,7 +59,7 @@ class WindowsParts(Table):
     """The address of each part, such as `python-3.12` or `cuda-12.9`. They add to the inherited ones."""
 
 
-class HandKept(Table):
+class HostDefinition(Table):
     """What is installed already on the machines of a pool with `sandbox = "host"`."""
 
     pythons: Annotated[dict[_Version, Text], Field(min_length=1)]
@@ -94,7 +94,7 @@ class ImageDefinition(Table):
     dockerfile: Text | None = None
     """A Dockerfile, relative to this file. Its folder is the build's context."""
     windows: WindowsParts | None = None
-    machine: HandKept | None = None
+    machine: HostDefinition | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

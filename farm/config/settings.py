@@ -119,7 +119,7 @@ class Config(Table):
 
 
 @dataclass(frozen=True)
-class Site:
+class Settings:
     """A config, and the file that it came from."""
 
     config: Config
@@ -146,18 +146,18 @@ class Site:
         return f"{self.path or 'config.toml'}: {key}"
 
 
-def load_site(chosen: Path | None) -> Site:
+def load_settings(chosen: Path | None) -> Settings:
     named = chosen or os.environ.get("FARM_CONFIG")
     path = Path(named or "config.toml")
     if not named and not path.is_file():
-        return Site(Config())
+        return Settings(Config())
     file = TomlFile(path, "Correct --config or FARM_CONFIG, or leave it out to build on this machine.")
     if not named and file.data and not any(map(_resembles_ours, file.data)):
         # Other tools use this name too, and a project's own file is no mistake.
-        return Site(Config())
+        return Settings(Config())
     config = file.validate(Config)
     file.raise_problems()
-    return Site(config, path)
+    return Settings(config, path)
 
 
 def _resembles_ours(key: str) -> bool:

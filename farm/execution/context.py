@@ -13,7 +13,6 @@ from farm.intact import is_intact, matching_checksum, write_checksum
 from farm.model.job import Job
 from farm.model.plan import GPU_TEST, RunPlan
 from farm.planning.pinning import Pinning
-from farm.progress import Progress
 from farm.runner.places import Places
 from farm.runner_program import runner_digest, runner_program
 from farm.sandboxes.base import Attempt, Sandbox
@@ -27,7 +26,7 @@ _PLACES = Places()
 
 
 @dataclass
-class Workshop:
+class RunContext:
     run: str
     plan: RunPlan
     runs: Runs
@@ -35,7 +34,6 @@ class Workshop:
     """The run's own, on the controller."""
     cache: CacheSession
     pinning: Pinning
-    progress: Progress
     archives: Mapping[str, Callable[[], Path]] = field(default_factory=dict)
     """The sources that are at hand, by digest. Others come from the store."""
     signer: Signer | None = None
@@ -44,7 +42,7 @@ class Workshop:
     def attempt(self, name: str, job: Job, order: Start, wheels: Sequence[Path], sandbox: Sandbox) -> Attempt:
         from farm.inputs.requirements.wheelhouse import fetch
 
-        files = fetch(job.requirements, index=self.pinning.index, progress=self.progress)
+        files = fetch(job.requirements, index=self.pinning.index)
         inputs = dict(zip(map(_PLACES.requirement, job.requirements), files, strict=True))
         if job.source:
             inputs[_PLACES.source_archive(job.source)] = self.source(job.source)

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import assert_never
 
+from farm import progress
 from farm.errors import describe
 from farm.execution.cell.pipeline import Pipeline
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.execution.local_state import save_journal
 from farm.execution.machines import Machines
 from farm.execution.recorder import Recorder
@@ -26,7 +27,11 @@ from farm.scheduling import events as e
 from farm.scheduling.scheduler import Rules, Scheduler
 from farm.scheduling.tasks import Task
 
-INTERRUPTED, ASKED, TOO_DEAR = "interrupted", "`farm cancel` stopped the run", "the run reached --max-cost"
+INTERRUPTED, ASKED, BUDGET_EXCEEDED = (
+    "interrupted",
+    "`farm cancel` stopped the run",
+    "the run reached --max-cost",
+)
 _TICK = 0.25
 _STORING_THREADS = 16
 
@@ -41,24 +46,28 @@ class _Saving:
 
 class Controller:
     def __init__(
-        self, shop: Workshop, pools: Mapping[str, Pool], record: RunRecord, show: Callable[[RunRecord], None]
+        self,
+        context: RunContext,
+        pools: Mapping[str, Pool],
+        record: RunRecord,
+        show: Callable[[RunRecord], None],
     ) -> None:
-        self._shop, self._pools, self._record, self._show = shop, pools, record, show
+        self._context, self._pools, self._record, self._show = context, pools, record, show
         # Unlike other queues, this one may be filled from a signal handler.
         self._inbox: queue.SimpleQueue[e.Event | CellRecord | _Saving] = queue.SimpleQueue()
         self._records = {cell.id: cell for cell in record.cells}
-        self._machines = Machines(shop.run, pools, record.machines)
+        self._machines = Machines(context.run, pools, record.machines)
         self._storing = ThreadPoolExecutor(_STORING_THREADS)
         self._waiting: list[Callable[[], object]] = []
         self._changed = False
         self._cancelled: str | None = None
         self.cells = {
-            plan.id: Pipeline(shop, plan, self._records[plan.id], self._inbox.put, self._save)
-            for plan in shop.plan.cells
+            plan.id: Pipeline(context, plan, self._records[plan.id], self._inbox.put, self._save)
+            for plan in context.plan.cells
         }
         self._twins: dict[object, list[CellPlan]] = {}
-        for plan in shop.plan.cells:
-            self._twins.setdefault(plan.kin, []).append(plan)
+        for plan in context.plan.cells:
+            self._twins.setdefault(plan.wheel_group, []).append(plan)
         self.followed: set[str] = set()
         """The cells that were started by the end of their leader's compiling, or later."""
         self._compiled: set[tuple[str, ...]] = set()
@@ -73,7 +82,7 @@ class Controller:
     ) -> RunRecord:
         offers = offers_of(self._pools)
         scheduler = Scheduler(tasks, offers, rules, self._machines.new_name, self._machines.unreleased())
-        recorder = Recorder(self._shop.runs, self._record, partial(self.cancel, ASKED))
+        recorder = Recorder(self._context.runs, self._record, partial(self.cancel, ASKED))
         try:
             self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
             next_tick = next_journal = 0.0
@@ -87,7 +96,7 @@ class Controller:
                     worked = time.thread_time()
                     self._perform(scheduler.handle(e.Tick(), now))
                     if max_cost is not None and self._machines.cost(now) > max_cost:
-                        self.cancel(TOO_DEAR)
+                        self.cancel(BUDGET_EXCEEDED)
                     if self._changed:
                         recorder.latest, self._changed = self._snapshot(), False
                     self._show(recorder.latest)
@@ -138,17 +147,17 @@ class Controller:
         if isinstance(message, CellRecord):
             self._records[message.id] = message
             return
-        now, warn = time.time(), self._shop.progress.warn
+        now, warn = time.time(), progress.warn
         if isinstance(message, e.MachineReady | e.MachineReleased):
             self._machines.note(message, now)
         if isinstance(message, e.MachineReleased) and message.fault:
-            warn(f"{message.machine} may still exist: {message.fault} Run `farm cancel {self._shop.run}`.")
+            warn(f"{message.machine} may still exist: {message.fault} Run `farm cancel {self._context.run}`.")
         elif isinstance(message, e.MachineFailed) and scheduler.awaits(message.machine):
             warn(f"pool {self._machines.records[message.machine].pool}: {message.reason}")
         elif isinstance(message, e.JobEnded) and message.outcome in ("lost", "machine lost"):
             warn(f"{message.cell}: {message.reason}")
         elif isinstance(message, e.Compiled):
-            self._compiled.add(self.cells[message.cell].plan.family)
+            self._compiled.add(self.cells[message.cell].plan.cache_group)
         self._perform(scheduler.handle(message, now))
 
     def _perform(self, actions: list[e.Action]) -> None:
@@ -165,7 +174,7 @@ class Controller:
                 case e.Start():
                     cell = self.cells[action.cell]
                     cell.stop.clear()
-                    if action.stage == BUILD and cell.plan.family in self._compiled:
+                    if action.stage == BUILD and cell.plan.cache_group in self._compiled:
                         self.followed.add(action.cell)
                     job = partial(self._run_job, action, self._machines.ready[action.machine].sandbox)
                     self._spawn(job, partial(e.JobEnded, action.cell, "refused"))
@@ -204,8 +213,10 @@ class Controller:
     def served_by(self, cell: Pipeline) -> frozenset[str]:
         if not (cell.result and cell.result.shareable):
             return frozenset()
-        twins = self._twins[cell.plan.kin]
-        return frozenset([cell.plan.id, *(plan.id for plan in twins if serves(cell.result, cell.plan, plan))])
+        sharing_key = self._twins[cell.plan.wheel_group]
+        return frozenset(
+            [cell.plan.id, *(plan.id for plan in sharing_key if serves(cell.result, cell.plan, plan))]
+        )
 
     def _share(self, order: e.Share) -> e.JobEnded:
         self.cells[order.cell].share(self.cells[order.leader])

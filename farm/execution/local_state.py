@@ -24,7 +24,7 @@ def cell_folder(run: str, cell: str) -> Path:
 
 
 @dataclass
-class Notes:
+class PrivateState:
     """What must not go into the store: a secret, and paths of this machine."""
 
     cache_token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
@@ -32,7 +32,7 @@ class Notes:
     matrix_file: str | None = None
 
     @classmethod
-    def load(cls, run: str) -> "Notes":
+    def load(cls, run: str) -> "PrivateState":
         try:
             data = json.loads((run_folder(run) / "notes.json").read_bytes())
             return cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})

@@ -4,14 +4,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from farm import progress
 from farm.cache.session import CacheSession
 from farm.config.lock import Lock
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import InputError
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.execution.controller import ASKED
 from farm.execution.local_state import (
-    Notes,
+    PrivateState,
     cell_folder,
     controlling,
     has_controller,
@@ -24,26 +25,24 @@ from farm.inputs.package_index import PackageIndex
 from farm.model.records import FINAL, UNFINISHED, CellRecord, RunRecord
 from farm.planning.pinning import Pinning, stored_lock
 from farm.pools import open_pools
-from farm.progress import Progress
 from farm.store.runs import Damaged, Runs
 from farm.wheels.signing import load_signer
 
 
-def stored_workshop(run: str, site: Site, runs: Runs, options: Options, progress: Progress) -> Workshop:
-    plan, notes = runs.plan(run), Notes.load(run)
-    beside = Path(notes.matrix_file or "")
+def stored_context(run: str, settings: Settings, runs: Runs, options: Options) -> RunContext:
+    plan, private = runs.plan(run), PrivateState.load(run)
+    beside = Path(private.matrix_file or "")
     # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
     lock = Lock(beside, options.locked).load() if beside.is_file() else stored_lock(plan, run_folder(run))
-    pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
-    cache = CacheSession(site, options.no_cache, notes.cache_token, notes.cache_port)
-    return Workshop(run, plan, runs, run_folder(run), cache, pinning, progress)
+    pinning = Pinning(lock, PackageIndex(settings.config.mirrors.pypi))
+    cache = CacheSession(settings, options.no_cache, private.cache_token, private.cache_port)
+    return RunContext(run, plan, runs, run_folder(run), cache, pinning)
 
 
 def resume(
     stored: RunRecord,
-    site: Site,
+    settings: Settings,
     runs: Runs,
-    progress: Progress,
     show: Show,
     *,
     max_cost: float | None = None,
@@ -67,17 +66,24 @@ def resume(
         record = record.model_copy(
             update={"cells": cells, "status": "running", "ended": None, "reason": None}
         )
-        notes = Notes.load(run)
-        notes.save(run)
-        shop = stored_workshop(run, site, runs, options, progress)
-        shop.signer = None if cancel or record.verifies else load_signer(site)
-        pools = open_pools(site, run, shop.folder / "pools", progress, stored_lock(shop.plan, shop.folder))
+        private = PrivateState.load(run)
+        private.save(run)
+        context = stored_context(run, settings, runs, options)
+        context.signer = None if cancel or record.verifies else load_signer(settings)
+        pools = open_pools(settings, run, context.folder / "pools", stored_lock(context.plan, context.folder))
         if gone := {machine.pool for machine in record.unreleased} - pools.keys():
             raise InputError(f"The run has machines in the pool {min(gone)!r}.", "Give its --config.")
         runs.forget_cancel(run)
-        attempts, cancelled = site.config.attempts, ASKED if cancel else None
+        attempts, cancelled = settings.config.attempts, ASKED if cancel else None
         return carry_out(
-            shop, pools, record, notes, options=options, attempts=attempts, show=show, cancelled=cancelled
+            context,
+            pools,
+            record,
+            private,
+            options=options,
+            attempts=attempts,
+            show=show,
+            cancelled=cancelled,
         )
 
 
@@ -94,7 +100,7 @@ def _reopened(cell: CellRecord, run: str, runs: Runs, cancel: bool) -> CellRecor
     return cell
 
 
-def cancel(record: RunRecord, site: Site, runs: Runs, progress: Progress) -> RunRecord:
+def cancel(record: RunRecord, settings: Settings, runs: Runs) -> RunRecord:
     """Ask the run's controller to stop. Without one, do its cleaning up."""
     if has_controller(record):
         runs.ask_to_cancel(record.run)
@@ -105,4 +111,4 @@ def cancel(record: RunRecord, site: Site, runs: Runs, progress: Progress) -> Run
     record = runs.find(record.run)
     if record.is_over:
         return record
-    return resume(record, site, runs, progress, lambda _: None, cancel=True)
+    return resume(record, settings, runs, lambda _: None, cancel=True)

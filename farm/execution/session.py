@@ -7,11 +7,12 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
+from farm import progress
 from farm.errors import FarmError, InputError
 from farm.execution.cell.pipeline import Pipeline
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.execution.controller import INTERRUPTED, Controller
-from farm.execution.local_state import Notes, save_journal
+from farm.execution.local_state import PrivateState, save_journal
 from farm.execution.signals import cancelling_on_signals
 from farm.files import remove_tree
 from farm.model.plan import BUILD, Stage
@@ -37,8 +38,8 @@ class Options:
     nightly: bool = False
 
 
-def first_record(shop: Workshop, options: Options) -> RunRecord:
-    now, plan = time.time(), shop.plan
+def first_record(context: RunContext, options: Options) -> RunRecord:
+    now, plan = time.time(), context.plan
     cells = [
         CellRecord(
             id=cell.id,
@@ -51,7 +52,7 @@ def first_record(shop: Workshop, options: Options) -> RunRecord:
     ]
     source = {**plan.source.origin, "digest": plan.source.digest}
     return RunRecord(
-        run=shop.run,
+        run=context.run,
         project=plan.project,
         started=now,
         updated=now,
@@ -63,10 +64,10 @@ def first_record(shop: Workshop, options: Options) -> RunRecord:
 
 
 def carry_out(
-    shop: Workshop,
+    context: RunContext,
     pools: Mapping[str, Pool],
     record: RunRecord,
-    notes: Notes,
+    private: PrivateState,
     *,
     options: Options,
     attempts: int,
@@ -74,31 +75,33 @@ def carry_out(
     cancelled: str | None = None,
 ) -> RunRecord:
     """Bring every unfinished cell to its end, and release every machine. The caller is `controlling`."""
-    controller = Controller(shop, pools, record, show)
+    controller = Controller(context, pools, record, show)
     cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
-    with cancelling_on_signals(controller, shop), closing(shop.cache):
+    with cancelling_on_signals(controller, context), closing(context.cache):
         if not cancelled:
             ended = [cell for cell in controller.cells.values() if cell.record.status in FINAL]
             _reuse(cells, ended, options.rebuild or options.no_cache)
-        history = shop.runs.history(shop.plan.project)
-        tasks = _tasks(controller, cells, history, shop.cache.is_on)
+        history = context.runs.history(context.plan.project)
+        tasks = _tasks(controller, cells, history, context.cache.is_on)
         if not cancelled:
-            _prepare(shop, pools, cells, tasks, notes)
-        shop.runs.save_plan(shop.run, shop.plan)
-        shop.runs.save_run(record)
+            _prepare(context, pools, cells, tasks, private)
+        context.runs.save_plan(context.run, context.plan)
+        context.runs.save_run(record)
         record = controller.run(tasks, Rules(attempts, options.fail_fast), options.max_cost, cancelled)
-        record = _with_name_warnings(record, shop)
+        record = _with_name_warnings(record, context)
         record = record.model_copy(update={"status": status_of(record), "ended": time.time()})
         show(record)
-        _store_end(shop, record, partial(learn, run=shop.run, cells=cells, followed=controller.followed))
+        _store_end(
+            context, record, partial(learn, run=context.run, cells=cells, followed=controller.followed)
+        )
     return record
 
 
 def _reuse(cells: list[Pipeline], ended: list[Pipeline], rebuild: bool) -> None:
     with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
         list(workers.map(lambda cell: cell.reuse(rebuild), cells))
-        open_kins = {cell.plan.kin for cell in cells if cell.plan.twins}
-        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.kin in open_kins)))
+        open_groups = {cell.plan.wheel_group for cell in cells if cell.plan.sharing_key}
+        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.wheel_group in open_groups)))
         by_id = {cell.plan.id: cell for cell in (*ended, *cells)}
         results = {id: cell.result for id, cell in by_id.items() if cell.result}
         settled = {cell.plan.id for cell in (*ended, *filter(_is_settled, cells))}
@@ -125,13 +128,16 @@ def _tasks(controller: Controller, cells: list[Pipeline], history: History, cach
     for cell in sorted(cells, key=lambda cell: cell.plan.python_order):
         plan, spans = cell.plan, cell.record.spans
         needs = list(map(_need, cell.stages_left()))
-        task = Task(plan.id, needs, known[plan.id] or unknown, shuns=plan.shuns)
-        if plan.twins and not _is_settled(cell):
-            task.kin, task.stages = plan.kin, tuple(_need(stage) for stage in plan.stages if stage.pool)
+        task = Task(plan.id, needs, known[plan.id] or unknown, avoided_machine=plan.avoided_machine)
+        if plan.sharing_key and not _is_settled(cell):
+            task.wheel_group, task.stages = (
+                plan.wheel_group,
+                tuple(_need(stage) for stage in plan.stages if stage.pool),
+            )
             task.serves = controller.served_by(cell) if cell.result else None
         if not cell.result and not plan.little_to_share:
-            task.family = plan.family
-            task.hold = hold_for(history.cells.get(plan.id), bool(plan.twins), cache_is_on)
+            task.cache_group = plan.cache_group
+            task.hold = hold_for(history.cells.get(plan.id), bool(plan.sharing_key), cache_is_on)
         if needs and spans and not spans[-1].ended and spans[-1].stage == needs[0].stage:
             task.running_on = spans[-1].machine
         tasks.append(task)
@@ -139,24 +145,28 @@ def _tasks(controller: Controller, cells: list[Pipeline], history: History, cach
 
 
 def _prepare(
-    shop: Workshop, pools: Mapping[str, Pool], cells: list[Pipeline], tasks: list[Task], notes: Notes
+    context: RunContext,
+    pools: Mapping[str, Pool],
+    cells: list[Pipeline],
+    tasks: list[Task],
+    private: PrivateState,
 ) -> None:
     if gone := {need.pool for task in tasks for need in task.needs} - pools.keys():
         raise InputError(f"The run needs the pool {min(gone)!r}.", "Give the --config that it started with.")
-    shop.store_inputs([stage.job for cell in cells for stage in cell.plan.stages])
+    context.store_inputs([stage.job for cell in cells for stage in cell.plan.stages])
     for digest in {stage.job.source for cell in cells for stage in cell.stages_left()}:
         # From here on, the user may edit the source.
         if digest:
-            shop.source(digest)
+            context.source(digest)
     if any(need.stage == BUILD for task in tasks for need in task.needs):
-        shop.cache.start()
-        notes.cache_port = shop.cache.port
-    notes.save(shop.run)
+        context.cache.start()
+        private.cache_port = context.cache.port
+    private.save(context.run)
 
 
-def _with_name_warnings(record: RunRecord, shop: Workshop) -> RunRecord:
+def _with_name_warnings(record: RunRecord, context: RunContext) -> RunRecord:
     """Only the whole run shows that two cells have different wheels of one name."""
-    cells, plans = {cell.id: cell for cell in record.cells}, {plan.id: plan for plan in shop.plan.cells}
+    cells, plans = {cell.id: cell for cell in record.cells}, {plan.id: plan for plan in context.plan.cells}
     for id, flaw in () if record.verifies else list(same_names(plans.values(), cells)):
         if flaw.check not in plans[id].ignored_checks and str(flaw) not in cells[id].warnings:
             cells[id] = cells[id].model_copy(update={"warnings": [*cells[id].warnings, str(flaw)]})
@@ -171,17 +181,17 @@ def status_of(record: RunRecord) -> Status:
     return next((status for status in worst if status in statuses), "passed")
 
 
-def _store_end(shop: Workshop, record: RunRecord, lessons: Callable[[History], History]) -> None:
+def _store_end(context: RunContext, record: RunRecord, lessons: Callable[[History], History]) -> None:
     with suppress(OSError):
         save_journal(record)
     try:
-        shop.runs.save_run(record)
+        context.runs.save_run(record)
     except FarmError as error:
-        shop.progress.warn(f"The run's end is not in the store: {error} Then run `farm resume {shop.run}`.")
+        progress.warn(f"The run's end is not in the store: {error} Then run `farm resume {context.run}`.")
         return
     # History only makes later runs quicker.
     with suppress(FarmError):
         if not record.verifies:
-            shop.runs.update_history(shop.plan.project, lessons)
-    if not record.unreleased and not any(shop.folder.glob("cells/*")):
-        remove_tree(shop.folder)
+            context.runs.update_history(context.plan.project, lessons)
+    if not record.unreleased and not any(context.folder.glob("cells/*")):
+        remove_tree(context.folder)

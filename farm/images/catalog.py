@@ -18,7 +18,6 @@ from farm.images.oci import dockerfile
 from farm.images.windows.parts import INSTALLATION, PLATFORM, WindowsWanted
 from farm.inputs.package_index import PackageIndex
 from farm.model.image import LockedImage
-from farm.progress import Progress
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
 _OCI = re.compile(OCI_REFERENCE)
@@ -111,15 +110,15 @@ class Catalog:
         pythons = entry.definition.machine.pythons.values() if entry.definition.machine else ()
         return PLATFORM if self._windows(entry) or any(path[0] != "/" for path in pythons) else None
 
-    def lock(self, reference: str, platform: str, progress: Progress) -> LockedImage:
+    def lock(self, reference: str, platform: str) -> LockedImage:
         """Solve, pull or build the image afresh. No lock file is written."""
         entry, declared = self.entry(reference), self.declared(reference, platform)
         if declared and (wanted := self._windows(entry)):
             from farm.images.windows.lock import lock_windows
 
             with _blaming(entry):
-                return lock_windows(declared, wanted, self._index, progress)
-        return declared or self._lock(entry, platform, progress)
+                return lock_windows(declared, wanted, self._index)
+        return declared or self._lock(entry, platform)
 
     def save(self, image: LockedImage) -> Path:
         """Write the lock beside the image's definition."""
@@ -218,15 +217,15 @@ class Catalog:
         parents = self._parents(entry)
         return (self._wanted(parents[0]) if parents else Wanted()).extended(entry.definition)
 
-    def _lock(self, entry: Entry, platform: str, progress: Progress) -> LockedImage:
+    def _lock(self, entry: Entry, platform: str) -> LockedImage:
         digest = self._digest(entry)
         parents = self._parents(entry)
         if entry.definition.oci or entry.definition.dockerfile:
             from farm.images.oci.lock import lock_foreign
 
-            bases = {parent.reference: self._inherited(parent, platform, progress) for parent in parents}
+            bases = {parent.reference: self._inherited(parent, platform) for parent in parents}
             origin = self._dockerfile(entry) or str(entry.definition.oci)
-            found = lock_foreign(origin, platform, bases, progress, self._mirror)
+            found = lock_foreign(origin, platform, bases, self._mirror)
             own = {"name": entry.reference, "definition": digest, "env": found.env | entry.definition.env}
             return LockedImage.model_validate(found.model_dump() | own)
         wanted = self._wanted(entry)
@@ -234,12 +233,12 @@ class Catalog:
             raise InputError(f"{entry.file}: cuda_packages needs a CUDA toolkit.", 'Add cuda = "12.9".')
         parent = None
         if parents:
-            parent = self._wanted(parents[0]), self._inherited(parents[0], platform, progress)
-        return solve_image(entry.reference, digest, platform, wanted, parent, progress, self._mirror)
+            parent = self._wanted(parents[0]), self._inherited(parents[0], platform)
+        return solve_image(entry.reference, digest, platform, wanted, parent, self._mirror)
 
-    def _inherited(self, entry: Entry, platform: str, progress: Progress) -> LockedImage:
+    def _inherited(self, entry: Entry, platform: str) -> LockedImage:
         catalog = Catalog(SHIPPED.parent) if entry.built_in else self
-        return catalog.locked(entry.reference, platform) or self._lock(entry, platform, progress)
+        return catalog.locked(entry.reference, platform) or self._lock(entry, platform)
 
 
 def own_files(base: Path) -> list[Path]:

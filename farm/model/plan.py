@@ -1,6 +1,9 @@
 """A run's plan: all that is needed to carry it out, with no matrix file and no checkout."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from farm.model.gates import Gates
 from farm.model.image import LockedImage, MachineImage
@@ -22,16 +25,18 @@ class Stage:
 
 @dataclass(frozen=True)
 class CellPlan:
+    """The aliases are the names in a stored `plan.json`."""
+
     id: str
     values: dict[str, str]
     stages: tuple[Stage, ...]
     """The build, then the tests."""
-    twins: str | None = None
+    sharing_key: Annotated[str | None, Field(alias="twins")] = None
     """Cells with one value here differ only in their Python, so one abi3 or pure wheel serves them all."""
     gates: Gates = field(default_factory=Gates)
     little_to_share: bool = False
     """Whether the source shows that waiting for another cell to fill the cache would not pay."""
-    shuns: str | None = None
+    avoided_machine: Annotated[str | None, Field(alias="shuns")] = None
     """The description of the machine that made the first build, if this is a second one."""
     ignored_checks: tuple[str, ...] = ()
     from_backend: bool = False
@@ -49,13 +54,13 @@ class CellPlan:
         return int(python.removeprefix("3.").removesuffix("t")), python.endswith("t")
 
     @property
-    def kin(self) -> tuple[str | None, tuple[str, ...]]:
+    def wheel_group(self) -> tuple[str | None, tuple[str, ...]]:
         """Equal for cells that one wheel might serve."""
-        return self.twins, self.family
+        return self.sharing_key, self.cache_group
 
     @property
-    def family(self) -> tuple[str, ...]:
-        """Cells of one family compile much the same files in the same way."""
+    def cache_group(self) -> tuple[str, ...]:
+        """Cells of one cache group compile much the same files in the same way."""
         others = (f"{name}={value}" for name, value in sorted(self.values.items()) if name != "python")
         return self.build.job.image, *others
 

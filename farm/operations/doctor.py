@@ -12,14 +12,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from farm.cache.session import external_server
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import FarmError, InfrastructureError, Refused
 from farm.execution.local_state import run_folder
 from farm.files import remove_tree, write_atomically
 from farm.home import farm_home, farm_images
 from farm.pools import open_pools
 from farm.pools.base import Pool
-from farm.progress import Progress
 from farm.store import open_store
 from farm.store.base import content_of
 
@@ -34,17 +33,17 @@ class Finding:
     exit_code: int = 0
 
 
-def examine(site: Site, progress: Progress) -> Iterator[Finding]:
+def examine(settings: Settings) -> Iterator[Finding]:
     state = run_folder(f"doctor-{secrets.token_hex(4)}")
     checks: dict[str, Callable[[], str]] = {
         "FARM_HOME": partial(_folder, farm_home()),
         "FARM_IMAGES": partial(_folder, farm_images()),
-        "store": partial(_store, site),
-        "cache": partial(_cache, site),
+        "store": partial(_store, settings),
+        "cache": partial(_cache, settings),
     }
-    for name, pool in open_pools(site, state.name, state, progress).items():
+    for name, pool in open_pools(settings, state.name, state).items():
         checks[f"pool {name}"] = partial(_pool, pool)
-    yield Finding("config", True, str(site.path or "none, so the defaults hold"))
+    yield Finding("config", True, str(settings.path or "none, so the defaults hold"))
     for name, check in checks.items():
         try:
             yield Finding(name, True, check())
@@ -65,8 +64,8 @@ def _folder(folder: Path) -> str:
     return f"{folder}, {free >> 30} GiB free"
 
 
-def _store(site: Site) -> str:
-    store = open_store(site.config.store, site.base)
+def _store(settings: Settings) -> str:
+    store = open_store(settings.config.store, settings.base)
     key, content = f"doctor/{secrets.token_hex(8)}", secrets.token_bytes(16)
     store.put(key, content)
     read = content_of(store, key)
@@ -78,9 +77,9 @@ def _store(site: Site) -> str:
     return f"{store.location()} can be written and read"
 
 
-def _cache(site: Site) -> str:
-    config = site.config.cache
-    if config.mode == "off" or not (server := external_server(site)):
+def _cache(settings: Settings) -> str:
+    config = settings.config.cache
+    if config.mode == "off" or not (server := external_server(settings)):
         return "off" if config.mode == "off" else f"embedded, in {farm_home() / 'cache'}"
     import requests
     from requests.utils import DEFAULT_CA_BUNDLE_PATH
@@ -93,14 +92,14 @@ def _cache(site: Site) -> str:
 
         headers = {"Authorization": str(server["authorization"])} if server["authorization"] else {}
         # Builds have the public authorities, and none that only this machine trusts.
-        verify = str(site.resolve(config.ca_file)) if config.ca_file else DEFAULT_CA_BUNDLE_PATH
+        verify = str(settings.resolve(config.ca_file)) if config.ca_file else DEFAULT_CA_BUNDLE_PATH
         absent = f"{url.geturl()}/ac/{secrets.token_hex(32)}"
         code = requests.get(absent, headers=headers, verify=verify, timeout=10).status_code
     except OSError as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             advice = "Check the host's name, and give the authority that signed it as cache.ca_file."
             raise Refused(f"Builds would not trust the certificate of {config.url}.", advice) from None
-        if _is_only_for_workers(str(url.hostname), site):
+        if _is_only_for_workers(str(url.hostname), settings):
             return f"{config.url} is out of this machine's reach, so it was not tried; only the pools need it"
         advice = "Check cache.url and cache.ca_file."
         raise InfrastructureError(f"{config.url} does not answer ({type(error).__name__}).", advice) from None
@@ -109,8 +108,8 @@ def _cache(site: Site) -> str:
     return f"{config.url} answers, {config.mode}"
 
 
-def _is_only_for_workers(host: str, site: Site) -> bool:
-    if any(pool.kind == "local" for pool in site.pools.values()):
+def _is_only_for_workers(host: str, settings: Settings) -> bool:
+    if any(pool.kind == "local" for pool in settings.pools.values()):
         return False
     with suppress(ValueError):
         return ip_address(host).is_private and not ip_address(host).is_loopback

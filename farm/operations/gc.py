@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import FarmError
 from farm.execution.local_state import has_controller, is_running_here, run_folder
 from farm.files import remove_tree
@@ -15,7 +15,6 @@ from farm.home import farm_images
 from farm.images.conda.once import remove_set_aside
 from farm.intact import checksum_file
 from farm.pools import open_pools
-from farm.progress import Progress
 from farm.sandboxes.leftovers import Leftover
 from farm.store.retention import expired_runs, remove_runs
 from farm.store.runs import Runs
@@ -42,7 +41,7 @@ class Swept:
     fault: str | None = None
 
 
-def collect(site: Site, runs: Runs, scope: Scope, dry_run: bool, progress: Progress) -> Iterator[Swept]:
+def collect(settings: Settings, runs: Runs, scope: Scope, dry_run: bool) -> Iterator[Swept]:
     """A pool or a store that fails is reported, and stops no other."""
     now = time.time()
 
@@ -62,7 +61,7 @@ def collect(site: Site, runs: Runs, scope: Scope, dry_run: bool, progress: Progr
 
     state = run_folder(f"gc-{secrets.token_hex(4)}")
     seen = set()
-    for name, pool in open_pools(site, state.name, state, progress).items():
+    for name, pool in open_pools(settings, state.name, state).items():
         try:
             due = [thing for thing in pool.leftovers() if is_due(thing)]
         except (FarmError, OSError) as error:
@@ -74,7 +73,7 @@ def collect(site: Site, runs: Runs, scope: Scope, dry_run: bool, progress: Progr
                 seen.add((thing.kind, thing.name))
                 yield Swept(thing.kind, thing.name, f"pool {name}", None if dry_run else _try(thing.remove))
     remove_tree(state)
-    yield from _apply_retention(site, runs, now, dry_run)
+    yield from _apply_retention(settings, runs, now, dry_run)
     if not dry_run:
         _forget_archives(now)
         remove_set_aside(before=now - _DAMAGED_LAYERS_KEPT)
@@ -88,8 +87,8 @@ def _try(remove: Callable[[], object]) -> str | None:
     return None
 
 
-def _apply_retention(site: Site, runs: Runs, now: float, dry_run: bool) -> Iterator[Swept]:
-    if not (retention := site.config.store.retention):
+def _apply_retention(settings: Settings, runs: Runs, now: float, dry_run: bool) -> Iterator[Swept]:
+    if not (retention := settings.config.store.retention):
         return
     try:
         doomed = expired_runs(runs, now - retention, has_controller)

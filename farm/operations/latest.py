@@ -9,7 +9,7 @@ from pathlib import Path
 from farm.errors import FarmError, InputError
 from farm.inputs.source.git.command import find_commit
 from farm.model.records import RunRecord
-from farm.planning.project_id import LOCAL, Project, projects_around, same_place_in_checkout
+from farm.planning.project_id import LOCAL, Project, projects_near, same_place_in_checkout
 from farm.store.runs import Runs
 
 _MOST_NAMED = 10
@@ -37,7 +37,7 @@ def _choose(runs: Runs, records: Iterator[RunRecord], folder: Path, must_be_sure
         records, again = tee(records)
         return (record for record in again if not record.verifies)
 
-    passed, projects = projects_around(folder)
+    passed, projects = projects_near(folder)
     for group in [*([project] for project in passed), *([projects] if projects else [])]:
         if record := _newest_of(group, every_run(), must_be_sure):
             return record

@@ -4,16 +4,15 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import InputError
 from farm.execution.local_state import controlling, run_folder
-from farm.execution.resume import stored_workshop
+from farm.execution.resume import stored_context
 from farm.execution.session import Options
 from farm.files import remove_tree
 from farm.model.plan import BUILD
 from farm.planning.pinning import stored_lock
 from farm.pools import open_pools
-from farm.progress import Progress
 from farm.scheduling.events import Start
 from farm.store.runs import Runs, new_run_id
 
@@ -22,21 +21,21 @@ def open_shell(
     run: str,
     cell: str,
     command: Sequence[str],
-    site: Site,
+    settings: Settings,
     runs: Runs,
-    showing: Callable[[], AbstractContextManager[Progress]],
+    showing: Callable[[], AbstractContextManager[None]],
 ) -> int:
     """Progress is shown only until the shell takes over the terminal."""
     own_id = new_run_id()
     machine_name = f"farm-{own_id}-m1"
     with ExitStack() as cleanup:
-        with showing() as progress:
-            shop = stored_workshop(run, site, runs, Options(), progress)
-            cleanup.enter_context(closing(shop.cache))
-            stage = next(plan.build for plan in shop.plan.cells if plan.id == cell)
-            image = shop.plan.images[stage.job.image]
-            lock = stored_lock(shop.plan, shop.folder)
-            pools = open_pools(site, own_id, run_folder(own_id) / "pools", progress, lock)
+        with showing():
+            context = stored_context(run, settings, runs, Options())
+            cleanup.enter_context(closing(context.cache))
+            stage = next(plan.build for plan in context.plan.cells if plan.id == cell)
+            image = context.plan.images[stage.job.image]
+            lock = stored_lock(context.plan, context.folder)
+            pools = open_pools(settings, own_id, run_folder(own_id) / "pools", lock)
             fitting = {name: pool for name, pool in pools.items() if pool.offer().platform == image.platform}
             pool = fitting.get(stage.pool or "") or next(iter(fitting.values()), None)
             if not pool:
@@ -50,5 +49,5 @@ def open_shell(
             cpus = min(limits.cpus or machine.cpus, machine.cpus)
             memory = min(limits.memory or machine.memory, machine.memory)
             order = Start(cell, BUILD, machine_name, cpus, memory, memory)
-            attempt = shop.attempt(f"farm-{own_id}-shell", stage.job, order, [], machine.sandbox)
+            attempt = context.attempt(f"farm-{own_id}-shell", stage.job, order, [], machine.sandbox)
         return machine.sandbox.shell(attempt, command)

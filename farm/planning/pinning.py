@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from farm import progress
 from farm.config.lock import Lock
 from farm.errors import InputError
 from farm.inputs.package_index import PackageIndex
 from farm.model.job import Wanted
 from farm.model.plan import RunPlan
-from farm.progress import Progress
 
 
 class Pinning:
-    def __init__(self, lock: Lock, index: PackageIndex, progress: Progress) -> None:
-        self.lock, self.index, self._progress = lock, index, progress
+    def __init__(self, lock: Lock, index: PackageIndex) -> None:
+        self.lock, self.index = lock, index
         self._resolving: dict[Wanted, threading.Lock] = defaultdict(threading.Lock)
         self._has_told = False
 
@@ -37,7 +37,7 @@ class Pinning:
         if not missing:
             return {}
         self.lock.allow_change(_describe(missing[0]))
-        self._progress.note("Locking requirements")
+        progress.note("Locking requirements")
         with ThreadPoolExecutor(8) as workers:
             outcomes = {each: workers.submit(self._resolve, each) for each in missing}
         faults = {each: fault for each, outcome in outcomes.items() if (fault := outcome.exception())}
@@ -50,9 +50,9 @@ class Pinning:
         try:
             if self.lock.save() and not self._has_told:
                 self._has_told = True
-                self._progress.note(f"Wrote {self.lock.path}")
+                progress.note(f"Wrote {self.lock.path}")
         except OSError as error:
-            self._progress.warn(f"{self.lock.path} cannot be written ({error.strerror}), so it pins nothing.")
+            progress.warn(f"{self.lock.path} cannot be written ({error.strerror}), so it pins nothing.")
 
     def _resolve(self, wanted: Wanted) -> None:
         from farm.inputs.requirements.resolve import resolve

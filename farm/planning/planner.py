@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from farm import progress
 from farm.config.lock import Lock
 from farm.config.matrix.cells import Cell, cells_of
 from farm.config.matrix.selectors import select
 from farm.config.matrix.tables import MatrixFile
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.config.toml.file import TomlFile
 from farm.errors import InputError
 from farm.images.catalog import Catalog
@@ -25,7 +26,6 @@ from farm.planning.placement import NoPool, choose_pool
 from farm.planning.project import ProjectFiles, take_source
 from farm.planning.sharing import inputs_but_the_python
 from farm.pools.base import Offer
-from farm.progress import Progress
 from farm.recipes.context import Context
 from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
 from farm.recipes.known import RECIPES
@@ -55,9 +55,8 @@ class Planner:
     def __init__(
         self,
         path: Path,
-        site: Site,
+        settings: Settings,
         offers: Mapping[str, Offer],
-        progress: Progress,
         lock: Lock,
         *,
         locking: bool,
@@ -65,10 +64,10 @@ class Planner:
     ) -> None:
         """`locking` resolves what the lock lacks. `running` also demands pools and secrets."""
         self._file = TomlFile(path, "Name the matrix file with --matrix, or write one with `farm init`.")
-        self._path, self._site, self._offers, self._progress = path, site, offers, progress
+        self._path, self._settings, self._offers = path, settings, offers
         self._lock, self._locking, self._running = lock, locking, running
-        self._catalog = Catalog.with_mirrors(path.absolute().parent, site.config.mirrors)
-        self._pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
+        self._catalog = Catalog.with_mirrors(path.absolute().parent, settings.config.mirrors)
+        self._pinning = Pinning(lock, PackageIndex(settings.config.mirrors.pypi))
         self._warned: set[str] = set()
         self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}
         self._declarations: dict[tuple[str, str], LockedImage | None] = {}
@@ -78,7 +77,7 @@ class Planner:
         self, only: Sequence[str] = (), *, no_cache: bool = False, nightly: Callable[[str], str] | None = None
     ) -> Planned:
         """`nightly` gives the date for the wheels' version, from the source's digest."""
-        cache_is_on = not no_cache and self._site.config.cache.mode != "off"
+        cache_is_on = not no_cache and self._settings.config.cache.mode != "off"
         file = self._file
         matrix = file.validate(MatrixFile)
         everything = cells_of(matrix, file, self._warn)
@@ -133,7 +132,7 @@ class Planner:
     def _warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self._progress.warn(text)
+            progress.warn(text)
 
     def _reference(self, cell: Cell) -> str | None:
         key = cell.platform, cell.accelerator
@@ -157,7 +156,7 @@ class Planner:
             if key not in self._images:
                 self._images[key] = self._catalog.locked(*key, self._lock.images.get(key))
             elif lacking:
-                self._images[key] = self._catalog.lock(*key, self._progress)
+                self._images[key] = self._catalog.lock(*key)
         except InputError as error:
             self._images[key] = error
         if isinstance(image := self._images[key], InputError):
@@ -205,7 +204,7 @@ class Planner:
 
     def _source(self, matrix: MatrixFile) -> ProjectFiles:
         try:
-            return take_source(matrix.source, self._path, self._site, self._lock, self._progress)
+            return take_source(matrix.source, self._path, self._settings, self._lock)
         except InputError as error:
             named = re.match(r"source(?:\.(\w+))?: ", str(error))
             kind = next(key for key in ("path", "git", "url", "pypi") if getattr(matrix.source, key))

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from farm.config.lock import Lock
 from farm.config.matrix.source import Source
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.home import farm_home, farm_images
 from farm.images.catalog import own_files
 from farm.images.locks import is_farm_lock
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source import Snapshot, snapshot
-from farm.progress import Progress
 
 
 class ProjectFiles:
@@ -29,28 +28,25 @@ class ProjectFiles:
         return self._read(posixpath.normpath(f"{self.subdirectory}/{path}"))
 
 
-def take_source(
-    source: Source, matrix_file: Path, site: Site, lock: Lock, progress: Progress
-) -> ProjectFiles:
+def take_source(source: Source, matrix_file: Path, settings: Settings, lock: Lock) -> ProjectFiles:
     base = matrix_file.absolute().parent
     # The farm's own files would change the source's digest with each run, or give a build secrets.
     own = [matrix_file.absolute(), lock.path.absolute(), farm_home(), farm_images()]
-    own += [site.path.absolute()] if site.path else []
-    own += [site.registry_lock] if is_farm_lock(site.registry_lock) else []
+    own += [settings.path.absolute()] if settings.path else []
+    own += [settings.registry_lock] if is_farm_lock(settings.registry_lock) else []
     # setuptools would even take their folder for the project's package.
     own += own_files(base)
-    named = [site.config.cache.token_file, site.config.signing.key_file, site.config.store.url]
-    named += [getattr(pool, "key_file", None) for pool in site.pools.values()]
-    own += [site.resolve(path) for path in named if path]
+    named = [settings.config.cache.token_file, settings.config.signing.key_file, settings.config.store.url]
+    named += [getattr(pool, "key_file", None) for pool in settings.pools.values()]
+    own += [settings.resolve(path) for path in named if path]
     own += _fetched(base / source.path) if source.path else []
     taken = snapshot(
         source,
         base=base,
         cache=farm_images() / "sources",
         exclude=own,
-        index=PackageIndex(site.config.mirrors.pypi),
+        index=PackageIndex(settings.config.mirrors.pypi),
         pinned=lock.sdist,
-        progress=progress,
     )
     return ProjectFiles(taken, source.subdirectory or ".")
 

@@ -43,7 +43,7 @@ def project_of(matrix_file: Path) -> Project | None:
     return None
 
 
-def projects_around(start: Path) -> tuple[list[Project], list[Project]]:
+def projects_near(start: Path) -> tuple[list[Project], list[Project]]:
     """The projects of the nearest matrix files, and before them the source folders on the way up to those."""
     passed: list[Project] = []
     for folder in (start, *start.parents):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from farm import progress
 from farm.config.toml.file import TomlFile
 from farm.config.toml.lines import Key
 from farm.errors import FarmError, InfrastructureError, InputError
@@ -18,14 +19,13 @@ from farm.inputs.requirements.declared import stated
 from farm.model.gates import LATEST
 from farm.model.plan import CellPlan
 from farm.planning.planner import Planned
-from farm.progress import Progress
 from farm.wheels.changes import releases
 from farm.wheels.changes.contents import read_contents
 from farm.wheels.changes.like import counterpart
 from farm.wheels.changes.names import Wheel
 
 
-def pin_releases(planned: Planned, matrix_file: Path, progress: Progress) -> dict[str, tuple[str, ...]]:
+def pin_releases(planned: Planned, matrix_file: Path) -> dict[str, tuple[str, ...]]:
     """For `RunPlan.releases`. Where only the wheels will tell the project's name, `latest` has to wait."""
     file, index = TomlFile(matrix_file, "Submit again."), planned.pinning.index
     source, folder = (
@@ -44,9 +44,9 @@ def pin_releases(planned: Planned, matrix_file: Path, progress: Progress) -> dic
     pins = {}
     for request, asking in cells.items():
         try:
-            release = _look_up(request, index, progress)
+            release = _look_up(request, index)
             needed = list(dict.fromkeys(filter(None, (counterpart(release, cell) for cell in asking))))
-            for path in releases.download(needed, index, progress):
+            for path in releases.download(needed, index):
                 read_contents(path, releases.DAMAGED)
         except FarmError as error:
             kind = InputError if isinstance(error, InputError) else InfrastructureError
@@ -55,7 +55,7 @@ def pin_releases(planned: Planned, matrix_file: Path, progress: Progress) -> dic
     return pins
 
 
-def _look_up(request: str, index: PackageIndex, progress: Progress) -> list[Wheel]:
+def _look_up(request: str, index: PackageIndex) -> list[Wheel]:
     """A numbered release is remembered, so that a pinned matrix file works while the index is down."""
     if "==" not in request:
         with suppress(releases.NoRelease):

@@ -68,8 +68,8 @@ def serves(result: Result, builder: CellPlan, other: CellPlan) -> bool:
     python, platform = other.values["python"], other.values["platform"]
     return (
         result.shareable
-        and builder.twins is not None
-        and builder.kin == other.kin
+        and builder.sharing_key is not None
+        and builder.wheel_group == other.wheel_group
         and all(fits(wheel.name, python, platform) for wheel in result.wheels)
         and all(allows(wanted, python) for wanted in result.requires_python)
     )
@@ -81,15 +81,17 @@ def stored_builders(
     """For each cell that another's stored wheel serves, that other. `settled` cells keep what they have."""
     builders: dict[object, list[CellPlan]] = {}
     awaited, chosen = set(), {}
-    for plan in sorted((p for p in plans if p.twins), key=lambda p: (p.id not in settled, p.python_order)):
-        own, earlier = results.get(plan.id), builders.setdefault(plan.kin, [])
+    for plan in sorted(
+        (p for p in plans if p.sharing_key), key=lambda p: (p.id not in settled, p.python_order)
+    ):
+        own, earlier = results.get(plan.id), builders.setdefault(plan.wheel_group, [])
         may_take = plan.id not in settled and (not own or own.shareable)
         if may_take and (builder := next((b for b in earlier if serves(results[b.id], b, plan)), None)):
             chosen[plan.id] = builder.id
-        elif own and plan.kin not in awaited:
+        elif own and plan.wheel_group not in awaited:
             earlier.append(plan)
         elif not own and plan.id not in settled:
-            awaited.add(plan.kin)
+            awaited.add(plan.wheel_group)
     return chosen
 
 
@@ -103,7 +105,7 @@ def same_names(plans: Iterable[CellPlan], records: Mapping[str, CellRecord]) -> 
     first: dict[object, tuple[str, str]] = {}
     for plan in sorted(plans, key=lambda plan: plan.python_order):
         for wheel in records[plan.id].wheels:
-            other, sha256 = first.setdefault((plan.family[1:], wheel.name), (plan.id, wheel.sha256))
+            other, sha256 = first.setdefault((plan.cache_group[1:], wheel.name), (plan.id, wheel.sha256))
             if sha256 != wheel.sha256:
                 text = (
                     f"{other} made another wheel named {wheel.name}, and only one can be published; give "

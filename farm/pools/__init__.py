@@ -5,9 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 from farm.config.lock import Lock
-from farm.config.settings import Site
-from farm.pools.base import Offer, Pool, Surroundings
-from farm.progress import Progress
+from farm.config.settings import Settings
+from farm.pools.base import Offer, Pool, PoolContext
 
 _MODULES = {
     "local": "local",
@@ -18,15 +17,13 @@ _MODULES = {
 }
 
 
-def open_pools(
-    site: Site, run: str, state: Path, progress: Progress, lock: Lock | None = None
-) -> dict[str, Pool]:
+def open_pools(settings: Settings, run: str, state: Path, lock: Lock | None = None) -> dict[str, Pool]:
     """Starts nothing and asks no server."""
     return {
         name: import_module(f"farm.pools.{_MODULES[table.kind]}").open_pool(
-            table, Surroundings(name, site, run, state / name, progress, lock)
+            table, PoolContext(name, settings, run, state / name, lock)
         )
-        for name, table in site.pools.items()
+        for name, table in settings.pools.items()
     }
 
 

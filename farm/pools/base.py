@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from farm.config.lock import Lock
-from farm.config.settings import Site
-from farm.progress import Progress
+from farm.config.settings import Settings
 from farm.sandboxes.base import Sandbox
 from farm.sandboxes.leftovers import Leftover
 
@@ -38,21 +37,20 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PoolContext:
     """What every pool is made with, besides its own table."""
 
     name: str
-    site: Site
+    settings: Settings
     run: str
     state: Path
     """A private folder on the controller, which `farm resume` finds again."""
-    progress: Progress
     lock: Lock | None = None
     """The matrix file's lock, if the command has one."""
 
     def describe(self, key: str = "") -> str:
         """The pool's table, or one of its keys, as messages name it."""
-        return self.site.describe(f"pools.{self.name}{key and '.'}{key}")
+        return self.settings.describe(f"pools.{self.name}{key and '.'}{key}")
 
 
 class Pool(Protocol):

@@ -5,7 +5,7 @@ from functools import partial
 
 from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.errors import InfrastructureError, Refused
-from farm.pools.base import Machine, Offer, Surroundings
+from farm.pools.base import Machine, Offer, PoolContext
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.pod.api import PERMISSIONS, Cluster
@@ -13,18 +13,18 @@ from farm.sandboxes.pod.images import PodImages
 from farm.sandboxes.pod.sandbox import PodSandbox
 
 
-def open_pool(config: KubernetesPoolConfig, surroundings: Surroundings) -> "KubernetesPool":
-    return KubernetesPool(config, surroundings)
+def open_pool(config: KubernetesPoolConfig, context: PoolContext) -> "KubernetesPool":
+    return KubernetesPool(config, context)
 
 
 class KubernetesPool:
-    def __init__(self, config: KubernetesPoolConfig, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
-        site = surroundings.site
-        self._place = surroundings.describe()
-        kubeconfig = site.resolve(config.kubeconfig) if config.kubeconfig else None
+    def __init__(self, config: KubernetesPoolConfig, context: PoolContext) -> None:
+        self._config, self._context = config, context
+        settings = context.settings
+        self._place = context.describe()
+        kubeconfig = settings.resolve(config.kubeconfig) if config.kubeconfig else None
         self._cluster = Cluster(self._place, kubeconfig, config.context, config.namespace)
-        self._images = PodImages(self._place, site, config.registry, surroundings.progress)
+        self._images = PodImages(self._place, settings, config.registry)
         self._unused: set[str] = set()
         self._sandboxes: dict[str, PodSandbox] = {}
 
@@ -80,7 +80,6 @@ class KubernetesPool:
             self._cluster,
             self._config,
             self._images,
-            run=self._around.run,
+            run=self._context.run,
             machine=name,
-            progress=self._around.progress,
         )

@@ -11,7 +11,7 @@ from farm.errors import InfrastructureError, Refused
 from farm.files import write_atomically
 from farm.home import farm_home
 from farm.pools import this_machine
-from farm.pools.base import Machine, Offer, Surroundings
+from farm.pools.base import Machine, Offer, PoolContext
 from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
 
@@ -19,8 +19,8 @@ _MEMORY_OF_A_SLOT = 4 << 30
 _MOST_SLOTS = 8
 
 
-def open_pool(config: LocalPoolConfig, surroundings: Surroundings) -> "LocalPool":
-    return LocalPool(config, surroundings)
+def open_pool(config: LocalPoolConfig, context: PoolContext) -> "LocalPool":
+    return LocalPool(config, context)
 
 
 def work_folder() -> Path:
@@ -33,9 +33,9 @@ def _host_access() -> LocalAccess:
 
 
 class LocalPool:
-    def __init__(self, config: LocalPoolConfig, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
-        self._mirror = surroundings.site.config.mirrors.conda
+    def __init__(self, config: LocalPoolConfig, context: PoolContext) -> None:
+        self._config, self._context = config, context
+        self._mirror = context.settings.config.mirrors.conda
         self._cpus = min(config.cpus or sys.maxsize, this_machine.cpus())
         self._memory = min(config.memory or sys.maxsize, this_machine.memory())
         self._own_platform = "win_amd64" if sys.platform == "win32" else native_platform()
@@ -74,21 +74,21 @@ class LocalPool:
         sandbox, machine = self._open(name, self._config.sandbox)
         self._machines[name] = machine
         # With "auto", a later controller might choose otherwise.
-        write_atomically(self._around.state / name, sandbox.encode())
+        write_atomically(self._context.state / name, sandbox.encode())
         return machine
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
-        if not (self._around.state / name).exists():
+        if not (self._context.state / name).exists():
             raise InfrastructureError(f"{name} was not on this machine.")
-        machine = self._machines[name] = self._open(name, (self._around.state / name).read_text())[1]
+        machine = self._machines[name] = self._open(name, (self._context.state / name).read_text())[1]
         return machine
 
     def release(self, name: str) -> None:
-        if name not in self._machines and (self._around.state / name).exists():
+        if name not in self._machines and (self._context.state / name).exists():
             self.adopt(name, threading.Event())
         if machine := self._machines.pop(name, None):
             machine.sandbox.close()
-        (self._around.state / name).unlink(missing_ok=True)
+        (self._context.state / name).unlink(missing_ok=True)
 
     def _open(self, name: str, wanted: str) -> tuple[str, Machine]:
         """Also the sandbox that `auto` came to."""
@@ -102,7 +102,7 @@ class LocalPool:
     def _without_engine(self, sandbox: str) -> str:
         if self._platform == self._own_platform and sandbox != "docker" and sys.platform != "darwin":
             return sandbox if sandbox != "auto" else "bubblewrap" if sys.platform == "linux" else "host"
-        place = self._around.describe("sandbox")
+        place = self._context.describe("sandbox")
         if sandbox in ("auto", "docker"):
             raise Refused(
                 f"{place}: No Docker engine answers.",
@@ -129,17 +129,14 @@ class LocalPool:
             if engine["OSType"] != "windows" and chosen == "auto" and sys.platform == "win32":
                 client.close()
                 return None
-            containers = WindowsContainers(
-                client, run=self._around.run, machine=name, progress=self._around.progress
-            )
+            containers = WindowsContainers(client, run=self._context.run, machine=name)
             return Machine(containers, cpus, memory, description)
         # Docker Desktop's containers are in a virtual machine, which has a loopback of its own.
         host = "host.docker.internal" if "Desktop" in engine["OperatingSystem"] else "127.0.0.1"
         sandbox = DockerSandbox(
             client,
-            run=self._around.run,
+            run=self._context.run,
             machine=name,
-            progress=self._around.progress,
             mirror=self._mirror,
             reach=lambda port: f"{host}:{port}",
             # This driver passes every read through a process, and each container starts with no cache.
@@ -151,7 +148,7 @@ class LocalPool:
     def _host(self, name: str) -> Machine:
         from farm.sandboxes.host.sandbox import HostSandbox
 
-        host = HostSandbox(_host_access(), run=self._around.run, machine=name)
+        host = HostSandbox(_host_access(), run=self._context.run, machine=name)
         return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
 
     def _bubblewrap(self, name: str) -> Machine:
@@ -159,9 +156,7 @@ class LocalPool:
             from farm.sandboxes.bubblewrap import BubblewrapSandbox
 
             downloads = farm_home() / "bazel-downloads"
-            sandbox = BubblewrapSandbox(
-                work_folder() / name, downloads, self._around.run, self._around.progress, self._mirror
-            )
+            sandbox = BubblewrapSandbox(work_folder() / name, downloads, self._context.run, self._mirror)
             sandbox.check()
             return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")
         raise Refused("Windows has no bubblewrap.", 'Set sandbox = "auto".')

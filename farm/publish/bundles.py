@@ -26,7 +26,7 @@ METADATA = ".metadata"
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Upload:
     cell: str
     accelerator: str
     wheel: Path

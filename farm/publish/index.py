@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from farm.config.settings import Site, StoreConfig
+from farm.config.settings import Settings, StoreConfig
 from farm.errors import CheckFailed, InfrastructureError, InputError
 from farm.files import user_path
 from farm.publish.pages import HTML_TYPE, JSON_TYPE, Page
@@ -80,10 +80,10 @@ class Index:
         raise InfrastructureError(f"Others keep changing {self.store.location(folder)}.", "Publish again.")
 
 
-def open_index(url: str, endpoint: str | None, site: Site) -> Index:
+def open_index(url: str, endpoint: str | None, settings: Settings) -> Index:
     """A bucket of the store's kind is reached as the store is."""
     scheme, _, rest = url.partition("://")
-    own = site.config.store
+    own = settings.config.store
     like = own if (own.url or "").startswith(f"{scheme}://") else StoreConfig()
     is_bucket = rest and scheme in ("s3", "gs")
     if endpoint and not is_bucket:

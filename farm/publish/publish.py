@@ -12,14 +12,14 @@ from urllib.parse import unquote
 
 from packaging.version import InvalidVersion, Version
 
+from farm import progress
 from farm.config.matrix.selectors import select
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import CheckFailed
 from farm.files import sha256_of_chunks
 from farm.model.records import NO_GPU, CellRecord, RunRecord
-from farm.progress import Progress
 from farm.publish import variants
-from farm.publish.bundles import Parcel, fetch_parcel, with_local_version, write_metadata
+from farm.publish.bundles import Upload, fetch_parcel, with_local_version, write_metadata
 from farm.publish.index import Index
 from farm.publish.pages import Listed, ProjectPage, RootPage
 from farm.store import Store
@@ -56,32 +56,30 @@ class Published:
     """Those of the published cells, each after its cell's id, then those about the indexes."""
 
 
-def publish(
-    record: RunRecord, index: Index, terms: Terms, site: Site, runs: Runs, progress: Progress
-) -> Published:
+def publish(record: RunRecord, index: Index, terms: Terms, settings: Settings, runs: Runs) -> Published:
     require_finished(record)
     variants.check_keys(terms.index_by, record.cells)
-    cells, left_out = _releasable(record, runs, terms, progress)
+    cells, left_out = _releasable(record, runs, terms)
     warnings = [f"{cell.id}: {text}" for cell in cells for text in cell.warnings]
     for text in warnings:
         progress.warn(text)
     with tempfile.TemporaryDirectory(prefix="farm-publish-") as folder:
-        groups = _grouped(_parcels(record, cells, terms, site, runs, Path(folder)), terms)
+        groups = _grouped(_parcels(record, cells, terms, settings, runs, Path(folder)), terms)
         pages = {place: index.read("{}/simple/{}".format(*place), ProjectPage)[0] for place in groups}
         for name in dict.fromkeys(name for name, _ in groups):
             index.read(f"{name}/simple", RootPage)
         new = [
-            p for place, parcels in groups.items() for p in _to_send(index, pages[place], parcels, terms.keep)
+            p for place, uploads in groups.items() for p in _to_send(index, pages[place], uploads, terms.keep)
         ]
         with ThreadPoolExecutor(_THREADS) as workers:
-            list(workers.map(partial(_send, index.store, progress), new))
+            list(workers.map(partial(_send, index.store), new))
     elsewhere = set(runs.plan(record.run).whole_matrix) - {cell.id for cell in cells}
     files, removed = list[dict[str, object]](), []
-    for (name, project), parcels in groups.items():
-        add = partial(_with_parcels, parcels=parcels, keep=terms.keep)
+    for (name, project), uploads in groups.items():
+        add = partial(_with_uploads, uploads=uploads, keep=terms.keep)
         page = index.change(f"{name}/simple/{project}", ProjectPage, add)
         index.change(f"{name}/simple", RootPage, partial(RootPage.with_project, name=project))
-        ours = {parcel.wheel.name: parcel for parcel in parcels}
+        ours = {upload.wheel.name: upload for upload in uploads}
         files += [
             {
                 "name": file.filename,
@@ -95,7 +93,7 @@ def publish(
             if file.filename in ours
         ]
         # The page as it now is also has what other publishes brought.
-        if mixed := _mixed(index.store, page, parcels, elsewhere, terms):
+        if mixed := _mixed(index.store, page, uploads, elsewhere, terms):
             progress.warn(mixed)
             warnings.append(mixed)
         if terms.keep:
@@ -104,9 +102,7 @@ def publish(
     return Published(indexes, files, left_out, removed, warnings)
 
 
-def _releasable(
-    record: RunRecord, runs: Runs, terms: Terms, progress: Progress
-) -> tuple[list[CellRecord], dict[str, str]]:
+def _releasable(record: RunRecord, runs: Runs, terms: Terms) -> tuple[list[CellRecord], dict[str, str]]:
     ran = {cell.id: cell for cell in record.cells}
     matrix = [ran.get(id) or CellRecord(id=id) for id in runs.plan(record.run).whole_matrix]
     cells, lacking, untested = [], {}, {}
@@ -144,9 +140,9 @@ def _releasable(
 
 
 def _parcels(
-    record: RunRecord, cells: list[CellRecord], terms: Terms, site: Site, runs: Runs, folder: Path
-) -> Iterator[Parcel]:
-    signer = load_signer(site) if terms.local_version else None
+    record: RunRecord, cells: list[CellRecord], terms: Terms, settings: Settings, runs: Runs, folder: Path
+) -> Iterator[Upload]:
+    signer = load_signer(settings) if terms.local_version else None
     epoch = runs.plan(record.run).source.epoch
     for cell in cells:
         if faults := damage(runs, record.run, cell, cell.outputs):
@@ -161,76 +157,76 @@ def _parcels(
                 )
             write_metadata(wheel)
             name = variants.index_name(cell, terms.index_by)
-            yield Parcel(
+            yield Upload(
                 cell.id, cell.values["accelerator"], wheel, name, variants.further_values(cell.values)
             )
 
 
-def _grouped(parcels: Iterator[Parcel], terms: Terms) -> dict[tuple[str, str], list[Parcel]]:
+def _grouped(uploads: Iterator[Upload], terms: Terms) -> dict[tuple[str, str], list[Upload]]:
     """By index and project. A wheel that cells share is there once."""
-    groups: dict[tuple[str, str], dict[str, Parcel]] = {}
-    for parcel in parcels:
-        first = groups.setdefault((parcel.index, parcel.project), {}).setdefault(parcel.wheel.name, parcel)
-        if first.listed.hashes != parcel.listed.hashes:
-            flags = variants.as_flags(variants.separating([(first.variant, parcel.variant)], terms.index_by))
+    groups: dict[tuple[str, str], dict[str, Upload]] = {}
+    for upload in uploads:
+        first = groups.setdefault((upload.index, upload.project), {}).setdefault(upload.wheel.name, upload)
+        if first.listed.hashes != upload.listed.hashes:
+            flags = variants.as_flags(variants.separating([(first.variant, upload.variant)], terms.index_by))
             or_else = f", or give each variant an index of its own with {flags}" if flags else ""
             raise CheckFailed(
-                f"{first.cell} and {parcel.cell} made different wheels named {parcel.wheel.name}.",
+                f"{first.cell} and {upload.cell} made different wheels named {upload.wheel.name}.",
                 f"Choose with --only{or_else}.",
             )
     return {place: list(named.values()) for place, named in groups.items()}
 
 
 def _mixed(
-    store: Store, page: ProjectPage, parcels: list[Parcel], elsewhere: set[str], terms: Terms
+    store: Store, page: ProjectPage, uploads: list[Upload], elsewhere: set[str], terms: Terms
 ) -> str | None:
     """A warning if variants share the page. Provenance tells the variant of what others published."""
-    name, ours = parcels[0].index, {p.wheel.name: variants.Maker(p.cell, p.variant) for p in parcels}
+    name, ours = uploads[0].index, {p.wheel.name: variants.Maker(p.cell, p.variant) for p in uploads}
     recorded = cache(lambda key: variants.maker_in(content_of(store, key + STATEMENT)))
     pairs = list(variants.rivals(page.files, ours, lambda file: recorded(_key(name, file)), elsewhere))
-    return variants.warning(name, pairs, [p.variant for p in parcels], terms.index_by) if pairs else None
+    return variants.warning(name, pairs, [p.variant for p in uploads], terms.index_by) if pairs else None
 
 
-def _to_send(index: Index, page: ProjectPage, parcels: list[Parcel], keep: int | None) -> Iterator[Parcel]:
+def _to_send(index: Index, page: ProjectPage, uploads: list[Upload], keep: int | None) -> Iterator[Upload]:
     """Raises if a published file is not what this run has under its name."""
-    kept = {file.filename for file in _with_parcels(page, parcels, keep).files}
+    kept = {file.filename for file in _with_uploads(page, uploads, keep).files}
     published = {file.filename: file for file in page.files}
-    for parcel in parcels:
-        if parcel.wheel.name not in kept:
+    for upload in uploads:
+        if upload.wheel.name not in kept:
             raise CheckFailed(
-                f"{parcel.wheel.name} is older than the {keep} versions that the index keeps.",
+                f"{upload.wheel.name} is older than the {keep} versions that the index keeps.",
                 "Raise --keep, or leave it out.",
             )
-        if not (file := published.get(parcel.wheel.name)):
-            yield parcel
-        elif (found := _sha256(index.store, key := _key(parcel.index, file))) != file.hashes.sha256:
-            if found or file.url != parcel.listed.url:
+        if not (file := published.get(upload.wheel.name)):
+            yield upload
+        elif (found := _sha256(index.store, key := _key(upload.index, file))) != file.hashes.sha256:
+            if found or file.url != upload.listed.url:
                 fault = "has changed" if found else "is missing"
                 advice = "Delete it, and repeat the publish that put it there."
                 raise Damaged(f"The published {index.store.location(key)} {fault}.", advice)
-            yield parcel
+            yield upload
 
 
-def _with_parcels(page: ProjectPage, parcels: list[Parcel], keep: int | None) -> ProjectPage:
+def _with_uploads(page: ProjectPage, uploads: list[Upload], keep: int | None) -> ProjectPage:
     files = {file.filename: file for file in page.files}
-    for parcel in parcels:
-        listed = parcel.listed
+    for upload in uploads:
+        listed = upload.listed
         if (there := files.setdefault(listed.filename, listed)).hashes.sha256 != listed.hashes.sha256:
-            keys = " or ".join(parcel.variant)
+            keys = " or ".join(upload.variant)
             or_else = f" If that file is another variant's, add --index-by {keys}." if keys else ""
             raise CheckFailed(
-                f"{listed.filename} of {parcel.cell} is published already, with other bytes "
+                f"{listed.filename} of {upload.cell} is published already, with other bytes "
                 f"(sha256 {there.hashes.sha256[:12]}, not {listed.hashes.sha256[:12]}).",
                 f"A published file is never replaced. Give the release a new version.{or_else}",
             )
     kept = sorted({file.release for file in files.values()}, reverse=True)[:keep]
-    return page.with_files(parcels[0].project, [file for file in files.values() if file.release in kept])
+    return page.with_files(uploads[0].project, [file for file in files.values() if file.release in kept])
 
 
-def _send(store: Store, progress: Progress, parcel: Parcel) -> None:
-    progress.note(f"{parcel.index}: sending {parcel.wheel.name}")
-    for path, sha256 in parcel.digests.items():
-        key = f"{parcel.index}/{parcel.folder}/{path.name}"
+def _send(store: Store, upload: Upload) -> None:
+    progress.note(f"{upload.index}: sending {upload.wheel.name}")
+    for path, sha256 in upload.digests.items():
+        key = f"{upload.index}/{upload.folder}/{path.name}"
         is_written = not store.stat(key) and store.put_if(key, path, None, _TYPES.get(path.suffix))
         if not is_written and _sha256(store, key) != sha256:
             raise Damaged(f"{store.location(key)} has changed.", "Delete it, and publish again.")

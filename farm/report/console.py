@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from farm.progress import Progress
+from farm.progress import Display
 from farm.report.text import printable, size
 
 # Smaller transfers end before a line about them could be read.
 _WORTH_A_LINE = 20 << 20
 
 
-class PlainProgress(Progress):
+class PlainDisplay(Display):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._lock = threading.Lock()
@@ -35,11 +35,11 @@ class PlainProgress(Progress):
 
 
 @contextmanager
-def console_progress(stream: TextIO) -> Iterator[Progress]:
+def console_display(stream: TextIO) -> Iterator[Display]:
     if not stream.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
-        yield PlainProgress(stream)
+        yield PlainDisplay(stream)
         return
-    from farm.report.live import LiveProgress
+    from farm.report.live import LiveDisplay
 
-    with LiveProgress(stream) as live:
+    with LiveDisplay(stream) as live:
         yield live

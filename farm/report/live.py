@@ -1,6 +1,6 @@
 """The part of the terminal that redraws itself: transfers, and the table of a run's cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self, TextIO
 
@@ -10,13 +10,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from farm.progress import Progress
+from farm.progress import Display
 from farm.report.text import printable
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "cancelled": "yellow", "pending": "dim"}
 
 
-class LiveProgress(Progress):
+class LiveDisplay(Display):
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream)
         self._bars = bars.Progress(
@@ -56,9 +56,9 @@ class LiveProgress(Progress):
         finally:
             self._bars.remove_task(task)
 
-    def show_table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """Rows that do not fit the window are left off, so put the busiest first."""
-        self._table = header, rows
+    def show_table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
+        self._table = header, list(rows)
+        return True
 
     def _draw(self) -> RenderableType:
         if not self._table:

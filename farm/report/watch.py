@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from farm import progress
 from farm.errors import FarmError
 from farm.model.plan import BUILD
 from farm.model.records import UNFINISHED, CellRecord, History, RunRecord
-from farm.progress import Progress
 from farm.report.figures import cache_hits, seconds_so_far
 from farm.report.text import duration
 from farm.scheduling.history import estimate
@@ -23,8 +23,8 @@ def _has_to_build(cell: CellRecord) -> bool:
 
 
 class Watch:
-    def __init__(self, progress: Progress, runs: Runs) -> None:
-        self._progress, self._runs = progress, runs
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
         self._history: History | None = None
         self._said: dict[str, tuple[object, float]] = {}
 
@@ -34,14 +34,11 @@ class Watch:
             self._history = History()
             with suppress(FarmError, OSError):
                 self._history = self._runs.history(run.project)
-        show_table = getattr(self._progress, "show_table", None)
-        if not show_table:
-            for cell in run.cells:
-                self._line(cell, now)
-            return
         order: Mapping[str, int] = {"running": 0, "failed": 1, "error": 1, "pending": 2}
         cells = run.cells if len(run.cells) <= 12 else sorted(run.cells, key=lambda c: order.get(c.status, 3))
-        show_table(HEADER, [self._row(cell, now) for cell in cells])
+        if not progress.show_table(HEADER, (self._row(cell, now) for cell in cells)):
+            for cell in run.cells:
+                self._line(cell, now)
 
     def _row(self, cell: CellRecord, now: float) -> tuple[str, ...]:
         took = duration(seconds_so_far(cell, now)) if cell.spans else ""
@@ -68,9 +65,9 @@ class Watch:
         took = duration(seconds_so_far(cell, now))
         if cell.status in UNFINISHED:
             times = ", ".join(filter(None, (took, self._estimate(cell, now))))
-            progress = f" [{cell.progress}]" if cell.progress else ""
-            self._progress.note(f"{cell.id}: {cell.step or cell.status}{progress} ({times})")
+            done = f" [{cell.progress}]" if cell.progress else ""
+            progress.note(f"{cell.id}: {cell.step or cell.status}{done} ({times})")
         else:
-            self._progress.note(
+            progress.note(
                 f"{cell.id}: {cell.status} ({'reused' if cell.reused and not cell.spans else took})"
             )

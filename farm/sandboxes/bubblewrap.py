@@ -18,7 +18,6 @@ from farm.files import remove_tree, write_atomically
 from farm.images.conda.assemble import mounts
 from farm.images.conda.bubblewrap import bubblewrap
 from farm.model.image import LockedImage
-from farm.progress import Progress
 from farm.runner.follow import tail
 from farm.runner.places import Places
 from farm.sandboxes.base import Attempt
@@ -38,19 +37,17 @@ _DRIVER_FOLDER = "/farm/driver"
 
 
 class BubblewrapSandbox:
-    def __init__(
-        self, folder: Path, downloads: Path, run: str, progress: Progress, mirror: str | None
-    ) -> None:
+    def __init__(self, folder: Path, downloads: Path, run: str, mirror: str | None) -> None:
         """`folder` is this machine's alone, and holds one folder for each job."""
         self._folder, self._downloads, self._run = folder, downloads, run
-        self._progress, self._mirror = progress, mirror
+        self._mirror = mirror
         self._mounts: dict[str, list[tuple[Path, str]]] = {}
         self._started: dict[str, subprocess.Popen[bytes]] = {}
         self._program = ""
 
     def check(self) -> None:
         """Refuse at once where the system does not allow this sandbox."""
-        self._program = str(bubblewrap(self._progress, self._mirror))
+        self._program = str(bubblewrap(self._mirror))
         argv = [self._program, "--ro-bind", "/", "/", *_ISOLATION, self._program, "--version"]
         tried = subprocess.run(argv, capture_output=True, text=True, errors="replace", env={})
         if tried.returncode:
@@ -64,7 +61,7 @@ class BubblewrapSandbox:
 
     def provide(self, image: LockedImage) -> None:
         if image.identity not in self._mounts:
-            self._mounts[image.identity] = mounts(image, self._progress, self._mirror)
+            self._mounts[image.identity] = mounts(image, self._mirror)
 
     def reach(self, port: int) -> str:
         return f"127.0.0.1:{port}"
@@ -168,7 +165,7 @@ class BubblewrapSandbox:
 def in_work_folder(work: Path) -> list[Leftover]:
     found = []
     for file in work.glob(f"*/{LABELS_FILE}"):
-        sandbox = BubblewrapSandbox(file.parent, work, "", Progress(), None)
+        sandbox = BubblewrapSandbox(file.parent, work, "", None)
         with suppress(OSError, ValueError):
             found += marked("sandbox", file.parent.name, json.loads(file.read_bytes()), sandbox.close)
     return found

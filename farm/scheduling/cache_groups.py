@@ -13,7 +13,7 @@ class Families:
         self._held: dict[str, list[Task]] = {}
         self._deadlines: dict[str, float] = {}
         for task in tasks:
-            leader = task if task.family is None else leaders.setdefault(task.family, task)
+            leader = task if task.cache_group is None else leaders.setdefault(task.cache_group, task)
             if leader is not task and task.hold is not Hold.NEVER and not task.running_on:
                 self._held.setdefault(leader.cell, []).append(task)
 

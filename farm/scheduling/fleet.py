@@ -81,8 +81,8 @@ class Fleet:
     def host_for(self, task: Task) -> Host | None:
         """The emptiest, since a build uses all the cores that it finds."""
         fitting = [host for host in self.open.values() if host.has_room(task.needs[0])]
-        if task.shuns and self._has_other_than(task.shuns):
-            fitting = [host for host in fitting if host.description != task.shuns]
+        if task.avoided_machine and self._has_other_than(task.avoided_machine):
+            fitting = [host for host in fitting if host.description != task.avoided_machine]
         others = [host for host in fitting if host.name not in task.avoid]
         return min(others or fitting, key=lambda host: len(host.jobs), default=None)
 

@@ -26,10 +26,10 @@ def estimate(history: History, cell: str) -> float | None:
     return statistics.median(build.seconds for build in builds) if builds else None
 
 
-def hold_for(past: CellHistory | None, has_twins: bool, cache_is_on: bool) -> Hold:
+def hold_for(past: CellHistory | None, may_share: bool, cache_is_on: bool) -> Hold:
     if past is None:
-        return Hold.A_WHILE if has_twins or cache_is_on else Hold.NEVER
-    if has_twins and past.shareable:
+        return Hold.A_WHILE if may_share or cache_is_on else Hold.NEVER
+    if may_share and past.shareable:
         return Hold.TO_THE_END
     if not cache_is_on:
         return Hold.NEVER

@@ -63,8 +63,8 @@ class Scheduler:
                 self._returning.setdefault(task.running_on or "", []).append(task)
             elif task.cell not in held:
                 self._advance(task)
-        for kin in dict.fromkeys(task.kin for task in self.tasks.values()):
-            self._decide(kin)
+        for wheel_group in dict.fromkeys(task.wheel_group for task in self.tasks.values()):
+            self._decide(wheel_group)
         for machine, pool in self._pools.items():
             self._fleets[pool].booting[machine] = None
             if machine in self._returning:
@@ -151,7 +151,7 @@ class Scheduler:
         if self._rules.fail_fast and status in ("failed", "error"):
             self._cancel(f"{task.cell} did not pass, and --fail-fast is on")
         if not self.cancelled:
-            self._decide(task.kin)
+            self._decide(task.wheel_group)
             self._free(self._families.free_all(task.cell))
 
     def _cancel(self, reason: str) -> None:
@@ -180,7 +180,7 @@ class Scheduler:
             task.losses = 0
             if is_built := task.needs.pop(0).stage == BUILD:
                 task.serves = event.serves
-                self._decide(task.kin)
+                self._decide(task.wheel_group)
             self._advance(task)
             if is_built:
                 self._free(self._families.free_all(task.cell))
@@ -202,8 +202,8 @@ class Scheduler:
             self._set(task, State.DELAYED)
             heapq.heappush(self._delayed, (self._now + min(2.0 ** (task.losses - 1), 60), task.cell))
 
-    def _decide(self, kin: Hashable) -> None:
-        decided = self._twins.decide(kin)
+    def _decide(self, wheel_group: Hashable) -> None:
+        decided = self._twins.decide(wheel_group)
         for task, builder in decided:
             task.takes = None if task is builder else builder.cell
         for task, _ in decided:

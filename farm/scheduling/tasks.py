@@ -29,7 +29,7 @@ class State(Enum):
 
 
 class Hold(Enum):
-    """How long a cell waits for the leader of its family."""
+    """How long a cell waits for the leader of its cache group."""
 
     NEVER = auto()
     WHILE_BUSY = auto()
@@ -46,16 +46,16 @@ class Task:
     needs: list[Need]
     """The jobs that are left, in order."""
     estimate: float = 0.0
-    family: Hashable = None
-    """None for a cell that builds nothing. The first task of a family leads it."""
+    cache_group: Hashable = None
+    """None for a cell that builds nothing. The first task of a cache group leads it."""
     hold: Hold = Hold.NEVER
     running_on: str | None = None
     """The machine of the present job. Given at the start, it is one that an earlier controller left."""
     avoid: set[str] = field(default_factory=set)
     """Machines to take only if there is no other."""
-    shuns: str | None = None
+    avoided_machine: str | None = None
     """The description of a machine to take only if the pool has no other, now or after a wait."""
-    kin: Hashable = None
+    wheel_group: Hashable = None
     """Equal for cells that one wheel might serve. None for one that keeps its own."""
     serves: frozenset[str] | None = None
     """Once it has wheels of its own: as in `JobEnded`."""

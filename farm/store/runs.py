@@ -159,7 +159,7 @@ class Runs:
             raise Damaged(f"{self.store.location(key)} is missing or damaged.", "Submit again.") from None
 
     def save_plan(self, run: str, plan: RunPlan) -> None:
-        self.store.put(f"runs/{run}/plan.json", _plans().dump_json(plan), JSON)
+        self.store.put(f"runs/{run}/plan.json", _plans().dump_json(plan, by_alias=True), JSON)
 
     def result(self, key: str) -> Result | None:
         """A record that cannot be read is as good as none, since building again mends it."""

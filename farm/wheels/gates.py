@@ -9,7 +9,6 @@ from farm.inputs.package_index import PackageIndex
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Flaw, StoredFile
 from farm.model.tags import OLD_MANYLINUX
-from farm.progress import Progress
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
 GATE_CHECKS: tuple[str, ...] = (
@@ -32,7 +31,6 @@ def check_gates(
     wheels: list[StoredFile],
     fetch: Callable[[], list[Path]],
     index: PackageIndex,
-    progress: Progress,
 ) -> list[Flaw]:
     """Raises for a missed limit, and returns what can be overruled by name.
 
@@ -67,7 +65,7 @@ def check_gates(
     if gates.like:
         from farm.wheels.changes.like import check_like
 
-        flaws += check_like(plan, cell, fetch(), index, progress)
+        flaws += check_like(plan, cell, fetch(), index)
     return flaws
 
 

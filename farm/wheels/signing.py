@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
@@ -91,14 +91,14 @@ def _to_be_signed(payload: bytes) -> bytes:
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 
-def load_signer(site: Site) -> Signer | None:
+def load_signer(settings: Settings) -> Signer | None:
     """The key of `[signing]`, if the config has one."""
-    config = site.config.signing
+    config = settings.config.signing
     if config.key_file:
-        place = site.describe("signing.key_file")
-        pem = _read(site.resolve(config.key_file), place)
+        place = settings.describe("signing.key_file")
+        pem = _read(settings.resolve(config.key_file), place)
     elif config.key_env:
-        place = site.describe("signing.key_env")
+        place = settings.describe("signing.key_env")
         pem = _variable(config.key_env, place)
     else:
         return None
@@ -107,7 +107,9 @@ def load_signer(site: Site) -> Signer | None:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-    password = config.password_env and _variable(config.password_env, site.describe("signing.password_env"))
+    password = config.password_env and _variable(
+        config.password_env, settings.describe("signing.password_env")
+    )
     try:
         key = load_pem_private_key(pem, password or None)
     except (ValueError, TypeError, UnsupportedAlgorithm):

@@ -1,9 +1,8 @@
 import pytest
 
-from farm.config.settings import load_site
+from farm.config.settings import load_settings
 from farm.files import remove_tree
 from farm.pools import open_pools
-from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.ec2 import Ec2
@@ -35,8 +34,8 @@ def open_pool(cloud, tmp_path):
 
     def opened(**settings):
         (tmp_path / "config.toml").write_text(cloud.pool(**settings))
-        site, run = load_site(tmp_path / "config.toml"), f"run{len(pools)}"
-        pools.append(open_pools(site, run, tmp_path / run, Progress())["cloud"])
+        site, run = load_settings(tmp_path / "config.toml"), f"run{len(pools)}"
+        pools.append(open_pools(site, run, tmp_path / run)["cloud"])
         return pools[-1]
 
     yield opened

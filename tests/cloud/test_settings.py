@@ -2,7 +2,7 @@
 
 import pytest
 
-from farm.config.settings import load_site
+from farm.config.settings import load_settings
 from farm.errors import InputError
 
 EC2 = {
@@ -40,6 +40,6 @@ def test_a_mistake_is_named_with_its_cure(tmp_path, table, said):
     path = tmp_path / "config.toml"
     path.write_text("[pools.cloud]\n" + "".join(f"{key} = {value}\n" for key, value in table.items()))
     with pytest.raises(InputError, match=r"config\.toml.*pools\.cloud") as caught:
-        load_site(path)
+        load_settings(path)
     assert said in str(caught.value)
     assert "secret" not in str(caught.value)

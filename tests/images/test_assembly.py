@@ -6,7 +6,6 @@ import os
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
@@ -16,7 +15,6 @@ from farm.images.conda.layout import Package
 from farm.images.conda.once import made_once
 from farm.images.conda.settle import settle
 from farm.images.oci.archive import LayerTar
-from farm.progress import Progress
 from tests.rigs.archives import member, tar_of
 from tests.rigs.files import sha256
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
@@ -55,26 +53,16 @@ def channel(tmp_path, monkeypatch):
         yield server
 
 
-class Counting(Progress):
-    done = total = 0
-
-    @contextmanager
-    def transfer(self, label, total):
-        self.total += total
-        yield lambda count: setattr(self, "done", self.done + count)
+def assemble(channel, name="layer"):
+    mirror = channel.endpoint
+    return made_once(name, lambda folder: conda.install([TINY], folder, "/opt/a", mirror))
 
 
-def assemble(channel, progress=None, name="layer"):
-    mirror, progress = channel.endpoint, progress or Progress()
-    return made_once(name, lambda folder: conda.install([TINY], folder, "/opt/a", progress, mirror), progress)
-
-
-def test_a_cut_download_is_tried_again_and_counted_once(channel):
+def test_a_cut_download_is_tried_again_and_counted_once(channel, told):
     channel.cuts = 2
-    progress = Counting()
-    assert (assemble(channel, progress) / "data").read_bytes() == CONTENT
+    assert (assemble(channel) / "data").read_bytes() == CONTENT
     assert channel.asked == ["/conda-forge/linux-64/tiny-1-0.tar.bz2"] * 3
-    assert progress.done == progress.total == len(ARCHIVE)
+    assert told.done == told.total == len(ARCHIVE)
 
 
 def test_a_changed_package_is_refused_and_leaves_nothing(channel, tmp_path):
@@ -86,11 +74,10 @@ def test_a_changed_package_is_refused_and_leaves_nothing(channel, tmp_path):
     assert (assemble(channel) / "data").read_bytes() == CONTENT
 
 
-def test_a_layer_is_made_once_and_a_package_fetched_once(channel):
-    progress = Counting()
+def test_a_layer_is_made_once_and_a_package_fetched_once(channel, told):
     with ThreadPoolExecutor(6) as pool:
-        folders = set(pool.map(lambda n: assemble(channel, progress, f"layer{n % 2}"), range(6)))
-    assert (len(folders), len(channel.asked), progress.total) == (2, 1, 2 * len(ARCHIVE))
+        folders = set(pool.map(lambda n: assemble(channel, f"layer{n % 2}"), range(6)))
+    assert (len(folders), len(channel.asked), told.total) == (2, 1, 2 * len(ARCHIVE))
 
 
 def test_what_a_killed_assembly_left_is_not_used(channel, tmp_path):

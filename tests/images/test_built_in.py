@@ -8,7 +8,7 @@ import zipfile
 
 from farm.images.oci.delivery import ensure_image
 from farm.images.oci.engine import local_engine
-from farm.progress import Progress
+from farm.progress import Display, shown_by
 from farm.runner.linux.elf import Elf
 from farm.runner.linux.manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new
 from tests.rigs.cli import NO_ENGINE
@@ -125,18 +125,20 @@ def test_docker_and_bubblewrap_show_the_same_files(project, engine):
 
 
 def test_an_engine_is_sent_only_the_layers_that_it_lacks(project, engine):
-    class Sizes(Progress):
+    class Sizes(Display):
         def transfer(self, label, total):
             sent.append(total)
             return super().transfer(label, total)
 
-    parent = ensure_image(engine, built_in("linux"), Progress())
+    parent = ensure_image(engine, built_in("linux"))
     project.write("images/Mine.toml", f'extends = "linux"\nenv = {{ WHERE = "{project.folder}" }}')
-    image = project.catalog.lock("Mine", "linux_x86_64", Progress())
+    image = project.catalog.lock("Mine", "linux_x86_64")
     sent = []
-    name = ensure_image(engine, image, Sizes())
+    with shown_by(Sizes()):
+        name = ensure_image(engine, image)
     try:
-        assert ensure_image(engine, image, Sizes()) == name
+        with shown_by(Sizes()):
+            assert ensure_image(engine, image) == name
         assert sent == [0]
         assert engine.images.get(name).attrs["RootFS"] == engine.images.get(parent).attrs["RootFS"]
         assert f"WHERE={project.folder}" in engine.images.get(name).attrs["Config"]["Env"]

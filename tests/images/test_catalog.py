@@ -12,7 +12,6 @@ from farm.images.catalog import Catalog
 from farm.images.conda.layout import ASSEMBLY, TOOLCHAIN, packages_of
 from farm.images.conda.solve import Wanted
 from farm.images.locks import SHIPPED, read_lock
-from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.servers import free_port
@@ -155,7 +154,7 @@ def test_a_mirror_that_is_down(project):
     assert "Could not read the list" in said
     assert str(port) in said
     with pytest.raises(InfrastructureError) as caught:
-        Catalog(project.folder, f"http://me:hunter2@127.0.0.1:{port}").lock("x", PLATFORM, Progress())
+        Catalog(project.folder, f"http://me:hunter2@127.0.0.1:{port}").lock("x", PLATFORM)
     assert "hunter2" not in str(caught.value)
 
 

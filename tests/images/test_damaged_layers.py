@@ -11,7 +11,6 @@ from farm.images.conda import manifest
 from farm.images.conda import packages as conda
 from farm.images.conda.bubblewrap import bubblewrap
 from farm.images.conda.once import made_once, remove_set_aside
-from farm.progress import Progress
 from tests.rigs.files import write_files
 from tests.rigs.waiting import wait_until
 
@@ -27,9 +26,8 @@ def listing(folder):
 
 
 @pytest.fixture
-def layer(tmp_path, monkeypatch):
+def layer(tmp_path, monkeypatch, told):
     monkeypatch.setenv("FARM_IMAGES", str(tmp_path / "images"))
-    progress = Progress()
 
     def fill(folder):
         layer.fills += 1
@@ -38,10 +36,9 @@ def layer(tmp_path, monkeypatch):
         (folder / "bin/alias").symlink_to("tool")
 
     def layer():
-        return made_once("digest", fill, progress)
+        return made_once("digest", fill)
 
-    layer.fills, layer.warnings = 0, []
-    progress.warn = layer.warnings.append
+    layer.fills, layer.warnings = 0, told.warnings
     return layer
 
 
@@ -120,5 +117,5 @@ def test_a_borrowed_layer_is_checked_and_never_changed(layer, tmp_path, monkeypa
 def test_a_damaged_bubblewrap_is_installed_again(layer, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(conda, "install", lambda _, folder, *__: write_files(folder, {"bin/bwrap": "right"}))
-    bubblewrap(Progress()).write_text("wrong")
-    assert bubblewrap(Progress()).read_text() == "right"
+    bubblewrap().write_text("wrong")
+    assert bubblewrap().read_text() == "right"

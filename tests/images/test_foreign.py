@@ -10,7 +10,6 @@ from farm.images.conda.assemble import mounts
 from farm.images.oci import dockerfile
 from farm.images.oci.archive import LayerTar
 from farm.images.oci.delivery import ensure_image
-from farm.progress import Progress
 from tests.rigs.engine import forget, push
 from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.programs import ROOT
@@ -34,7 +33,7 @@ def made(engine):
 @pytest.fixture
 def imported(engine, made, tmp_path_factory):
     """Makes a small image that is no child of the farm's: a shell, and one Python on its PATH."""
-    layers = {inside: folder for folder, inside in mounts(built_in("linux"), Progress())}
+    layers = {inside: folder for folder, inside in mounts(built_in("linux"))}
     toolchain, python = layers["/opt/toolchain"], layers["/opt/python/cp311-cp311"]
 
     def make(*changes, shell=True):
@@ -90,21 +89,21 @@ def test_a_tag_that_moves_changes_nothing(project, engine, address, imported):
     forget(engine, digest)
     gone = type(image).model_validate(image.model_dump() | {"oci": digest.replace("team/base", "team/gone")})
     with pytest.raises(Refused, match="Could not pull"):
-        ensure_image(engine, gone, Progress())
+        ensure_image(engine, gone)
 
 
 def test_an_image_in_no_registry_is_pinned_by_its_id(project, engine, imported):
     name = imported()
-    image = project.catalog.lock(name, PLATFORM, Progress())
-    assert image.oci == engine.images.get(name).id == ensure_image(engine, image, Progress())
+    image = project.catalog.lock(name, PLATFORM)
+    assert image.oci == engine.images.get(name).id == ensure_image(engine, image)
     assert project.catalog.locked(name, PLATFORM, image) == image
     with pytest.raises(InputError, match="only Docker can run"):
-        mounts(image, Progress())
+        mounts(image)
     with pytest.raises(InputError, match="linux/amd64, not linux_aarch64"):
-        project.catalog.lock(name, "linux_aarch64", Progress())
+        project.catalog.lock(name, "linux_aarch64")
     forget(engine, name)
     with pytest.raises(InputError, match="in no registry and not in this engine"):
-        ensure_image(engine, image, Progress())
+        ensure_image(engine, image)
 
 
 def test_images_that_cannot_build(project, address, imported):
@@ -117,7 +116,7 @@ def test_the_sample_dockerfile_extends_a_built_in_image(project, engine, made):
     shutil.copytree(ROOT / "Dockerfiles/extended", project.folder / "docker")
     header = project.write("docker/vendor.h", f"// {project.folder}")
     reference = "docker/Dockerfile"
-    image = project.catalog.lock(reference, PLATFORM, Progress())
+    image = project.catalog.lock(reference, PLATFORM)
     made.append(image.oci)
     parent = built_in("linux")
     assert (image.pythons, image.tools, image.glibc) == (parent.pythons, parent.tools, parent.glibc)

@@ -9,7 +9,7 @@ from farm.config.image import read_definition
 from farm.config.matrix.cells import cells_of
 from farm.config.matrix.selectors import selector
 from farm.config.matrix.tables import MatrixFile
-from farm.config.settings import load_site
+from farm.config.settings import load_settings
 from farm.config.toml.file import TomlFile
 from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError
@@ -127,7 +127,7 @@ def test_lists_in_setup_py_that_name_each_other_are_read_once():
     assert build_system({"setup.py": script.encode()}.get).requires[2:] == ("cython",)
 
 
-@pytest.mark.parametrize("read", [read_lock, read_digests, read_definition, load_site])
+@pytest.mark.parametrize("read", [read_lock, read_digests, read_definition, load_settings])
 def test_the_farms_other_files_have_the_same_limit(tmp_path, read):
     (tmp_path / "file").write_text(TOO_DEEP["key"])
     with pytest.raises(InputError, match="too deeply nested"):

@@ -12,11 +12,10 @@ from hashlib import sha256
 import pytest
 
 from farm.config.lock import Lock
-from farm.config.settings import load_site
+from farm.config.settings import load_settings
 from farm.errors import InfrastructureError
 from farm.model.job import Job, Limits, Step
 from farm.pools import open_pools
-from farm.progress import Progress
 from farm.runner.places import Places
 from farm.runner_program import runner_digest, runner_program
 from farm.sandboxes.base import Attempt
@@ -37,8 +36,8 @@ class Rig:
         self._lock, self._cleanup = Lock(folder / "release.toml"), cleanup
 
     def pool(self, state="state"):
-        site = load_site(self.folder / "config.toml")
-        (pool,) = open_pools(site, self.run, self.folder / state, Progress(), self._lock).values()
+        settings = load_settings(self.folder / "config.toml")
+        (pool,) = open_pools(settings, self.run, self.folder / state, self._lock).values()
         pool.pin()
         self._cleanup.callback(pool.release, self.name)
         return pool

@@ -7,7 +7,6 @@ import pytest
 from farm.inputs.package_index import PackageIndex
 from farm.model.gates import Gates
 from farm.model.plan import CellPlan, RunPlan, SourceFacts
-from farm.progress import Progress
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from farm.wheels.gates import GATE_CHECKS, check_gates
@@ -101,7 +100,7 @@ def flaws(wheels, index=None, platform="linux_x86_64", beside=(), **gates):
     values = {"python": "3.12", "accelerator": "cpu", "platform": platform}
     cell = CellPlan(f"cp312-cpu-{platform}", values, (), gates=Gates(**gates))
     plan = RunPlan("demo", SourceFacts("", 0, {}), (cell,), {}, (cell.id, *beside))
-    found = check_gates(plan, cell, [], lambda: wheels, index.index if index else PackageIndex(), Progress())
+    found = check_gates(plan, cell, [], lambda: wheels, index.index if index else PackageIndex())
     assert {flaw.check for flaw in found} <= set(GATE_CHECKS)
     return [(flaw.check, flaw.fails) for flaw in found]
 

@@ -9,9 +9,8 @@ import pytest
 import requests
 from pypi_simple import ProjectPage
 
-from farm.config.settings import Config, Site
+from farm.config.settings import Config, Settings
 from farm.errors import InfrastructureError
-from farm.progress import Progress
 from farm.publish.index import Index
 from farm.publish.publish import Terms, publish
 from farm.store.folder import FolderStore
@@ -217,7 +216,7 @@ def publisher(releases):
     runs = Runs(FolderStore(farm.home / "store"))
 
     def send(name, store, keep=None):
-        publish(runs.find(ids[name]), Index(store), Terms(keep=keep), Site(Config()), runs, Progress())
+        publish(runs.find(ids[name]), Index(store), Terms(keep=keep), Settings(Config()), runs)
 
     return send
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from farm.progress import Progress
+from farm.progress import Display, shown_by
 from farm.report.review import review
 from farm.report.summary import summary
 from farm.report.watch import Watch
@@ -79,9 +79,10 @@ def test_damaged_files_cost_only_their_findings(farm):
     assert "Slower than before" in (farm.project / "report.html").read_text(encoding="utf-8")
 
 
-class Table(Progress):
+class Table(Display):
     def show_table(self, header, rows):
         self.rows = [dict(zip(header, row, strict=True)) for row in rows]
+        return True
 
 
 @pytest.mark.parametrize(("ago", "estimate"), [(3570, "about 4h00m left"), (20_000, "past the usual 5h00m")])
@@ -90,7 +91,8 @@ def test_the_live_table_estimates_from_earlier_runs(farm, ago, estimate):
     new = built(VALUES | {"python": "3.13"}, "m", START, 0, status="running")
     save(runs, [cell, new], [], {cell.id: [17_000, 18_000, 40_000]})
     going = cell.model_copy(update={"spans": [cell.spans[0].model_copy(update={"ended": None})]})
-    Watch(table := Table(), runs)(runs.run(RUN).model_copy(update={"cells": [going, new]}))
+    with shown_by(table := Table()):
+        Watch(runs)(runs.run(RUN).model_copy(update={"cells": [going, new]}))
     assert [row["estimate"] for row in table.rows] == [estimate, ""]
 
 

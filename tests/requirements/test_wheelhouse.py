@@ -4,13 +4,12 @@ import pytest
 
 from farm.errors import InputError
 from farm.inputs.requirements.wheelhouse import fetch
-from farm.progress import Progress
 from tests.rigs.files import sha256
 
 
 @pytest.fixture
 def get(server):
-    return lambda *pins: fetch(pins, index=server.index, progress=Progress())
+    return lambda *pins: fetch(pins, index=server.index)
 
 
 def test_each_wheel_is_downloaded_once_however_many_ask(get, wheel, server, tmp_path):

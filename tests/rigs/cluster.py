@@ -17,7 +17,6 @@ from farm.images.conda.assemble import mounts
 from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.oci.archive import LayerTar
 from farm.images.oci.delivery import tag_of
-from farm.progress import Progress
 from farm.sandboxes.tar_streams import pack
 from tests.rigs.files import write_files
 from tests.rigs.namespaces import first_process, need_root, socket_in
@@ -122,7 +121,7 @@ class Cluster:
 
     def load(self, *images):
         """Put locked images on the node, as a node's own disk image might have them."""
-        stacks = [mounts(image, Progress(), None) for image in images]
+        stacks = [mounts(image, None) for image in images]
         self._import(
             {tag_of(image): stack[1:] + stack[:1] for image, stack in zip(images, stacks, strict=True)}
         )

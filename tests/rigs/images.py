@@ -5,7 +5,6 @@ import subprocess
 from farm.images.catalog import Catalog
 from farm.images.conda.assemble import mounts
 from farm.images.conda.bubblewrap import bubblewrap
-from farm.progress import Progress
 from tests.rigs.programs import ROOT
 
 PLATFORM = "linux_x86_64"
@@ -17,8 +16,8 @@ def built_in(name):
 
 def in_bubblewrap(image, script, folder):
     """Run a bash script in the image, with `folder` as the current one, and return what it prints."""
-    (system, _), *layers = mounts(image, Progress())
-    argv = [bubblewrap(Progress()), "--unshare-all", "--die-with-parent", "--uid", "0", "--gid", "0"]
+    (system, _), *layers = mounts(image)
+    argv = [bubblewrap(), "--unshare-all", "--die-with-parent", "--uid", "0", "--gid", "0"]
     argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", folder, "/farm"]
     for outside, inside in [*((entry, f"/{entry.name}") for entry in system.iterdir()), *layers]:
         argv += ["--ro-bind", outside, inside]

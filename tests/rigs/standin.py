@@ -19,7 +19,6 @@ import pytest
 
 from farm.files import remove_tree
 from farm.images.oci.delivery import ensure_image
-from farm.progress import Progress
 from tests.rigs.namespaces import address_pair, first_process, ip, need_root
 from tests.rigs.programs import program
 from tests.rigs.registry import registry_config
@@ -123,7 +122,7 @@ class StandIn:
     def load(self, image):
         """Put a locked image into the engine."""
         with self.client() as client:
-            ensure_image(client, image, Progress())
+            ensure_image(client, image)
 
     def cut_network(self):
         """Packets vanish in both directions, and neither side is told."""

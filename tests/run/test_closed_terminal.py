@@ -7,7 +7,6 @@ import signal
 import pytest
 
 from farm.model.records import CellRecord, RunRecord
-from farm.progress import Progress
 from farm.report.watch import Watch
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
@@ -60,9 +59,7 @@ def test_under_nohup_the_run_goes_on(farm, gate):
     assert farm.wait(process).json["status"] == "passed"
 
 
-def test_a_cell_without_a_step_shows_its_status(tmp_path):
-    progress, said = Progress(), []
-    progress.note = said.append
+def test_a_cell_without_a_step_shows_its_status(tmp_path, told):
     run = RunRecord(run="r", started=1, updated=1, cells=[CellRecord(id="cell", status="running")])
-    Watch(progress, Runs(FolderStore(tmp_path)))(run)
-    assert said == ["cell: running (0.0s)"]
+    Watch(Runs(FolderStore(tmp_path)))(run)
+    assert told.notes == ["cell: running (0.0s)"]

@@ -6,10 +6,9 @@ import pytest
 
 from farm.errors import InfrastructureError
 from farm.execution.cell.files import CellFiles
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.intact import checksum_file, write_checksum
 from farm.model.records import StoredFile
-from farm.progress import Progress
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs, source_key
 from tests.rigs.files import sha256
@@ -22,7 +21,7 @@ def runs(tmp_path, monkeypatch):
 
 
 def workshop(runs, **archives):
-    return Workshop("run", None, runs, None, None, None, Progress(), archives)
+    return RunContext("run", None, runs, None, None, None, archives)
 
 
 @pytest.mark.parametrize("has_checksum", [True, False])
@@ -38,14 +37,14 @@ def test_a_damaged_copy_of_a_stored_source_is_fetched_again(runs, has_checksum):
 
 def test_a_source_that_is_damaged_on_its_way_to_the_store_gets_no_checksum(runs, tmp_path):
     archive, jobs = tmp_path / "digest.tar", [SimpleNamespace(source="digest")]
-    shop = workshop(runs, digest=lambda: archive)
+    context = workshop(runs, digest=lambda: archive)
     write_checksum(archive, sha256(b"right"))
     archive.write_bytes(b"wrong")
     with pytest.raises(InfrastructureError, match="changed while it was being stored"):
-        shop.store_inputs(jobs)
+        context.store_inputs(jobs)
     assert not runs.store.stat(source_key("digest") + ".sha256")
     archive.write_bytes(b"right")
-    shop.store_inputs(jobs)
+    context.store_inputs(jobs)
     assert workshop(runs).source("digest").read_bytes() == b"right"
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from farm.images.conda.assemble import mounts
 from farm.pools.this_machine import has_gpu
-from farm.progress import Progress
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.engine import docker_engine
 from tests.rigs.images import built_in
@@ -70,7 +69,7 @@ def test_wheels_of_one_name_stay_apart_and_only_the_cuda_one_has_the_kernel(exam
     farm("fetch", run.json["run"], "-o", tmp_path)
     cpu, cuda = (next(tmp_path.glob(f"cp312-{kind}-*/*.whl")) for kind in ("cpu", "cu129"))
     assert cpu.name == cuda.name
-    layers = mounts(built_in("linux-cu129"), Progress())
+    layers = mounts(built_in("linux-cu129"))
     cuobjdump = next(folder for folder, inside in layers if inside == "/usr/local/cuda") / "bin/cuobjdump"
 
     def device_code(wheel):

@@ -80,8 +80,8 @@ def start_times(cells, slots):
     return {order.cell: round(time - starts[0][0]) for time, order in starts}
 
 
-def cell(name, seconds, family, hold=Hold.WHILE_BUSY):
-    return Cell(name, [Need("build", "pool")], seconds, family, hold)
+def cell(name, seconds, cache_group, hold=Hold.WHILE_BUSY):
+    return Cell(name, [Need("build", "pool")], seconds, cache_group, hold)
 
 
 def test_one_cell_leads_its_family_while_unrelated_ones_fill_the_other_slots():
@@ -97,7 +97,7 @@ def test_followers_that_may_share_nothing_do_not_wait_for_long():
 
 
 def test_a_leader_that_leaves_cores_idle_lets_one_follower_go():
-    tasks = [Task(name, [Need("build", "pool")], family=1, hold=Hold.WHILE_BUSY) for name in "abc"]
+    tasks = [Task(name, [Need("build", "pool")], cache_group=1, hold=Hold.WHILE_BUSY) for name in "abc"]
     scheduler = Scheduler(tasks, {"pool": Offer("linux_x86_64", 1, 3)}, Rules(), lambda: "machine")
     scheduler.start(0)
     events = [e.MachineReady("machine", 8, 1 << 35), e.LeavesCoresIdle("a"), e.Compiled("a")]

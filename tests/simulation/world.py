@@ -22,7 +22,7 @@ class Cell:
     name: str
     needs: list[Need]
     seconds: float
-    family: int
+    cache_group: int
     hold: Hold
     broken_stage: str | None = None
     shareable: bool = False
@@ -97,8 +97,10 @@ class World:
             assert (cell.status == "passed") <= (cell.stored == {need.stage for need in cell.needs})
             if not self.faults and not self.rules.fail_fast:
                 assert cell.status == ("failed" if cell.failed else "passed"), f"{cell.name} is {cell.status}"
-        for family in () if self.faults["controller"] else {cell.family for cell in self.cells.values()}:
-            passed = [c for c in self.cells.values() if c.family == family and c.status == "passed"]
+        for cache_group in (
+            () if self.faults["controller"] else {cell.cache_group for cell in self.cells.values()}
+        ):
+            passed = [c for c in self.cells.values() if c.cache_group == cache_group and c.status == "passed"]
             shared = {cell.wheels_of for cell in passed if self.cells[cell.wheels_of].shareable}
             assert len(shared) <= 1, f"{sorted(shared)} each made a wheel of one name"
         return self
@@ -110,17 +112,17 @@ class World:
         for cell in self.cells.values():
             if not cell.status:
                 needs = [need for need in cell.needs if need.stage not in cell.stored]
-                family = None if "build" in cell.stored else cell.family
+                cache_group = None if "build" in cell.stored else cell.cache_group
                 resumable = needs and cell.journal and cell.journal[0] == needs[0].stage
                 tasks.append(
                     Task(
                         cell.name,
                         needs,
                         cell.seconds,
-                        family,
+                        cache_group,
                         cell.hold,
                         (resumable and cell.journal[1]) or None,
-                        kin=family,
+                        wheel_group=cache_group,
                     )
                 )
                 cell.failed = False
@@ -259,7 +261,9 @@ class World:
             cell.stored.add(order.stage)
             cell.wheels_of = cell.name if order.stage == "build" else cell.wheels_of
             if order.stage == "build" and cell.shareable:
-                served = frozenset(other.name for other in self.cells.values() if other.family == cell.family)
+                served = frozenset(
+                    other.name for other in self.cells.values() if other.cache_group == cell.cache_group
+                )
         return e.JobEnded(cell.name, outcome, outcome, served)
 
     def _on_share(self, order):

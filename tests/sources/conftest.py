@@ -5,7 +5,6 @@ import pytest
 from farm.config.matrix.source import Source
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source import snapshot
-from farm.progress import Progress
 from tests.rigs.git import repository
 from tests.rigs.programs import program
 from tests.rigs.servers import in_a_thread
@@ -20,9 +19,8 @@ def _plain_git(monkeypatch):
 
 
 @pytest.fixture
-def take(tmp_path):
+def take(tmp_path, told):
     """Take a snapshot. `take.warnings` collects what the user is told."""
-    progress = Progress()
 
     def take(*, exclude=(), index=None, pinned=None, cache="cache", **source):
         return snapshot(
@@ -32,11 +30,9 @@ def take(tmp_path):
             exclude=exclude,
             index=index or PackageIndex(),
             pinned=pinned,
-            progress=progress,
         )
 
-    take.warnings = []
-    progress.warn = take.warnings.append
+    take.warnings = told.warnings
     return take
 
 

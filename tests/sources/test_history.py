@@ -7,7 +7,6 @@ import pytest
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.resolve import resolve
 from farm.inputs.requirements.wheelhouse import fetch
-from farm.progress import Progress
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git, repository
 from tests.sources.unpacking import unpack
@@ -97,7 +96,7 @@ def test_setuptools_scm_reads_the_version_and_the_files(take, repo):
     pins = resolve(
         ["setuptools-scm"], python=python, platform="linux_x86_64", glibc=None, index=PackageIndex()
     )
-    wheels = fetch(pins, index=PackageIndex(), progress=Progress())
+    wheels = fetch(pins, index=PackageIndex())
 
     def ask(*arguments):
         return subprocess.run(

@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic.alias_generators import to_camel
 
-from farm.config.settings import load_site
+from farm.config.settings import load_settings
 from tests.terraform.calls import gce_calls
 from tests.terraform.module import CACHE, SSH_RANGE, Module
 
@@ -43,7 +43,7 @@ def test_it_is_valid_and_passes_tflint(module):
 
 def test_its_output_is_a_config_whose_machines_admit_only_ssh(plan, tmp_path):
     (tmp_path / "config.toml").write_text(plan["output_changes"]["config"]["after"])
-    config = load_site(tmp_path / "config.toml").config
+    config = load_settings(tmp_path / "config.toml").config
     cpu, gpu = config.pools["cpu"], config.pools["gpu.l4"]
     assert (cpu.zones, cpu.tags, cpu.hourly_price) == (ZONES, {"team": "ml"}, 0.4)
     assert (gpu.zones, gpu.gpu) == (ZONES[1:], True)

@@ -8,7 +8,6 @@ from farm.config.lock import Lock
 from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.wheelhouse import fetch
-from farm.progress import Progress
 from tests.rigs.cli import Farm
 from tests.rigs.programs import ROOT
 from tests.rigs.tiny import script
@@ -63,7 +62,7 @@ def test_plan_and_submit(windows, env, tmp_path):
     script(project, TINY_WHEEL, "repair = false", 'platform = ["win_amd64"]')
     project("lock")
     (pins,) = Lock(project.project / "release.toml").load().requirements.values()
-    fetch(pins, index=PackageIndex(), progress=Progress())
+    fetch(pins, index=PackageIndex())
     env = env | {"FARM_IMAGES": f"Z:{farm_images()}"}
     (cell,) = json.loads(farm("submit", "--json", "--no-cache"))["cells"]
     assert [wheel["name"] for wheel in cell["wheels"]] == ["tiny-1.0-cp312-cp312-win_amd64.whl"]

@@ -36,7 +36,7 @@ def follow_job(
         # There may be news before the first step.
         step = watch.step or state.record.step
         state.change(step=step, progress=watch.progress, notes=all_notes, **cache)
-        if watch.built and not was_built and not (plan.twins and are_for_many_pythons(watch.built)):
+        if watch.built and not was_built and not (plan.sharing_key and are_for_many_pythons(watch.built)):
             state.tell(e.Compiled(plan.id))
         if watch.idle_reports > idle_reports:
             state.tell(e.LeavesCoresIdle(plan.id))

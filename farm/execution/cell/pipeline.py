@@ -14,9 +14,9 @@ from pathlib import Path
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
 from farm.execution.cell.files import CellFiles
 from farm.execution.cell.job_output import follow_job, require_passed
-from farm.execution.cell.results import harvest
+from farm.execution.cell.results import examine_build
 from farm.execution.cell.state import CellState
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.execution.local_state import cell_folder
 from farm.files import remove_tree
 from farm.model.plan import BUILD, CellPlan, Stage
@@ -42,7 +42,7 @@ class Stopped(Exception):
 class Pipeline:
     def __init__(
         self,
-        shop: Workshop,
+        context: RunContext,
         plan: CellPlan,
         record: CellRecord,
         tell: Callable[[e.Event | CellRecord], None],
@@ -50,9 +50,9 @@ class Pipeline:
     ) -> None:
         self.plan = plan
         self.result: Result | None = None
-        self.files = CellFiles(shop.runs, shop.run, plan.id, cell_folder(shop.run, plan.id))
+        self.files = CellFiles(context.runs, context.run, plan.id, cell_folder(context.run, plan.id))
         self.stop = threading.Event()
-        self._shop, self._state = shop, CellState(shop.run, record, self.files, tell, save)
+        self._context, self._state = context, CellState(context.run, record, self.files, tell, save)
         self._key = plan.build.job.key
         self._gate: str | None = None
         """Why the wheels miss a gate: empty if they miss none, and None until that is known."""
@@ -64,14 +64,16 @@ class Pipeline:
 
     def reuse(self, rebuild: bool) -> None:
         """Take what the store, or this machine, already has for the cell's key."""
-        shop = self._shop
+        context = self._context
         own = (
-            shop.runs.cell_result(shop.run, self.plan.id) if self.record.spans or self.record.reused else None
+            context.runs.cell_result(context.run, self.plan.id)
+            if self.record.spans or self.record.reused
+            else None
         )
         resumed = bool(self.record.spans)
         found = own or self.files.recover(self._key, only_ours=rebuild)
         if not (
-            found := found or (None if rebuild or resumed else stored_result(shop.runs.result, self.plan))
+            found := found or (None if rebuild or resumed else stored_result(context.runs.result, self.plan))
         ):
             return
         try:
@@ -81,13 +83,13 @@ class Pipeline:
             return
         if resumed and not self._last_job_had(found):
             self._state.end_attempt("stopped", _SUPERSEDED)
-        self._have(self.files.as_ours(found), reused=found.built_in != shop.run)
+        self._have(self.files.as_ours(found), reused=found.built_in != context.run)
         self._recall_verdict(found)
-        if not (found.run == shop.run and self.files.log.exists()):
+        if not (found.run == context.run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
         if not own and self.stages_left():
             # `farm resume` must find the wheels that are about to be tested.
-            shop.runs.save_cell_result(self.files.as_ours(found))
+            context.runs.save_cell_result(self.files.as_ours(found))
         if resumed:
             # The last controller may have died between storing a job's work and noting that it had.
             self.files.forget_waiting(self._key)
@@ -97,25 +99,25 @@ class Pipeline:
     def recall(self) -> None:
         """For a cell that an earlier controller has ended, so that it can still share its wheels."""
         with suppress(CheckFailed):
-            if (found := self._shop.runs.cell_result(self._shop.run, self.plan.id)) and found.shareable:
+            if (found := self._context.runs.cell_result(self._context.run, self.plan.id)) and found.shareable:
                 self._take_over(found)
                 self.result = found
 
     def _take_over(self, found: Result) -> None:
-        if signer := self._shop.signer:
-            check_signed(found, signer.public, self._shop.runs)
+        if signer := self._context.signer:
+            check_signed(found, signer.public, self._context.runs)
         self.files.take_over(found)
 
     def _last_job_had(self, found: Result) -> bool:
         """Whether these are the wheels that it was building or testing."""
         if self.record.spans[-1].stage == BUILD:
-            return (found.built_in, found.built_by) == (self._shop.run, self.plan.id)
+            return (found.built_in, found.built_by) == (self._context.run, self.plan.id)
         return self.record.held_wheels == found.wheels
 
     def _recall_verdict(self, result: Result) -> None:
         """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""
         with suppress(Damaged):
-            earlier = self._shop.runs.cell(result.run, result.cell)
+            earlier = self._context.runs.cell(result.run, result.cell)
             if earlier and earlier.verdict == "different" and not self.record.must_reproduce:
                 notes = [*self.record.notes, f"the rebuild in {earlier.verified_in} gave other bytes"]
                 self._state.change(verdict="different", verified_in=earlier.verified_in, notes=notes)
@@ -131,7 +133,7 @@ class Pipeline:
         assert self.result
         tests = [stage for stage in self.plan.stages[1:] if stage.pool]
         jobs = [
-            test_job(self._shop.plan, self.plan, stage, self.result, self._shop.pinning.known)
+            test_job(self._context.plan, self.plan, stage, self.result, self._context.pinning.known)
             for stage in tests
         ]
         return [test_key(stage, job) if job else "" for stage, job in zip(tests, jobs, strict=True)]
@@ -139,7 +141,7 @@ class Pipeline:
     def share(self, leader: "Pipeline", may_skip_tests: bool = False) -> None:
         """Take the leader's wheels, in place of any that the cell has."""
         assert leader.result
-        runs, theirs = self._shop.runs, leader.result
+        runs, theirs = self._context.runs, leader.result
         self._state.end_attempt("stopped", _SUPERSEDED)
         if own := self.result:
             self.result, self._gate = None, None
@@ -152,7 +154,7 @@ class Pipeline:
         earlier = earlier if earlier and earlier.wheels == theirs.wheels else None
         update = {"passed_tests": earlier.passed_tests if earlier else [], "key_without_tests": None}
         result = self.files.as_ours(theirs).model_copy(update=update)
-        self._have(result, reused=result.built_in != self._shop.run)
+        self._have(result, reused=result.built_in != self._context.run)
         if earlier:
             self._recall_verdict(earlier)
         if earlier and self._test_keys() == earlier.passed_tests:
@@ -198,7 +200,7 @@ class Pipeline:
             threading.Thread(target=_remove, args=running, daemon=True).start()
 
     def finish(self, status: Status, reason: str | None) -> None:
-        shop, wheels = self._shop, self.result.wheels if self.result else []
+        context, wheels = self._context, self.result.wheels if self.result else []
         self._state.end_attempt("stopped", reason)
         tests = self._verdict_of_tests(status)
         try:
@@ -217,8 +219,8 @@ class Pipeline:
                 self.files.add_to_log(reason)
             self.files.store_log()
             if self.result:
-                shop.runs.save_result(self._result_key(), self.result)
-            shop.runs.save_cell(shop.run, self.record.model_copy(update=end))
+                context.runs.save_result(self._result_key(), self.result)
+            context.runs.save_cell(context.run, self.record.model_copy(update=end))
             remove_tree(self.files.folder)
         except (FarmError, OSError) as error:
             end["reason"] = f"{reason + '; then ' if reason else ''}the cell could not be stored: {error}"
@@ -235,17 +237,19 @@ class Pipeline:
         return "passed" if self.plan.stages[1:] else "none"
 
     def _attempt(self, stage: Stage, order: e.Start, span: Span, sandbox: Sandbox) -> None:
-        shop = self._shop
+        context = self._context
         job = (
-            test_job(shop.plan, self.plan, stage, self.result, shop.pinning.pin) if self.result else stage.job
+            test_job(context.plan, self.plan, stage, self.result, context.pinning.pin)
+            if self.result
+            else stage.job
         )
         assert job
         if order.reattach:
-            shop.cache.for_job(sandbox.reach)
+            context.cache.for_job(sandbox.reach)
         else:
-            self._unless_stopped(lambda: sandbox.provide(shop.plan.images[job.image]))
+            self._unless_stopped(lambda: sandbox.provide(context.plan.images[job.image]))
             wheels = self.files.wheels(self.result) if self.result else []
-            attempt = shop.attempt(span.name, job, order, wheels, sandbox)
+            attempt = context.attempt(span.name, job, order, wheels, sandbox)
             self._raise_if_stopped()
             sandbox.start(attempt)
         self._raise_if_stopped()
@@ -260,7 +264,7 @@ class Pipeline:
             self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
             # Its machine may go before the cell is stored, and `farm resume` must not test again.
             with suppress(InfrastructureError):
-                shop.runs.save_cell_result(self.result)
+                context.runs.save_cell_result(self.result)
         else:
             self._keep_build(collected, span.started, order.cpus)
             if missed := self._missed_gate():
@@ -269,12 +273,10 @@ class Pipeline:
 
     def _missed_gate(self) -> str:
         if self._gate is None and (result := self.result):
-            shop, fetch = self._shop, partial(self.files.wheels, result)
+            context, fetch = self._context, partial(self.files.wheels, result)
             flaws, missed = list(result.flaws), []
             try:
-                flaws += check_gates(
-                    shop.plan, self.plan, result.wheels, fetch, shop.pinning.index, shop.progress
-                )
+                flaws += check_gates(context.plan, self.plan, result.wheels, fetch, context.pinning.index)
             except CheckFailed as refusal:
                 missed.append(str(refusal))
             flaws = [flaw for flaw in flaws if flaw.check not in self.plan.ignored_checks]
@@ -308,7 +310,7 @@ class Pipeline:
         self._state.change(step="check")
         try:
             with _HARVESTING:
-                result = harvest(self._shop, self.plan, self.files, collected, started, cpus)
+                result = examine_build(self._context, self.plan, self.files, collected, started, cpus)
         except CheckFailed as refusal:
             self.files.add_to_log(str(refusal))
             raise

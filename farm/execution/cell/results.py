@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from farm.errors import CheckFailed, InputError
 from farm.execution.cell.files import CellFiles, stored_file
-from farm.execution.context import Workshop
+from farm.execution.context import RunContext
 from farm.model.plan import CellPlan
 from farm.model.records import Result, StoredFile
 from farm.planning.sharing import are_for_many_pythons, reads_the_python
@@ -21,8 +21,8 @@ from farm.wheels.provenance import attest
 OUTPUTS = "outputs"
 
 
-def harvest(
-    shop: Workshop, plan: CellPlan, files: CellFiles, collected: Path, started: float, cpus: int
+def examine_build(
+    context: RunContext, plan: CellPlan, files: CellFiles, collected: Path, started: float, cpus: int
 ) -> Result:
     """Leaves all that is to be stored in the folder `wheels` of `collected`."""
     job, kept = plan.build.job, collected / "wheels"
@@ -36,11 +36,11 @@ def harvest(
     shareable = are_for_many_pythons(wheel.name for wheel in wheels)
     facts = read_facts(collected)
     # A second build is only there to be compared.
-    flaws = [] if shop.plan.verifies else audit(wheels, plan.values["python"], facts, plan.from_backend)
+    flaws = [] if context.plan.verifies else audit(wheels, plan.values["python"], facts, plan.from_backend)
     result = Result(
-        run=shop.run,
+        run=context.run,
         cell=plan.id,
-        built_in=shop.run,
+        built_in=context.run,
         built_by=plan.id,
         job=job,
         wheels=[stored_file(wheel) for wheel in wheels],
@@ -48,16 +48,16 @@ def harvest(
         started=started,
         ended=time.time(),
         cpus=cpus,
-        verifies=shop.plan.verifies,
+        verifies=context.plan.verifies,
         log_size=files.log_size(),
         dependencies=dependencies(wheels),
         requires_python=[value for wheel in wheels for value in metadata(wheel, "Requires-Python")],
-        shareable=shareable and not reads_the_python(shop.source(str(job.source))),
+        shareable=shareable and not reads_the_python(context.source(str(job.source))),
         flaws=flaws,
         key_without_tests=plan.key_without_tests if facts.test_files_unread else None,
     )
     copied = {wheel.name: copied_into(wheel, facts.bundled) for wheel in wheels}
-    attestations = {} if result.verifies else attest(result, shop.plan, plan, shop.signer, copied)
+    attestations = {} if result.verifies else attest(result, context.plan, plan, context.signer, copied)
     for name, content in attestations.items():
         (kept / name).write_bytes(content)
     return result.model_copy(update={"attestations": [stored_file(kept / name) for name in attestations]})

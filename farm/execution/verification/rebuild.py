@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from farm import progress
 from farm.cache.session import CacheSession
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import FarmError, InputError
-from farm.execution.context import Workshop
-from farm.execution.local_state import Notes, run_folder
+from farm.execution.context import RunContext
+from farm.execution.local_state import PrivateState, run_folder
 from farm.execution.session import Options, Show
 from farm.execution.submit import start
 from farm.images.conda.layout import ASSEMBLY
@@ -20,7 +21,6 @@ from farm.model.records import Result, RunRecord
 from farm.planning.pinning import Pinning, stored_lock
 from farm.pools import offers_of, open_pools
 from farm.pools.base import Offer
-from farm.progress import Progress
 from farm.store.runs import Runs, new_run_id
 
 # Zip files tell the time in steps of two seconds.
@@ -30,9 +30,8 @@ _LEAST_PAUSE = 2.0
 def rebuild(
     original: str,
     results: Mapping[str, Result],
-    site: Site,
+    settings: Settings,
     runs: Runs,
-    progress: Progress,
     show: Show,
     max_cost: float | None,
 ) -> RunRecord:
@@ -43,22 +42,22 @@ def rebuild(
         if image.layers:
             require_assembly(image, ASSEMBLY)
     lock = stored_lock(first_plan, run_folder(run))
-    pools = open_pools(site, run, run_folder(run) / "pools", progress, lock)
+    pools = open_pools(settings, run, run_folder(run) / "pools", lock)
     offers = offers_of(pools)
-    plan = replace(first_plan, cells=_cells(first_plan, results, offers, site, runs), verifies=original)
-    pinning = Pinning(lock, PackageIndex(site.config.mirrors.pypi), progress)
-    options, notes = Options(rebuild=True, no_cache=True, max_cost=max_cost), Notes()
-    cache = CacheSession(site, True, notes.cache_token)
-    shop = Workshop(run, plan, runs, run_folder(run), cache, pinning, progress)
+    plan = replace(first_plan, cells=_cells(first_plan, results, offers, settings, runs), verifies=original)
+    pinning = Pinning(lock, PackageIndex(settings.config.mirrors.pypi))
+    options, private = Options(rebuild=True, no_cache=True, max_cost=max_cost), PrivateState()
+    cache = CacheSession(settings, True, private.cache_token)
+    context = RunContext(run, plan, runs, run_folder(run), cache, pinning)
     count = len(plan.cells)
     progress.note(f"Verification {run}: building {count} cell{'s' * (count != 1)} again, with no cache")
     since = time.time() - max(result.ended for result in results.values())
     time.sleep(min(max(_LEAST_PAUSE - since, 0), _LEAST_PAUSE))
-    return start(shop, pools, notes, options, site.config.attempts, show)
+    return start(context, pools, private, options, settings.config.attempts, show)
 
 
 def _cells(
-    plan: RunPlan, results: Mapping[str, Result], offers: Mapping[str, Offer], site: Site, runs: Runs
+    plan: RunPlan, results: Mapping[str, Result], offers: Mapping[str, Offer], settings: Settings, runs: Runs
 ) -> tuple[CellPlan, ...]:
     builders: dict[str, CellPlan] = {}
     for cell in plan.cells:
@@ -74,8 +73,8 @@ def _cells(
         limits = replace(limits, timeout=2 * limits.timeout, silence=2 * limits.silence)
         stage = Stage(BUILD, replace(result.job, limits=limits), pool)
         # A cloud's machines are new anyway, and the local pool has only one.
-        shuns = _first_machine(result, runs) if str(site.pools[pool].kind) == "ssh" else None
-        cells.append(CellPlan(cell.id, cell.values, (stage,), shuns=shuns))
+        avoided_machine = _first_machine(result, runs) if str(settings.pools[pool].kind) == "ssh" else None
+        cells.append(CellPlan(cell.id, cell.values, (stage,), avoided_machine=avoided_machine))
     return tuple(cells)
 
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from farm.config.settings import Site
+from farm import progress
+from farm.config.settings import Settings
 from farm.errors import InputError
 from farm.execution.context import SECOND_HOSTNAME
 from farm.execution.local_state import has_controller
 from farm.execution.session import Show, status_of
 from farm.execution.verification.rebuild import rebuild
 from farm.model.records import CellRecord, Result, RunRecord, StoredFile
-from farm.progress import Progress
 from farm.store.finished import damage, require_finished
 from farm.store.runs import TEXT, Damaged, Runs, cell_key
 from farm.wheels.causes import Circumstances
@@ -73,9 +73,8 @@ def is_unjudged(second: RunRecord, record: RunRecord) -> bool:
 def verify(
     record: RunRecord,
     cells: Collection[CellRecord],
-    site: Site,
+    settings: Settings,
     runs: Runs,
-    progress: Progress,
     show: Show,
     max_cost: float | None = None,
 ) -> Verification:
@@ -94,14 +93,14 @@ def verify(
     # Bytes that differed once must count, although another rebuild might match.
     for earlier in _unjudged(record, runs):
         built = [rebuilt for rebuilt in earlier.cells if rebuilt.status == "passed"]
-        judged = judge(earlier.model_copy(update={"cells": built}), runs, progress)
+        judged = judge(earlier.model_copy(update={"cells": built}), runs)
         for finding in judged.findings:
             if finding.outcome == "different" and finding.id in results:
                 findings.append(finding)
                 del results[finding.id]
     if results:
-        second = rebuild(record.run, results, site, runs, progress, show, max_cost)
-        judged = judge(second, runs, progress, results)
+        second = rebuild(record.run, results, settings, runs, show, max_cost)
+        judged = judge(second, runs, results)
         findings += judged.findings
     order = [cell.id for cell in cells]
     return replace(judged, findings=sorted(findings, key=lambda finding: order.index(finding.id)))
@@ -117,9 +116,7 @@ def _unjudged(record: RunRecord, runs: Runs) -> list[RunRecord]:
     return [other for other in earlier if is_unjudged(other, record)]
 
 
-def judge(
-    second: RunRecord, runs: Runs, progress: Progress, results: Mapping[str, Result] | None = None
-) -> Verification:
+def judge(second: RunRecord, runs: Runs, results: Mapping[str, Result] | None = None) -> Verification:
     """Compare a verification that has ended with the run that it repeats, or with these results of it."""
     record = runs.find(str(second.verifies))
     if results is None:
@@ -133,12 +130,12 @@ def judge(
         for id, result in results.items():
             if result.job.key == keys[rebuilt.id]:
                 if (digests := tuple(file.sha256 for file in _made(result))) not in by_bytes:
-                    by_bytes[digests] = _finding(result, second.run, rebuilt, runs, progress)
+                    by_bytes[digests] = _finding(result, second.run, rebuilt, runs)
                 findings.append(replace(by_bytes[digests], id=id, rebuilt_as=rebuilt.id))
     return Verification(_record(record, second, findings, runs), second, findings)
 
 
-def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs, progress: Progress) -> Finding:
+def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs) -> Finding:
     if rebuilt.status in ("failed", "cancelled"):
         return Finding(first.cell, rebuilt.status, rebuilt.reason)
     if rebuilt.status != "passed" or not (second := runs.cell_result(run, rebuilt.id)):

@@ -17,13 +17,12 @@ from farm.images.conda.system import write_system
 from farm.images.conda.tools_python import hide_python
 from farm.images.locks import require_assembly
 from farm.model.image import Layer, LockedImage
-from farm.progress import Progress
 
 _checked: set[Path] = set()
 _checking: dict[Path, threading.Lock] = {}
 
 
-def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) -> list[tuple[Path, str]]:
+def mounts(image: LockedImage, mirror: str | None = None) -> list[tuple[Path, str]]:
     """Each of the image's folders with its path inside, `/` first. Missing and damaged ones are assembled."""
     if image.root:
         raise InputError(
@@ -42,34 +41,33 @@ def mounts(image: LockedImage, progress: Progress, mirror: str | None = None) ->
         )
     require_assembly(image, ASSEMBLY)
     folders = {
-        layer.prefix: _layer(layer_digest(layer), partial(_fill, layer, progress, mirror), progress)
-        for layer in image.layers
+        layer.prefix: _layer(layer_digest(layer), partial(_fill, layer, mirror)) for layer in image.layers
     }
 
     def fill_system(folder: Path) -> None:
         write_system(folder, folders)
         settle(folder)
 
-    system = _layer(sha256_of_data([folder.name for folder in folders.values()]), fill_system, progress)
+    system = _layer(sha256_of_data([folder.name for folder in folders.values()]), fill_system)
     return [(system, "/"), *((folder, prefix) for prefix, folder in folders.items())]
 
 
-def _layer(digest: str, fill: Callable[[Path], None], progress: Progress) -> Path:
+def _layer(digest: str, fill: Callable[[Path], None]) -> Path:
     """A process checks each layer once, however many images and machines share it."""
     folder = layer_folder(digest)
     with _checking.setdefault(folder, threading.Lock()):
         if folder not in _checked or not folder.is_dir():
-            _checked.add(made_once(digest, fill, progress))
+            _checked.add(made_once(digest, fill))
     return folder
 
 
-def _fill(layer: Layer, progress: Progress, mirror: str | None, folder: Path) -> None:
+def _fill(layer: Layer, mirror: str | None, folder: Path) -> None:
     if os.name == "nt":
         raise InputError(
             "Windows cannot hold the links and modes of a Linux image.",
             "Push the image to a registry from a Linux machine, and name it there.",
         )
-    conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
+    conda.install(packages_of(layer), folder, layer.prefix, mirror)
     adapt(folder, layer.prefix)
     compile_bytecode(folder, layer.prefix)
     if layer.prefix == TOOLCHAIN:

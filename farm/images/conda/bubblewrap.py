@@ -12,12 +12,11 @@ from farm.images.conda.layout import layer_digest, packages_of
 from farm.images.conda.once import made_once
 from farm.images.locks import SHIPPED
 from farm.model.image import Layer
-from farm.progress import Progress
 
 _OLDEST = (0, 8)
 
 
-def bubblewrap(progress: Progress, mirror: str | None = None) -> Path:
+def bubblewrap(mirror: str | None = None) -> Path:
     """The system's `bwrap` if it is new enough, or else conda-forge's."""
     # The system's comes first because some distributions let only that one make user namespaces.
     if (found := shutil.which("bwrap")) and _version(found) >= _OLDEST:
@@ -30,9 +29,9 @@ def bubblewrap(progress: Progress, mirror: str | None = None) -> Path:
     layer = Layer(prefix="/opt/bubblewrap", packages=lock.read_text(encoding="utf-8").splitlines())
 
     def fill(folder: Path) -> None:
-        conda.install(packages_of(layer), folder, layer.prefix, progress, mirror)
+        conda.install(packages_of(layer), folder, layer.prefix, mirror)
 
-    return made_once(layer_digest(layer), fill, progress) / "bin" / "bwrap"
+    return made_once(layer_digest(layer), fill) / "bin" / "bwrap"
 
 
 def _version(program: str) -> tuple[int, ...]:

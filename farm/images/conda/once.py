@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from farm import progress
 from farm.errors import InfrastructureError
 from farm.files import remove_tree
 from farm.home import farm_images
 from farm.images.conda.manifest import find_damage, write_manifest
-from farm.progress import Progress
 
 _SET_ASIDE = ".damaged-"
 
 
-def made_once(digest: str, fill: Callable[[Path], None], progress: Progress) -> Path:
+def made_once(digest: str, fill: Callable[[Path], None]) -> Path:
     """The folder of that digest. It appears whole or not at all, and only one caller fills it.
 
     One that is no longer as it was made is made again.
@@ -23,7 +23,7 @@ def made_once(digest: str, fill: Callable[[Path], None], progress: Progress) -> 
     if folder.is_dir() and not _damage(folder):
         return folder
     try:
-        with exclusively(digest, progress):
+        with exclusively(digest):
             if not folder.is_dir():
                 _make(folder, fill)
             elif damage := _damage(folder):
@@ -85,7 +85,7 @@ def _make(folder: Path, fill: Callable[[Path], None]) -> None:
 
 
 @contextmanager
-def exclusively(name: str, progress: Progress) -> Iterator[None]:
+def exclusively(name: str) -> Iterator[None]:
     """Hold a lock against other threads and processes. It ends with its holder, however that dies."""
     from filelock import FileLock, Timeout
 

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from farm import progress
 from farm.errors import InfrastructureError
 from farm.files import remove_tree, sha256_of_file
 from farm.home import farm_images
 from farm.images.conda.layout import Package
 from farm.images.conda.manifest import find_damage, write_manifest
 from farm.images.conda.once import exclusively
-from farm.progress import Progress
 
 
 @contextmanager
-def checked_cache(packages: Sequence[Package], progress: Progress) -> Iterator[Path]:
+def checked_cache(packages: Sequence[Package]) -> Iterator[Path]:
     """The cache's folder, to install from. Those packages that are damaged are gone from it."""
     cache = farm_images() / "packages"
-    with exclusively("packages", progress):
+    with exclusively("packages"):
         new = {}
         for package in packages:
             folder = cache / f"{package.name}-{package.version}-{package.build}"

@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from farm import progress
 from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.images.conda.layout import CHANNEL, Package
 from farm.images.conda.package_cache import checked_cache
-from farm.progress import Progress
 from farm.urls import scrubbed
 
 _INSTALL_TRIES = 3
@@ -50,9 +50,7 @@ def solve(
     return packages
 
 
-def install(
-    packages: Sequence[Package], folder: Path, prefix: str, progress: Progress, mirror: str | None
-) -> None:
+def install(packages: Sequence[Package], folder: Path, prefix: str, mirror: str | None) -> None:
     """Fill `folder` with files that will work at `prefix`. Most are hard links into the package cache."""
     described = [
         asdict(p)
@@ -61,7 +59,7 @@ def install(
     ]
     counted = [0] * len(packages)
     with (
-        checked_cache(packages, progress) as cache,
+        checked_cache(packages) as cache,
         progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance,
     ):
         request = {"cache": str(cache), "packages": described, "folder": str(folder), "prefix": prefix}

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from farm import progress
 from farm.config.image import ImageDefinition, package_name
 from farm.errors import InputError
 from farm.images.conda import packages as conda
 from farm.images.conda.layout import ASSEMBLY, CUDA, SUBDIRS, TOOLCHAIN, in_order, packages_of, python_prefix
 from farm.model.image import Layer, LockedImage
-from farm.progress import Progress
 
 _TOOLS = ("bazel", "gcc", "ccache", "auditwheel", "patchelf", "uv", "cudnn")
 _CUDA_COMPILER = ("cuda-nvcc-impl", "cuda-cudart-static", "cuda-cuobjdump")
@@ -55,7 +55,6 @@ def solve_image(
     platform: str,
     wanted: Wanted,
     parent: tuple[Wanted, LockedImage] | None,
-    progress: Progress,
     mirror: str | None,
 ) -> LockedImage:
     """Lock an image. It keeps those of its parent's layers that it does not change, and so shares them."""

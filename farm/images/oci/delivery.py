@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from farm import progress
 from farm.errors import FarmError, InfrastructureError, InputError
 from farm.files import CHUNK
 from farm.images.conda.assemble import mounts
 from farm.images.oci.archive import LAYERS_LABEL, LayerTar, image_archive
 from farm.images.oci.engine import checked, engine_errors, inspected, local_engine, one_at_a_time, pull
 from farm.model.image import LockedImage
-from farm.progress import Progress, counted
+from farm.progress import counted
 
 if TYPE_CHECKING:
     from docker import APIClient, DockerClient
@@ -20,21 +21,19 @@ if TYPE_CHECKING:
 _TRANSFER_SECONDS = 3600
 
 
-def ensure_image(
-    client: "DockerClient", image: LockedImage, progress: Progress, mirror: str | None = None
-) -> str:
+def ensure_image(client: "DockerClient", image: LockedImage, mirror: str | None = None) -> str:
     """The name under which the engine runs the image. It is loaded or pulled only if it is missing."""
     name = image.oci or tag_of(image)
     with engine_errors(f"get the image {image.name!r}"):
         if find_image(client, image):
             return name
         # One at a time for each engine, so that an image finds the layers that it shares with the last.
-        with one_at_a_time(client.api.info(), progress):
+        with one_at_a_time(client.api.info()):
             if find_image(client, image):
                 return name
             if image.oci:
-                return _pull_or_copy(client, image, progress)
-            _load(client, image, progress, mirror)
+                return _pull_or_copy(client, image)
+            _load(client, image, mirror)
     return name
 
 
@@ -48,10 +47,10 @@ def tag_of(image: LockedImage) -> str:
     return f"wheelfarm/{repository}:{image.identity[:24]}"
 
 
-def _load(client: "DockerClient", image: LockedImage, progress: Progress, mirror: str | None) -> None:
+def _load(client: "DockerClient", image: LockedImage, mirror: str | None) -> None:
     from docker.errors import DockerException
 
-    system, *prefixes = mounts(image, progress, mirror)
+    system, *prefixes = mounts(image, mirror)
     # An engine shares only the lowest layers, and the system layer differs from image to image.
     stack = [*prefixes, system]
     names = [folder.name for folder, _ in stack]
@@ -83,7 +82,7 @@ def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
     return best
 
 
-def _pull_or_copy(client: "DockerClient", image: LockedImage, progress: Progress) -> str:
+def _pull_or_copy(client: "DockerClient", image: LockedImage) -> str:
     reference = str(image.oci)
     if reference.startswith("sha256:"):
         failure: FarmError = InputError(
@@ -94,7 +93,7 @@ def _pull_or_copy(client: "DockerClient", image: LockedImage, progress: Progress
         )
     else:
         try:
-            pull(client, reference, image.platform, progress)
+            pull(client, reference, image.platform)
             return reference
         except InfrastructureError as error:
             # A host may be unable to reach a registry that the controller can.

@@ -10,11 +10,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
+from farm import progress
 from farm.errors import InfrastructureError, Refused
 from farm.files import sha256_of_data
 from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.conda.once import exclusively
-from farm.progress import Progress
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -125,12 +125,12 @@ def _reason(error: Exception) -> str:
     return str(getattr(error, "explanation", None) or error)
 
 
-def one_at_a_time(engine: dict[str, Any], progress: Progress) -> AbstractContextManager[None]:
+def one_at_a_time(engine: dict[str, Any]) -> AbstractContextManager[None]:
     """The turn to add an image to the engine that gave this description of itself."""
-    return exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]), progress)
+    return exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]))
 
 
-def pull(client: "DockerClient", reference: str, platform: str, progress: Progress) -> None:
+def pull(client: "DockerClient", reference: str, platform: str) -> None:
     architecture = DOCKER_ARCHITECTURES.get(platform)
     received: dict[str, int] = {}
     progress.note(f"Pulling {reference}")
@@ -154,7 +154,7 @@ class BuildFailed(Exception):
         return "\n".join([*self._last_lines, f"{subject}: {self._reason}."])
 
 
-def build(client: "DockerClient", context: IO[bytes], news: str, progress: Progress, **options: Any) -> str:
+def build(client: "DockerClient", context: IO[bytes], news: str, **options: Any) -> str:
     """Build a tar file with a Dockerfile in it, and return the id. Lines that start with `news` are shown."""
     last: deque[str] = deque(maxlen=_LAST_LINES)
     built = ""

@@ -10,6 +10,7 @@ from docker import DockerClient
 from docker.auth import resolve_repository_name
 from docker.utils import create_archive, exclude_paths, parse_repository_tag
 
+from farm import progress
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.oci import dockerfile
@@ -17,14 +18,12 @@ from farm.images.oci.delivery import ensure_image
 from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, local_engine, pull
 from farm.images.oci.probe import probe
 from farm.model.image import LockedImage
-from farm.progress import Progress
 
 
 def lock_foreign(
     origin: Path | str,
     platform: str,
     bases: Mapping[str, LockedImage],
-    progress: Progress,
     mirror: str | None,
 ) -> LockedImage:
     """`origin` is a Dockerfile or an OCI reference. `bases` are the farm's images that a Dockerfile names."""
@@ -38,10 +37,10 @@ def lock_foreign(
         )
     with closing(client), engine_errors(f"lock the image {origin}"):
         if isinstance(origin, Path):
-            tags = {name: ensure_image(client, base, progress, mirror) for name, base in bases.items()}
-            oci = _build(client, origin, tags, platform, progress)
+            tags = {name: ensure_image(client, base, mirror) for name, base in bases.items()}
+            oci = _build(client, origin, tags, platform)
         else:
-            oci = _resolve(client, origin, platform, progress)
+            oci = _resolve(client, origin, platform)
         details = client.images.get(oci).attrs
         if (details["Os"], details["Architecture"]) != ("linux", DOCKER_ARCHITECTURES[platform]):
             raise InputError(
@@ -55,14 +54,14 @@ def lock_foreign(
         return image
 
 
-def _resolve(client: DockerClient, reference: str, platform: str, progress: Progress) -> str:
+def _resolve(client: DockerClient, reference: str, platform: str) -> str:
     local = inspected(client, reference)
     digest = reference.partition("@")[2]
     if local and not digest and not _by_digest(reference, local):
         # It was made here. A registry's image of the same name would be a stranger's.
         return str(local["Id"])
     try:
-        pull(client, reference, platform, progress)
+        pull(client, reference, platform)
     except InfrastructureError as error:
         if local:
             progress.warn(f"{error.message} The copy in the local engine is pinned instead.")
@@ -90,9 +89,7 @@ def _by_digest(reference: str, details: dict[str, Any]) -> str | None:
     return next((name for name in details.get("RepoDigests") or () if place(name) == place(reference)), None)
 
 
-def _build(
-    client: DockerClient, path: Path, tags: Mapping[str, str], platform: str, progress: Progress
-) -> str:
+def _build(client: DockerClient, path: Path, tags: Mapping[str, str], platform: str) -> str:
     progress.note(f"Building {path}")
     files = set(dockerfile.copied_files(path))
     if (ignore := path.parent / ".dockerignore").is_file():
@@ -105,6 +102,6 @@ def _build(
     with TemporaryFile() as context:
         create_archive(str(path.parent), sorted(files - {".dockerignore"}), context, extra_files=extra)
         try:
-            return build(client, context, "Step ", progress, dockerfile=rewritten, platform=target)
+            return build(client, context, "Step ", dockerfile=rewritten, platform=target)
         except BuildFailed as failure:
             raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None

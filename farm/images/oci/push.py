@@ -6,14 +6,14 @@ from pathlib import Path
 from re import fullmatch, search
 from typing import TYPE_CHECKING, Self
 
-from farm.config.settings import Site
+from farm import progress
+from farm.config.settings import Settings
 from farm.config.toml.text import read_toml
 from farm.errors import InfrastructureError, InputError
 from farm.files import write_atomically
 from farm.images.oci.delivery import tag_of
 from farm.images.oci.engine import checked, engine_errors, inspected, pull, registry_errors
 from farm.model.image import LockedImage
-from farm.progress import Progress
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -42,7 +42,7 @@ def note_digest(path: Path, image: LockedImage, digest: str) -> None:
     write_atomically(path, (_HEADER + "".join(lines)).encode())
 
 
-def push(client: "DockerClient", name: str, image: LockedImage, repository: str, progress: Progress) -> str:
+def push(client: "DockerClient", name: str, image: LockedImage, repository: str) -> str:
     """Push the image that the engine has under `name`, and return its digest."""
     from docker.errors import DockerException
 
@@ -63,10 +63,10 @@ class Registry:
     digests: Mapping[str, str]
 
     @classmethod
-    def beside(cls, site: Site, repository: str) -> Self:
-        return cls(repository, read_digests(site.registry_lock))
+    def beside(cls, settings: Settings, repository: str) -> Self:
+        return cls(repository, read_digests(settings.registry_lock))
 
-    def fetch(self, client: "DockerClient", image: LockedImage, progress: Progress) -> str | None:
+    def fetch(self, client: "DockerClient", image: LockedImage) -> str | None:
         """The name under which the engine now has the image, or None if it must come by another way."""
         if not (digest := self.digests.get(image.identity)):
             if image.layers:
@@ -76,7 +76,7 @@ class Registry:
         reference = f"{self.repository}@{digest}"
         try:
             if not inspected(client, reference):
-                pull(client, reference, image.platform, progress)
+                pull(client, reference, image.platform)
         except InfrastructureError as error:
             progress.warn(f"{error.message} The image is sent from here instead.")
             return None

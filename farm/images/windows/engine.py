@@ -5,12 +5,12 @@ import re
 import tarfile
 from typing import TYPE_CHECKING, Any
 
+from farm import progress
 from farm.errors import InputError, Refused
 from farm.images.oci.delivery import tag_of
 from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, one_at_a_time, pull
 from farm.images.windows.install import build_context
 from farm.model.image import LockedImage
-from farm.progress import Progress
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -20,7 +20,7 @@ _SERVER_2022, _WINDOWS_11 = 20348, 22000
 _BUILD_MEMORY = 4 << 30
 
 
-def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: Progress) -> tuple[str, str]:
+def ensure_windows_image(client: "DockerClient", image: LockedImage) -> tuple[str, str]:
     """The image's name in the engine, and the isolation that its containers need there."""
     if not image.base:
         raise InputError(
@@ -31,12 +31,12 @@ def ensure_windows_image(client: "DockerClient", image: LockedImage, progress: P
     with engine_errors(f"get the image {image.name!r}"):
         engine = client.api.info()
         require_windows_containers(engine, "this machine")
-        with one_at_a_time(engine, progress):
+        with one_at_a_time(engine):
             built = inspected(client, tag)
-            details = built or inspected(client, image.base) or _pull_base(client, image, progress)
+            details = built or inspected(client, image.base) or _pull_base(client, image)
             isolation = choose_isolation(engine, details["OsVersion"], image.name)
             if not built:
-                _build(client, image, isolation, progress)
+                _build(client, image, isolation)
     return tag, isolation
 
 
@@ -75,9 +75,9 @@ def _too_new(name: str, detail: str) -> Refused:
     )
 
 
-def _pull_base(client: "DockerClient", image: LockedImage, progress: Progress) -> dict[str, Any]:
+def _pull_base(client: "DockerClient", image: LockedImage) -> dict[str, Any]:
     try:
-        pull(client, str(image.base), image.platform, progress)
+        pull(client, str(image.base), image.platform)
     except Refused as error:
         # An engine does not pull what is newer than its own Windows.
         if "no matching manifest" in error.message:
@@ -86,7 +86,7 @@ def _pull_base(client: "DockerClient", image: LockedImage, progress: Progress) -
     return client.images.get(str(image.base)).attrs
 
 
-def _build(client: "DockerClient", image: LockedImage, isolation: str, progress: Progress) -> None:
+def _build(client: "DockerClient", image: LockedImage, isolation: str) -> None:
     progress.note(f"Building the image {image.name}, which is done once for each engine")
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
@@ -97,7 +97,7 @@ def _build(client: "DockerClient", image: LockedImage, isolation: str, progress:
     context.seek(0)
     options = {"tag": tag_of(image), "isolation": isolation, "container_limits": {"memory": _BUILD_MEMORY}}
     try:
-        build(client, context, "Installing ", progress, **options)
+        build(client, context, "Installing ", **options)
     except BuildFailed as failure:
         advice = "See the lines above."
         if isolation == "hyperv":

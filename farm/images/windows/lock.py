@@ -13,7 +13,6 @@ from farm.images.windows.parts import DELVEWHEEL_PYTHON, PLATFORM, WindowsWanted
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.resolve import resolve
 from farm.model.image import Download, LockedImage
-from farm.progress import Progress
 from farm.urls import without_credentials
 
 _MANIFESTS = (
@@ -24,23 +23,21 @@ _MANIFESTS = (
 )
 
 
-def lock_windows(
-    declared: LockedImage, wanted: WindowsWanted, index: PackageIndex, progress: Progress
-) -> LockedImage:
-    base = _by_digest(str(declared.base), progress)
+def lock_windows(declared: LockedImage, wanted: WindowsWanted, index: PackageIndex) -> LockedImage:
+    base = _by_digest(str(declared.base))
     packages: list[str] = []
     if version := wanted.parts.delvewheel:
         target = {"python": DELVEWHEEL_PYTHON, "platform": PLATFORM}
         packages += resolve([f"delvewheel=={version}"], **target, glibc=None, index=index)
     downloads = [
-        Download(name=name, url=url, sha256=_sha256(url, "*/*", f"windows.downloads.{name}", progress))
+        Download(name=name, url=url, sha256=_sha256(url, "*/*", f"windows.downloads.{name}"))
         for name, url in wanted.urls().items()
     ]
     pinned = {"base": base, "downloads": downloads, "python_packages": packages}
     return LockedImage.model_validate(declared.model_dump() | pinned)
 
 
-def _by_digest(reference: str, progress: Progress) -> str:
+def _by_digest(reference: str) -> str:
     """An image's digest is that of its manifest."""
     if "@" in reference:
         return reference
@@ -49,7 +46,7 @@ def _by_digest(reference: str, progress: Progress) -> str:
     scheme = "http" if registry.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
     url = f"{scheme}://{registry}/v2/{path}/manifests/{tag or 'latest'}"
     try:
-        return f"{repository}@sha256:{_sha256(url, ', '.join(_MANIFESTS), 'windows.base', progress)}"
+        return f"{repository}@sha256:{_sha256(url, ', '.join(_MANIFESTS), 'windows.base')}"
     except InputError as error:
         advice = "Check the name. If the registry wants a login, write REPOSITORY@DIGEST."
         raise InputError(error.message, advice) from error
@@ -57,7 +54,7 @@ def _by_digest(reference: str, progress: Progress) -> str:
 
 # Images that are locked by one command share most of their downloads.
 @cache
-def _sha256(url: str, accept: str, setting: str, progress: Progress) -> str:
+def _sha256(url: str, accept: str, setting: str) -> str:
     def digest(chunks: Iterator[bytes], content_type: str) -> str:
         # A site that wants a login answers with a page, whose checksum would pin nothing of use.
         if content_type.startswith("text/html"):
@@ -65,7 +62,7 @@ def _sha256(url: str, accept: str, setting: str, progress: Progress) -> str:
         return sha256_of_chunks(chunks)
 
     try:
-        return receive(url, digest, progress, accept)
+        return receive(url, digest, accept)
     except InputError as error:
         advice = "Give another address in a definition that extends this one."
         raise InputError(f"{setting}: {error.message}", advice) from None

@@ -9,14 +9,13 @@ from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
 from farm.intact import is_intact
-from farm.progress import Progress
 
 PARALLEL_DOWNLOADS = 8
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.]*(?:-[\w.!+]+){4,5}\.whl) ([0-9a-f]{64})", re.ASCII)
 
 
-def fetch(pins: Iterable[str], *, index: PackageIndex, progress: Progress) -> list[Path]:
+def fetch(pins: Iterable[str], *, index: PackageIndex) -> list[Path]:
     """The file of each `FILE.whl SHA256`, in order. Threads and processes may call this at once."""
     files = [_place(pin) for pin in pins]
     missing: dict[str, list[Path]] = {}
@@ -27,7 +26,7 @@ def fetch(pins: Iterable[str], *, index: PackageIndex, progress: Progress) -> li
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
-            list(pool.map(lambda project: _download(project, missing[project], index, progress), missing))
+            list(pool.map(lambda project: _download(project, missing[project], index), missing))
     return files
 
 
@@ -41,7 +40,7 @@ def _place(pin: str) -> Path:
     return farm_images() / "wheels" / match[2] / match[1]
 
 
-def _download(project: str, files: list[Path], index: PackageIndex, progress: Progress) -> None:
+def _download(project: str, files: list[Path], index: PackageIndex) -> None:
     from filelock import FileLock
 
     urls: dict[str, str] = {}
@@ -58,7 +57,7 @@ def _download(project: str, files: list[Path], index: PackageIndex, progress: Pr
                         f"The package index does not have {file.name}, which the lock names.",
                         "Use the index that the lock was made with, or delete the lock to resolve again.",
                     )
-                download(urls[file.name], file, file.parent.name, progress)
+                download(urls[file.name], file, file.parent.name)
         except OSError as error:
             raise InfrastructureError(
                 f"Could not save {file.name}: {error}.",

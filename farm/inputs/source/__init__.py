@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from farm import progress
 from farm.config.matrix.source import Sdist, Source
 from farm.errors import InfrastructureError, InputError, did_you_mean
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source.snapshots import Snapshot
-from farm.progress import Progress
 
 __all__ = ["Snapshot", "snapshot"]
 
@@ -21,7 +21,6 @@ def snapshot(
     exclude: Collection[Path],
     index: PackageIndex,
     pinned: Sdist | None,
-    progress: Progress,
 ) -> Snapshot:
     """Hash the source as it is now. Its paths are relative to `base`; `exclude` applies to a folder."""
     cache = cache.absolute()
@@ -29,19 +28,19 @@ def snapshot(
         if source.path:
             from farm.inputs.source.folder import from_folder
 
-            tree = from_folder(source, base, cache, exclude, progress)
+            tree = from_folder(source, base, cache, exclude)
         elif source.git:
             from farm.inputs.source.git.clones import from_git
 
-            tree = from_git(source.git, source.ref, source.git_metadata, base, cache, progress)
+            tree = from_git(source.git, source.ref, source.git_metadata, base, cache)
         elif source.url and source.sha256:
             from farm.inputs.source.archives import from_url
 
-            tree = from_url(source.url, source.sha256, base, cache, progress)
+            tree = from_url(source.url, source.sha256, base, cache)
         else:
             from farm.inputs.source.sdists import from_index
 
-            tree = from_index(str(source.pypi), pinned, index, cache, progress)
+            tree = from_index(str(source.pypi), pinned, index, cache)
     except OSError as error:
         raise InfrastructureError(
             f"Could not take in the source: {error}.", f"Check that {cache} can be written and has room."

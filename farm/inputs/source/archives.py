@@ -11,15 +11,14 @@ from farm.files import sha256_of_file
 from farm.inputs.source.locations import local_path, public_url
 from farm.inputs.source.spool import Spool, SpoolWriter, spooled
 from farm.inputs.source.trees import Tree
-from farm.progress import Progress
 
 
-def from_url(url: str, sha256: str, base: Path, cache: Path, progress: Progress) -> Tree:
+def from_url(url: str, sha256: str, base: Path, cache: Path) -> Tree:
     origin: dict[str, str | bool] = {"kind": "archive", "sha256": sha256}
     if re.match(r"https?://", url, re.IGNORECASE):
         origin["url"] = public_url(url, "source.url")
         name = str(origin["url"]).rpartition("/")[2]
-        spool = downloaded(lambda: url, sha256, "source.url", cache, progress)
+        spool = downloaded(lambda: url, sha256, "source.url", cache)
     elif re.match(r"(?!file:)\w+://", url, re.IGNORECASE):
         raise InputError(
             f"source.url: {url.partition(':')[0]} addresses are not supported.",
@@ -37,14 +36,12 @@ def archive_label(file_name: str) -> str:
     return re.sub(r"([-_]v?\d.*)?(\.tar(\.\w+)?|\.t[gbx]z2?|\.zip)$", "", file_name)
 
 
-def downloaded(
-    find_url: Callable[[], str], sha256: str, where: str, cache: Path, progress: Progress
-) -> Spool:
+def downloaded(find_url: Callable[[], str], sha256: str, where: str, cache: Path) -> Spool:
     """The archive's files. If they are in the cache, not even its address is looked up."""
 
     def fill(writer: SpoolWriter) -> None:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            download(find_url(), Path(scratch, "archive"), sha256, progress)
+            download(find_url(), Path(scratch, "archive"), sha256)
             _read(Path(scratch, "archive"), writer)
 
     return spooled(cache, sha256, where, fill)

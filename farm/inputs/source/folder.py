@@ -19,19 +19,16 @@ from farm.inputs.source.git.history import read_history
 from farm.inputs.source.memo import read_memo, write_memo
 from farm.inputs.source.trees import EARLIEST, FILE, LINK, SUBMODULE, Entry, Tree, check_contained, file_mode
 from farm.intact import SETTLING_NS, state_of
-from farm.progress import Progress
 
 
-def from_folder(
-    source: Source, base: Path, cache: Path, exclude: Collection[Path], progress: Progress
-) -> Tree:
+def from_folder(source: Source, base: Path, cache: Path, exclude: Collection[Path]) -> Tree:
     root = Path(os.path.realpath(user_path(str(source.path), base)))
     if not root.is_dir():
         raise InputError(f"source.path: {root} is not a folder.", "Give one, relative to the matrix file.")
     left_out = _within(root, [cache, *exclude])
     try:
         prefix = _place_in_checkout(root)
-        listing = None if prefix is None else list_checkout(root, prefix, left_out, progress)
+        listing = None if prefix is None else list_checkout(root, prefix, left_out)
         if listing is None or (prefix and not listing.modes):
             # A folder that the checkout around it ignores is no part of that checkout.
             prefix, listing = None, list_folder(root, left_out)

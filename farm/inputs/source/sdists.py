@@ -5,26 +5,22 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from farm import progress
 from farm.config.matrix.source import Sdist
 from farm.errors import InputError, did_you_mean
 from farm.inputs.package_index import IndexFile, PackageIndex
 from farm.inputs.source.archives import downloaded
 from farm.inputs.source.trees import Tree
-from farm.progress import Progress
 
 
-def from_index(
-    request: str, pinned: Sdist | None, index: PackageIndex, cache: Path, progress: Progress
-) -> Tree:
+def from_index(request: str, pinned: Sdist | None, index: PackageIndex, cache: Path) -> Tree:
     name, _, version = request.partition("==")
     url = None
     if pinned and _is_release(pinned.file, name, version):
         sdist = pinned
     else:
-        sdist, url = _choose(name, version, index, progress)
-    spool = downloaded(
-        lambda: url or _locate(name, sdist, index), sdist.sha256, "source.pypi", cache, progress
-    )
+        sdist, url = _choose(name, version, index)
+    spool = downloaded(lambda: url or _locate(name, sdist, index), sdist.sha256, "source.pypi", cache)
     origin: dict[str, str | bool] = {
         "kind": "pypi",
         "pypi": request,
@@ -43,7 +39,7 @@ def _is_release(file: str, name: str, version: str) -> bool:
         return False
 
 
-def _choose(name: str, version: str, index: PackageIndex, progress: Progress) -> tuple[Sdist, str]:
+def _choose(name: str, version: str, index: PackageIndex) -> tuple[Sdist, str]:
     sdists = [file for file in index.files(name) if file.is_sdist]
     matching = [file for file in sdists if _is_release(file.name, name, version)]
     if not matching:

@@ -32,7 +32,7 @@ class NoCapacity(InfrastructureError):
     """Another zone, type or market may have a machine."""
 
 
-class PutOff(InfrastructureError):
+class Throttled(InfrastructureError):
     """A launch was accepted, and then dropped because there are too many. Its token is used up."""
 
 
@@ -90,7 +90,7 @@ class Vm:
 class Cloud(Protocol):
     """Each method tries once, and may be repeated with the same arguments to no further effect.
 
-    Faults are `Busy`, `Unanswered`, `NoCapacity`, `PutOff`, `Refused` or `InputError`.
+    Faults are `Busy`, `Unanswered`, `NoCapacity`, `Throttled`, `Refused` or `InputError`.
     """
 
     kind: str

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 
+from farm import progress
 from farm.errors import FarmError, InfrastructureError
 from farm.images.windows.install import install_files
 from farm.model.image import LockedImage, MachineImage
@@ -23,9 +24,9 @@ _POWERSHELL = "powershell -NoProfile -NonInteractive -ExecutionPolicy Bypass"
 def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
     """The machine is labelled like a run's, so it has the same guards against being forgotten."""
     # A spot machine could be taken away, and cannot be stopped for the copy.
-    pool = CloudPool(pool.config.model_copy(update={"spot": False}), pool.cloud, pool.around)
-    config, progress = pool.config, pool.around.progress
-    name, stop = f"farm-{pool.around.run}-bake", threading.Event()
+    pool = CloudPool(pool.config.model_copy(update={"spot": False}), pool.cloud, pool.context)
+    config = pool.config
+    name, stop = f"farm-{pool.context.run}-bake", threading.Event()
     installs = [install_files(image) for image in images if config.is_windows and config.sandbox == "host"]
     base = pool.base_image()
     pool.ledger.keep_image(base.id)
@@ -45,7 +46,7 @@ def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
         try:
             pool.release(name)
         except FarmError as error:
-            progress.warn(f"{name} may still exist: {error} Run `farm gc --run {pool.around.run}`.")
+            progress.warn(f"{name} may still exist: {error} Run `farm gc --run {pool.context.run}`.")
     return base.model_copy(update={"baked": baked, "holds": sorted(image.identity for image in images)})
 
 
@@ -81,10 +82,10 @@ def _run(link: Link, command: str, purpose: str) -> None:
 
 
 def _copy_disk(pool: CloudPool, machine: str) -> str:
-    cloud, name = pool.cloud, f"wheelfarm-{pool.around.run}"
-    tags = pool.config.tags | {"wheelfarm-baked": pool.around.run}
+    cloud, name = pool.cloud, f"wheelfarm-{pool.context.run}"
+    tags = pool.config.tags | {"wheelfarm-baked": pool.context.run}
     image = persist(partial(cloud.make_image, pool.booted(machine)[1], name, tags))
-    pool.around.progress.note(f"Copying the disk to {image}. It costs until you delete it")
+    progress.note(f"Copying the disk to {image}. It costs until you delete it")
     deadline, pause = time.monotonic() + _COPYING_SECONDS, 0.5
     while not persist(partial(cloud.image_is_ready, image)):
         if time.monotonic() > deadline:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.config.pools.ec2 import Ec2PoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
-from farm.pools.base import Surroundings
+from farm.pools.base import PoolContext
 from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, Unanswered, Vm
 from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
@@ -46,8 +46,8 @@ _NOT_DELETED: "FilterTypeDef" = {
 }
 
 
-def open_pool(config: Ec2PoolConfig, surroundings: Surroundings) -> CloudPool:
-    return CloudPool(config, Ec2(config, surroundings.describe()), surroundings)
+def open_pool(config: Ec2PoolConfig, context: PoolContext) -> CloudPool:
+    return CloudPool(config, Ec2(config, context.describe()), context)
 
 
 class Ec2:

@@ -9,8 +9,8 @@ from typing import Any
 
 from farm.config.pools.gce import GcePoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
-from farm.pools.base import Surroundings
-from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, PutOff, Unanswered, Vm
+from farm.pools.base import PoolContext
+from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, Throttled, Unanswered, Vm
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 
@@ -22,8 +22,8 @@ _STATES: dict[str, Any] = {"PENDING": "starting", "PROVISIONING": "starting", "S
 _STATES["RUNNING"] = "running"
 
 
-def open_pool(config: GcePoolConfig, surroundings: Surroundings) -> CloudPool:
-    return CloudPool(config, Gce(config, surroundings.describe()), surroundings)
+def open_pool(config: GcePoolConfig, context: PoolContext) -> CloudPool:
+    return CloudPool(config, Gce(config, context.describe()), context)
 
 
 class Gce:
@@ -219,7 +219,7 @@ class Gce:
         import requests
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth.exceptions import GoogleAuthError, TransportError
-        from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+        from google.protobuf.json_format import ParseError
 
         try:
             yield
@@ -238,7 +238,7 @@ class Gce:
     def _failure(self, code: str, message: str, status: int) -> FarmError:
         """An operation's. Its token would only bring the same one back, so this is never `Busy`."""
         if code == "RESOURCE_OPERATION_RATE_EXCEEDED" or status == 429:
-            return PutOff(f"Compute Engine keeps putting operations off. {message}", "Lower max_machines.")
+            return Throttled(f"Compute Engine keeps putting operations off. {message}", "Lower max_machines.")
         if status >= 500:
             return NoCapacity(code)
         return self._fault(code, message, status)
@@ -275,7 +275,7 @@ class Gce:
 
 def _without_token(fault: FarmError) -> FarmError:
     """The failure of an operation that, unlike a launch, can simply be asked for again."""
-    if isinstance(fault, PutOff | NoCapacity):
+    if isinstance(fault, Throttled | NoCapacity):
         return Busy(f"Compute Engine keeps failing at the call. {fault.message}", "Try later.")
     return fault
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import FarmError, InfrastructureError
 from farm.pools.cloud.api import (
@@ -15,14 +16,13 @@ from farm.pools.cloud.api import (
     Handle,
     NoCapacity,
     Order,
-    PutOff,
     Stopped,
+    Throttled,
     Unanswered,
     persist,
 )
 from farm.pools.cloud.boot import announced_key, excerpt
 from farm.pools.cloud.ledger import Entry, Ledger
-from farm.progress import Progress
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 
@@ -37,14 +37,12 @@ def choices(config: CloudPoolTable, cloud: Cloud) -> Iterator[Choice]:
 
 
 class Launch:
-    def __init__(
-        self, config: CloudPoolTable, cloud: Cloud, ledger: Ledger, progress: Progress, stop: threading.Event
-    ) -> None:
-        self._progress, self._said_busy = progress, False
+    def __init__(self, config: CloudPoolTable, cloud: Cloud, ledger: Ledger, stop: threading.Event) -> None:
+        self._said_busy = False
         self._config, self._cloud, self._ledger, self._stop = config, cloud, ledger, stop
         self._unanswered: float | None = None
 
-    def first_to_be_had(self, order: Order) -> Entry:
+    def first_available(self, order: Order) -> Entry:
         refusals = []
         for choice in dict.fromkeys(choices(self._config, self._cloud)):
             try:
@@ -61,7 +59,7 @@ class Launch:
             nonlocal order
             try:
                 return self._await_boot(order.name, order.choice, self._launch(order))
-            except PutOff as error:
+            except Throttled as error:
                 order = replace(order, repeat=order.repeat + 1)
                 raise Busy(error.message, error.next_step) from error
 
@@ -78,7 +76,7 @@ class Launch:
             except FarmError as error:
                 if isinstance(error, Busy) and not self._said_busy:
                     self._said_busy = True
-                    self._progress.note(f"{order.name}: {error.message} Trying again")
+                    progress.note(f"{order.name}: {error.message} Trying again")
                 if isinstance(error, Unanswered):
                     self._unanswered = time.time()
                 self._ledger.write(order.name, Entry(choice=order.choice, asked=self._unanswered))
@@ -86,7 +84,7 @@ class Launch:
 
         handle = persist(call, self._stop)
         self._ledger.write(order.name, Entry(choice=order.choice, handle=handle, asked=time.time()))
-        self._progress.note(f"Starting {order.name}: {order.choice}")
+        progress.note(f"Starting {order.name}: {order.choice}")
         return handle
 
     def _await_boot(self, name: str, choice: Choice, handle: Handle) -> Entry:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import FarmError, InfrastructureError, Refused
 from farm.model.image import MachineImage
-from farm.pools.base import Machine, Offer, Surroundings
+from farm.pools.base import Machine, Offer, PoolContext
 from farm.pools.cloud.api import Cloud, Handle, Order, Stopped, persist
 from farm.pools.cloud.boot import USER, boot_script, excerpt
 from farm.pools.cloud.launch import Launch, choices
@@ -34,9 +35,9 @@ _BETWEEN_LOOKS = 2.0
 
 
 class CloudPool:
-    def __init__(self, config: CloudPoolTable, cloud: Cloud, around: Surroundings) -> None:
-        self.config, self.cloud, self.around = config, cloud, around
-        self.ledger = Ledger(around.state)
+    def __init__(self, config: CloudPoolTable, cloud: Cloud, context: PoolContext) -> None:
+        self.config, self.cloud, self.context = config, cloud, context
+        self.ledger = Ledger(context.state)
         self.image_key = cloud.kind, cloud.place, config.image, config.gpu
         self._opened: dict[str, ExitStack] = {}
 
@@ -52,7 +53,7 @@ class CloudPool:
         return f"{self.cloud.kind.upper()} in {self.cloud.place} has {image}"
 
     def pin(self) -> None:
-        if not (lock := self.around.lock):
+        if not (lock := self.context.lock):
             return
         if self.cloud.image_moves and self.image_key not in lock.machine_images:
             lock.allow_change(f"the VM image {self.config.image}")
@@ -61,7 +62,7 @@ class CloudPool:
     def base_image(self) -> MachineImage:
         """As the lock has it, or else as it is now."""
         kind, place, name, gpu = self.image_key
-        if self.around.lock and (pinned := self.around.lock.machine_images.get(self.image_key)):
+        if self.context.lock and (pinned := self.context.lock.machine_images.get(self.image_key)):
             return pinned
         id = persist(self.cloud.resolve_image, patience=_ASKING)
         return MachineImage(kind=kind, place=place, name=name, gpu=gpu, id=id)
@@ -84,15 +85,15 @@ class CloudPool:
 
     def boot(self, name: str, stop: threading.Event) -> None:
         """Launch a machine, and wait until it has said its host key."""
-        launch = Launch(self.config, self.cloud, self.ledger, self.around.progress, stop)
-        launch.first_to_be_had(self._order(name, self._image()))
+        launch = Launch(self.config, self.cloud, self.ledger, stop)
+        launch.first_available(self._order(name, self._image()))
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
         from farm.pools.ssh.machine import Remote
 
         config, (entry, handle) = self.config, self.booted(name)
         link, is_gone = self.log_in(name, stop), _Watch(self, name, handle)
-        remote = Remote(link, config, self.around, f"{entry.choice} ({entry.address})")
+        remote = Remote(link, config, self.context, f"{entry.choice} ({entry.address})")
         machine = remote.open(name, Patience(_CUT, is_gone))
 
         def hang_up() -> None:
@@ -162,7 +163,7 @@ class CloudPool:
             if last_look or (deleted and all(deleted)):
                 return
             if not look:
-                self.around.progress.note(f"{name} may have been launched. Looking for it, to delete it")
+                progress.note(f"{name} may have been launched. Looking for it, to delete it")
             time.sleep(min(0.5 * 1.5**look, 10))
 
     def _image(self) -> str:
@@ -177,7 +178,7 @@ class CloudPool:
     def _order(self, name: str, image: str) -> Order:
         config = self.config
         deadline = int(time.time() + config.lifetime)
-        tags = config.tags | labels.labels(self.around.run, name, deadline)
+        tags = config.tags | labels.labels(self.context.run, name, deadline)
         script = boot_script(config, self.cloud.kind, name, self.ledger.public_key(), deadline)
         return Order(name, next(choices(config, self.cloud)), image, tags, script, deadline)
 
@@ -199,5 +200,5 @@ class _Watch:
                 if not vm or vm.state != "running":
                     self.gone = True
                     reason = vm.reason if vm else "it was preempted, reached its lifetime or was deleted"
-                    self._pool.around.progress.warn(f"{self._name} is gone: {reason}")
+                    progress.warn(f"{self._name} is gone: {reason}")
         return self.gone

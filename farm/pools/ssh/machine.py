@@ -10,7 +10,7 @@ from farm.config.pools.ssh import SshPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.images.oci.engine import engine_errors
 from farm.images.oci.push import Registry
-from farm.pools.base import Machine, Surroundings
+from farm.pools.base import Machine, PoolContext
 from farm.pools.ssh.access import RemoteAccess
 from farm.pools.ssh.engine import engine_of
 from farm.pools.ssh.link import Link
@@ -27,7 +27,7 @@ from farm.sandboxes.patience import Patience
 class Remote:
     link: Link
     config: SshPoolConfig | CloudPoolTable
-    around: Surroundings
+    context: PoolContext
     description: str
 
     def open(self, name: str, patience: Patience) -> Machine:
@@ -56,20 +56,19 @@ class Remote:
         return RemoteAccess(self.link, self._is_windows, self.description)
 
     def _linux_containers(self, client: DockerClient, name: str, patience: Patience) -> Machine:
-        around, registry = self.around, self.config.registry
+        context, registry = self.context, self.config.registry
         with engine_errors(f"describe {self.description}"):
             engine = client.api.info()
         if (found := f"{engine['OSType']}_{engine['Architecture']}") != self.config.platform:
             raise self._misplaced(f"{found}, not")
         containers = DockerSandbox(
             client,
-            run=around.run,
+            run=context.run,
             machine=name,
-            progress=around.progress,
-            mirror=around.site.config.mirrors.conda,
+            mirror=context.settings.config.mirrors.conda,
             reach=lambda port: f"127.0.0.1:{self.link.reverse(port)}",
             patience=patience,
-            registry=Registry.beside(around.site, registry) if registry else None,
+            registry=Registry.beside(context.settings, registry) if registry else None,
             description=self.description,
         )
         return Machine(containers, engine["NCPU"], engine["MemTotal"], self.description)
@@ -78,9 +77,8 @@ class Remote:
         """A Windows engine builds its images itself, so it has no use for a registry."""
         containers = WindowsContainers(
             client,
-            run=self.around.run,
+            run=self.context.run,
             machine=name,
-            progress=self.around.progress,
             patience=patience,
             description=self.description,
         )
@@ -94,11 +92,11 @@ class Remote:
         except (InfrastructureError, *BROKEN) as error:
             advice = "Check the line `Subsystem sftp` in its sshd_config."
             raise InfrastructureError(f"{self.description} does not answer SFTP.", advice) from error
-        host = HostSandbox(self._access(), run=self.around.run, machine=name, patience=patience)
+        host = HostSandbox(self._access(), run=self.context.run, machine=name, patience=patience)
         return Machine(host, *shape, self.description)
 
     def _misplaced(self, verdict: str) -> Refused:
         return Refused(
-            f"{self.around.describe('platform')}: {self.description} is {verdict} {self.config.platform}.",
+            f"{self.context.describe('platform')}: {self.description} is {verdict} {self.config.platform}.",
             "Correct the platform, or move the machine to another pool.",
         )

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from farm import progress
 from farm.config.pools.ssh import SshPoolConfig
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.files import write_atomically
-from farm.pools.base import Machine, Offer, Surroundings
+from farm.pools.base import Machine, Offer, PoolContext
 from farm.sandboxes.leftovers import Leftover
 from farm.sandboxes.patience import Patience
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 _PAUSE = 2
 
 
-def open_pool(config: SshPoolConfig, surroundings: Surroundings) -> "SshPool":
-    return SshPool(config, surroundings)
+def open_pool(config: SshPoolConfig, context: PoolContext) -> "SshPool":
+    return SshPool(config, context)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class _Opened:
 class SshPool:
     """Each machine has a file in the state folder, which names its host."""
 
-    def __init__(self, config: SshPoolConfig, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
+    def __init__(self, config: SshPoolConfig, context: PoolContext) -> None:
+        self._config, self._context = config, context
         self._hosts: list[str] = config.hosts
         self._lock = threading.Lock()
         self._opened: dict[str, _Opened] = {}
@@ -59,11 +60,11 @@ class SshPool:
         )
 
     def check(self) -> str:
-        cache = self._around.site.config.cache
+        cache = self._context.settings.config.cache
 
         def examine(host: str) -> Machine | InfrastructureError:
             try:
-                with closing(self._open(f"farm-{self._around.run}-check", host)) as opened:
+                with closing(self._open(f"farm-{self._context.run}-check", host)) as opened:
                     if cache.mode != "off" and not cache.url:
                         opened.link.reverse(0)
                     return opened.machine
@@ -86,9 +87,9 @@ class SshPool:
         def look(host: str) -> list[Leftover]:
             link, found = self._link(host), []
             try:
-                found = Remote(link, self._config, self._around, host).leftovers()
+                found = Remote(link, self._config, self._context, host).leftovers()
             except InfrastructureError as error:
-                self._around.progress.warn(f"{host} was left out. {error}")
+                progress.warn(f"{host} was left out. {error}")
             if not found:
                 link.close()
             return found
@@ -108,7 +109,7 @@ class SshPool:
                 self._opened[name] = self._open(name, host)
             except InfrastructureError as error:
                 if host not in self._faults and len(self._hosts) > 1:
-                    self._around.progress.warn(f"Going on without {host}. {error}")
+                    progress.warn(f"Going on without {host}. {error}")
                 self._faults[host] = error
             else:
                 self._faults.pop(host, None)
@@ -141,18 +142,18 @@ class SshPool:
             (self._opened.pop(name, None) or self._open(name, host)).close()
         except InfrastructureError as error:
             self._faults[host] = error
-            advice = f"`farm gc --run {self._around.run}` removes what the run left on {host}."
-            self._around.progress.warn(f"{error.message} {advice}")
+            advice = f"`farm gc --run {self._context.run}` removes what the run left on {host}."
+            progress.warn(f"{error.message} {advice}")
         with self._lock:
             self._record(name).unlink(missing_ok=True)
 
     def _record(self, name: str) -> Path:
-        return self._around.state / f"{name}.host"
+        return self._context.state / f"{name}.host"
 
     def _claim(self, name: str, tried: list[str]) -> str | None:
         """The first free host, but those that have failed come last, and those that refused never."""
         with self._lock:
-            taken = {record.read_text() for record in self._around.state.glob("*.host")}
+            taken = {record.read_text() for record in self._context.state.glob("*.host")}
             free = [host for host in self._hosts if host not in taken and host not in tried]
             willing = [host for host in free if not isinstance(self._faults.get(host), Refused)]
             if host := min(willing, key=lambda host: host in self._faults, default=None):
@@ -165,7 +166,7 @@ class SshPool:
         config = self._config
         with ExitStack() as on_failure:
             link = on_failure.enter_context(closing(self._link(host)))
-            found = Remote(link, config, self._around, host).open(name, Patience(config.patience))
+            found = Remote(link, config, self._context, host).open(name, Patience(config.patience))
             on_failure.pop_all()
         cpus = min(found.cpus, config.cpus or sys.maxsize)
         memory = min(found.memory, config.memory or sys.maxsize)
@@ -184,9 +185,9 @@ class SshPool:
         return Link(resolver.address(host))
 
     def _file(self, key: str, named: str | None) -> Path | None:
-        path = self._around.site.resolve(named) if named else None
+        path = self._context.settings.resolve(named) if named else None
         if path and not path.is_file():
-            place = self._around.describe(key)
+            place = self._context.describe(key)
             raise InputError(f"{place}: There is no file {path}.", "Correct the path, or remove the key.")
         return path
 

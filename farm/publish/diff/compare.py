@@ -131,10 +131,10 @@ def _pairs(old: list[Wheel], new: list[Wheel], found: list[Slot]) -> Pairs:
         for wheel in new:
             is_here = slot.platform in wheel.platforms and wheel.serves(slot.python)
             if is_here and wheel.variant == slot.new.variant and all(wheel != b for _, b in pairs):
-                kin = [each for each in old if old_key(each) <= new_key(wheel)]
-                kin = [each for each in kin if old_key(each) == new_key(wheel)] or kin
-                twins = [each for each in kin if each.tags == wheel.tags]
-                if model := nearest(twins or kin, slot.python, slot.platform):
+                similar = [each for each in old if old_key(each) <= new_key(wheel)]
+                similar = [each for each in similar if old_key(each) == new_key(wheel)] or similar
+                same_tags = [each for each in similar if each.tags == wheel.tags]
+                if model := nearest(same_tags or similar, slot.python, slot.platform):
                     pairs[model, wheel] = None
     return list(pairs)
 

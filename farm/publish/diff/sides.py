@@ -11,7 +11,6 @@ from packaging.version import Version
 from farm.errors import InputError
 from farm.inputs.package_index import PackageIndex
 from farm.model.records import RunRecord
-from farm.progress import Progress
 from farm.store.finished import require_finished
 from farm.store.runs import Runs, cell_key
 from farm.wheels.changes import releases
@@ -43,7 +42,6 @@ def open_side(
     open_run: Callable[[str], tuple[RunRecord, Runs]],
     index: PackageIndex,
     scratch: Path,
-    progress: Progress,
 ) -> Side:
     path = Path(text)
     is_name = re.fullmatch(r"[A-Za-z0-9][\w.-]*", text, re.ASCII) and not text.endswith(".whl")
@@ -60,9 +58,7 @@ def open_side(
     except releases.NoRelease as error:
         raise InputError(error.message, _FORMS if is_name else error.next_step) from None
     name = releases.title(wheels[0])
-    return Side(
-        "release", name, wheels, lambda some: releases.download(some, index, progress), releases.DAMAGED
-    )
+    return Side("release", name, wheels, lambda some: releases.download(some, index), releases.DAMAGED)
 
 
 def _run(record: RunRecord, runs: Runs, scratch: Path) -> Side:

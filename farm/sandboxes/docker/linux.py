@@ -25,7 +25,6 @@ from farm.images.oci.engine import EngineFailed, engine_errors
 from farm.images.oci.push import Registry
 from farm.intact import current_sha256
 from farm.model.image import LockedImage
-from farm.progress import Progress
 from farm.runner.places import Places
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
@@ -52,7 +51,6 @@ class DockerSandbox:
         *,
         run: str,
         machine: str,
-        progress: Progress,
         mirror: str | None,
         reach: Callable[[int], str],
         patience: Patience | None = None,
@@ -67,7 +65,7 @@ class DockerSandbox:
         self._binds: dict[str, list[Mount]] = {}
         self._client, self._api = client, client.api
         self._run, self._machine = run, machine
-        self._progress, self._mirror = progress, mirror
+        self._mirror = mirror
         self._reach, self._patience = reach, patience or Patience(_RESTART_SECONDS)
         self._registry, self._description = registry, description
         self._images: dict[str, str] = {}
@@ -82,8 +80,8 @@ class DockerSandbox:
             self._api.ping()
             name = find_image(self._client, image)
             if not name and self._registry:
-                name = self._registry.fetch(self._client, image, self._progress)
-            return name or ensure_image(self._client, image, self._progress, self._mirror)
+                name = self._registry.fetch(self._client, image)
+            return name or ensure_image(self._client, image, self._mirror)
 
         if image.identity not in self._images:
             with self._images_lock, engine_errors(f"get the image {image.name!r}"):
@@ -93,7 +91,7 @@ class DockerSandbox:
                 self._images[image.identity] = name
 
     def _layer_binds(self, image: LockedImage) -> list[Mount]:
-        layers = layer_folders(image, self._progress, self._mirror)[1:]
+        layers = layer_folders(image, self._mirror)[1:]
         return [Mount(inside, str(folder), type="bind", read_only=True) for folder, inside in layers]
 
     def reach(self, port: int) -> str:

@@ -13,7 +13,6 @@ from farm.errors import InfrastructureError, Refused
 from farm.images.oci.engine import engine_errors
 from farm.images.windows.engine import ensure_windows_image, require_windows_containers
 from farm.model.image import LockedImage
-from farm.progress import Progress
 from farm.recipes.context import places_of
 from farm.runner.tunnel import Multiplexer
 from farm.sandboxes import labels, tunnel
@@ -37,7 +36,6 @@ class WindowsContainers(DockerSandbox):
         *,
         run: str,
         machine: str,
-        progress: Progress,
         patience: Patience | None = None,
         description: str = "this machine",
     ) -> None:
@@ -45,7 +43,6 @@ class WindowsContainers(DockerSandbox):
             client,
             run=run,
             machine=machine,
-            progress=progress,
             mirror=None,
             reach=self._through_tunnel,
             patience=patience,
@@ -61,7 +58,7 @@ class WindowsContainers(DockerSandbox):
 
     def provide(self, image: LockedImage) -> None:
         if image.identity not in self._images:
-            tag, isolation = self._persist(lambda: ensure_windows_image(self._client, image, self._progress))
+            tag, isolation = self._persist(lambda: ensure_windows_image(self._client, image))
             self._isolations[image.identity], self._images[image.identity] = isolation, tag
 
     def follow(self, name: str, offset: int) -> Iterator[bytes]:

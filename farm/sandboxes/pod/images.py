@@ -4,13 +4,12 @@ import threading
 from contextlib import closing
 from dataclasses import dataclass
 
-from farm.config.settings import Site
+from farm.config.settings import Settings
 from farm.errors import Refused
 from farm.images.oci.delivery import ensure_image, tag_of
 from farm.images.oci.engine import local_engine
 from farm.images.oci.push import Registry, push
 from farm.model.image import LockedImage
-from farm.progress import Progress
 
 _PULL = "Check that the nodes reach the registry, and the pool's pull_secret."
 
@@ -24,8 +23,8 @@ class PodImage:
 
 
 class PodImages:
-    def __init__(self, place: str, site: Site, repository: str | None, progress: Progress) -> None:
-        self._place, self._site, self._repository, self._progress = place, site, repository, progress
+    def __init__(self, place: str, settings: Settings, repository: str | None) -> None:
+        self._place, self._settings, self._repository = place, settings, repository
         self._found: dict[str, PodImage] = {}
         self._lock = threading.Lock()
 
@@ -46,7 +45,7 @@ class PodImages:
                 raise Refused(problem, "Give the pool a registry.")
             # Pulling this name would ask a public registry, where anyone may own it.
             return PodImage(tag_of(image), False, "Give the pool a registry, or load the image on each node.")
-        if digest := Registry.beside(self._site, self._repository).digests.get(image.identity):
+        if digest := Registry.beside(self._settings, self._repository).digests.get(image.identity):
             advice = f"{_PULL} The digest is from registry.lock: `farm images push` renews it."
             return PodImage(f"{self._repository}@{digest}", True, advice)
         return PodImage(f"{self._repository}@{self._push(image, self._repository)}", True, _PULL)
@@ -58,5 +57,5 @@ class PodImages:
                 f"Run `farm images push {image.name} --to {repository}` where one does.",
             )
         with closing(client):
-            name = ensure_image(client, image, self._progress, self._site.config.mirrors.conda)
-            return push(client, name, image, repository, self._progress)
+            name = ensure_image(client, image, self._settings.config.mirrors.conda)
+            return push(client, name, image, repository)

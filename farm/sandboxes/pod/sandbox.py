@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from tarfile import TarError
 
+from farm import progress
 from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.files import remove_tree
 from farm.model.image import LockedImage
-from farm.progress import Progress
 from farm.runner.places import Places
 from farm.runner.tunnel import Multiplexer
 from farm.sandboxes import labels, tunnel
@@ -44,10 +44,9 @@ class PodSandbox:
         *,
         run: str,
         machine: str,
-        progress: Progress,
     ) -> None:
         self._cluster, self._config, self._images = cluster, config, images
-        self._run, self._machine, self._progress = run, machine, progress
+        self._run, self._machine = run, machine
         self._port = 0
         self._tunnels: dict[str, Callable[[], None]] = {}
         """What closes each attempt's."""
@@ -137,7 +136,7 @@ class PodSandbox:
             elif time.monotonic() - (since := since or time.monotonic()) > self._config.patience:
                 raise Refused(f"{self._cluster.place}: {obstacle}.", advice)
             if obstacle and not told:
-                self._progress.note(f"Waiting for the cluster: {obstacle}.")
+                progress.note(f"Waiting for the cluster: {obstacle}.")
                 told = True
             time.sleep(pause)
             pause = min(1.15 * pause, 3)

@@ -9,7 +9,6 @@ from farm.inputs.package_index import PackageIndex
 from farm.model.gates import LATEST
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Flaw
-from farm.progress import Progress
 from farm.wheels.changes import releases
 from farm.wheels.changes.compare import Change, compare
 from farm.wheels.changes.contents import Contents, read_contents
@@ -22,15 +21,13 @@ def counterpart(release: list[Wheel], cell: CellPlan) -> Wheel | None:
     return nearest(of_variant(release, variant_of(cell.id)), python, cell.values["platform"])
 
 
-def check_like(
-    plan: RunPlan, cell: CellPlan, paths: list[Path], index: PackageIndex, progress: Progress
-) -> list[Flaw]:
+def check_like(plan: RunPlan, cell: CellPlan, paths: list[Path], index: PackageIndex) -> list[Flaw]:
     try:
         built = {Wheel.named(path.name, str(path)): read_contents(path, "Build it again.") for path in paths}
         return [
             flaw
             for project, request in _requests(str(cell.gates.like), {wheel.project for wheel in built})
-            for flaw in _flaws(plan, cell, built, project, request, index, progress)
+            for flaw in _flaws(plan, cell, built, project, request, index)
         ]
     except (FarmError, OSError) as error:
         # Any other error would have the cell built again, which would not bring the index back.
@@ -54,7 +51,6 @@ def _flaws(
     project: str | None,
     request: str,
     index: PackageIndex,
-    progress: Progress,
 ) -> list[Flaw]:
     python, platform = Python.parse(cell.values["python"]), cell.values["platform"]
     ours = [wheel for wheel in built if wheel.project == project]
@@ -64,7 +60,7 @@ def _flaws(
         return _unmatched(f"the package index has no wheels of {request} yet")
     if not (old := counterpart(release, cell)):
         return _unmatched(f"{releases.title(release[0])} has no wheel for this platform and variant")
-    before = read_contents(releases.download([old], index, progress)[0], releases.DAMAGED)
+    before = read_contents(releases.download([old], index)[0], releases.DAMAGED)
     after = _with_companions(built[new], [held for wheel, held in built.items() if wheel not in ours])
     changes = [*compare(old, before, new, after), *_narrowed(plan, cell, old, before, ours, after)]
     # Those who had only the pure wheel lose nothing, whatever other Pythons had.

@@ -12,7 +12,6 @@ from packaging.version import InvalidVersion, Version
 from farm.errors import InputError, did_you_mean
 from farm.inputs.package_index import IndexFile, PackageIndex
 from farm.inputs.requirements.wheelhouse import fetch
-from farm.progress import Progress
 from farm.wheels.changes.names import Wheel
 
 DAMAGED = "The package index has it like that, so name another release."
@@ -64,9 +63,9 @@ def from_pins(pins: Iterable[str]) -> list[Wheel]:
     return [Wheel.named(*each.split(" ")) for each in pins]
 
 
-def download(wheels: list[Wheel], index: PackageIndex, progress: Progress) -> list[Path]:
+def download(wheels: list[Wheel], index: PackageIndex) -> list[Path]:
     for wheel in wheels:
         if not re.fullmatch(r"[0-9a-f]{64}", wheel.origin):
             advice = "Use an index that gives digests. `farm diff` also takes files that you have downloaded."
             raise InputError(f"The package index gives no sha256 for {wheel.name}.", advice)
-    return fetch(map(pin, wheels), index=index, progress=progress)
+    return fetch(map(pin, wheels), index=index)

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from farm import progress
 from farm.errors import InputError
 from farm.files import REPORT_MARK
 from farm.inputs.source.git.command import find_commit, git, list_tree, records
 from farm.inputs.source.trees import EXECUTABLE, FILE, LINK, MOST_LEVELS, SUBMODULE, parents
-from farm.progress import Progress
 
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 _REPORTS = {".htm", ".html", ".md", ".xml"}
@@ -91,7 +91,7 @@ def list_folder(root: Path, exclude: Collection[str]) -> Listing:
     return listing
 
 
-def list_checkout(root: Path, prefix: str, exclude: Collection[str], progress: Progress) -> Listing:
+def list_checkout(root: Path, prefix: str, exclude: Collection[str]) -> Listing:
     """`prefix` is the way from the top of the checkout to `root`, ending in a slash unless it is empty."""
     wanted = ["--", ".", *(f":(exclude,literal){path}" for path in exclude)]
     listing = Listing(commit=find_commit(root, "HEAD"))
@@ -132,7 +132,7 @@ def list_checkout(root: Path, prefix: str, exclude: Collection[str], progress: P
     for path in [path for path, mode in listing.modes.items() if mode == SUBMODULE]:
         del listing.modes[path]
         _, pinned = committed.pop(path, (0, None))
-        _add_submodule(listing, root, path, pinned, exclude, progress)
+        _add_submodule(listing, root, path, pinned, exclude)
     if listing.commit:
         listing.checkouts.append(Checkout(root, "", listing.commit, committed))
     return listing
@@ -167,11 +167,11 @@ def submodules_with(root: Path, setting: str, value: str | None = None) -> dict[
 
 
 def _add_submodule(
-    listing: Listing, root: Path, path: str, pinned: str | None, exclude: Collection[str], progress: Progress
+    listing: Listing, root: Path, path: str, pinned: str | None, exclude: Collection[str]
 ) -> None:
     within = [name.removeprefix(f"{path}/") for name in exclude if name.startswith(f"{path}/")]
     if (root / path / ".git").exists():
-        inner = list_checkout(root / path, "", within, progress)
+        inner = list_checkout(root / path, "", within)
     else:
         inner = list_folder(root / path, within) if (root / path).is_dir() else Listing()
         if not inner.modes:

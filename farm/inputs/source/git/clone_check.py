@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from farm import progress
 from farm.files import remove_tree, sha256_of_data, write_atomically
 from farm.inputs.source.git.command import GitFailed, git
 from farm.intact import state_of
-from farm.progress import Progress
 
 
 @contextmanager
-def checked_clone(folder: Path, progress: Progress) -> Iterator[None]:
+def checked_clone(folder: Path) -> Iterator[None]:
     """Empty the folder if the clone in it is damaged. The caller holds its lock.
 
     `git fsck` takes minutes on a large repository, so it runs only if the files are not as they were left.

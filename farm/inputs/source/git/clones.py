@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from farm import progress
 from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean
 from farm.files import sha256_of_data
 from farm.inputs.source.git.clone_check import checked_clone
@@ -25,7 +26,6 @@ from farm.inputs.source.git.history import read_history
 from farm.inputs.source.locations import local_path, public_url
 from farm.inputs.source.spool import SpoolWriter, spooled
 from farm.inputs.source.trees import LINK, SUBMODULE, Entry, Tree, file_mode
-from farm.progress import Progress
 
 _FULL_ID = re.compile(r"[0-9a-f]{40}")
 _BAD_REF = re.compile(r"^[-+/]|^@$|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")
@@ -44,11 +44,11 @@ _FETCH = (
 )
 
 
-def from_git(url: str, ref: str | None, metadata: bool, base: Path, cache: Path, progress: Progress) -> Tree:
+def from_git(url: str, ref: str | None, metadata: bool, base: Path, cache: Path) -> Tree:
     if ref and _BAD_REF.search(ref):
         raise InputError(f"source.ref: {ref!r} is not allowed.", "Give a branch, a tag or a commit's id.")
     remote = is_remote(url)
-    clone = _Clone(url if remote else str(local_path(url, base)), cache, progress)
+    clone = _Clone(url if remote else str(local_path(url, base)), cache)
     with clone.locked():
         commit = clone.update(ref or "HEAD")
         history = read_history(clone.folder, commit, {}) if metadata else None
@@ -80,7 +80,6 @@ class _Clone:
 
     url: str
     cache: Path
-    progress: Progress
 
     @property
     def shown(self) -> str:
@@ -95,7 +94,7 @@ class _Clone:
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock")), checked_clone(self.folder, self.progress):
+        with FileLock(self.folder.with_suffix(".lock")), checked_clone(self.folder):
             # A git that was killed leaves its locks behind.
             for stale in chain(self.folder.glob("*.lock"), self.folder.glob("refs/**/*.lock")):
                 stale.unlink()
@@ -109,7 +108,7 @@ class _Clone:
         except InfrastructureError as error:
             if not (_FULL_ID.fullmatch(ref) and (commit := find_commit(self.folder, ref))):
                 raise
-            self.progress.warn(f"{error.message} Using the tags that were fetched before.")
+            progress.warn(f"{error.message} Using the tags that were fetched before.")
             return commit
         if ref != "HEAD" and (commit := find_commit(self.folder, ref)):
             return commit
@@ -150,7 +149,7 @@ class _Clone:
                     "Give the submodule a URL in .gitmodules.",
                 )
             url = str(local_path(url, Path(self.url)))
-        return _Clone(url, self.cache, self.progress)
+        return _Clone(url, self.cache)
 
 
 def _beside(url: str, relative: str) -> str:
