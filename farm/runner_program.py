@@ -6,6 +6,8 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
+from farm.model.job import Job
+
 _SOURCES = Path(__file__).parent / "runner"
 
 
@@ -28,3 +30,8 @@ def runner_program() -> bytes:
 @cache
 def runner_digest() -> str:
     return hashlib.sha256(runner_program()).hexdigest()
+
+
+def program_of(job: Job) -> bytes | None:
+    """None if another version of wheelfarm planned the job. The store then has its runner."""
+    return runner_program() if job.runner == runner_digest() else None
