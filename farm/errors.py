@@ -2,11 +2,14 @@
 
 import errno
 import logging
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 from farm.shorten import shortened
+
+_log = logging.getLogger(__name__)
 
 
 class FarmError(Exception):
@@ -46,7 +49,9 @@ def ignoring(*kinds: type[BaseException]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        logging.getLogger(__name__).info("Went on after %r", error, stacklevel=3)
+        # The traceback starts here, and goes on in the block.
+        place = traceback.extract_tb(error.__traceback__, limit=2)[-1]
+        _log.info("Went on after %s: %s (in %s)", type(error).__name__, error, place.name)
 
 
 def describe(error: Exception) -> str:
@@ -60,8 +65,7 @@ def describe(error: Exception) -> str:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return f"{what}. Free some space on the controller, where FARM_HOME and FARM_IMAGES are."
         return f"{what}. Check the path and its permissions, then run the command again."
-    import traceback
-
+    _log.info("An error that nobody foresaw", exc_info=error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     what = f"{type(error).__name__}: {shortened(str(error), 300)}"
     return f"This is a bug in wheelfarm ({what}, in {place.name}, line {place.lineno}). Please report it."

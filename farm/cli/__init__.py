@@ -5,6 +5,7 @@ A command imports what it needs when it runs, so that `farm --help` stays quick.
 
 import os
 import sys
+from contextlib import ExitStack
 from gc import freeze, set_threshold
 
 from farm import model
@@ -25,8 +26,10 @@ def main() -> None:
 
     terminal.outlive_readers()
     terminal.interrupt_on_hangup()
+    # What lasts until the command's error has been told.
+    held = ExitStack()
     try:
-        app(prog_name="farm")
+        app(prog_name="farm", obj=held)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except FarmError as error:
@@ -39,6 +42,7 @@ def main() -> None:
             raise
         _fail(InfrastructureError(describe(error), "FARM_DEBUG=1 shows the traceback."))
     finally:
+        held.close()
         # Spares the interpreter its last, long look for garbage.
         freeze()
 

@@ -10,10 +10,12 @@ from typing import Annotated
 
 import typer
 
+from farm import diagnostics
 from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, print_table
 from farm.errors import InputError
 from farm.home import farm_home
+from farm.text import read_text
 
 app = typer.Typer(help="Serve the cache that Bazel and ccache share.", no_args_is_help=True)
 
@@ -114,11 +116,12 @@ def _tokens(variable: str, file: Path | None, flag: str) -> list[str]:
     if file:
         source = f"The file given as {flag}"
         try:
-            text = file.read_text(encoding="utf-8-sig", errors="replace")
+            text = read_text(file, "replace")
         except OSError as error:
             raise InputError(f"{source} cannot be read: {error.strerror}.", "Correct its path.") from None
     lines = [line.strip() for line in text.splitlines()]
     tokens = [line for line in lines if line and not (file and line.startswith("#"))]
     if (file and not tokens) or not all(re.fullmatch(r"[!-~]+", token) for token in tokens):
         raise InputError(f"{source} does not hold tokens.", "Write one a line, in ASCII and without spaces.")
+    diagnostics.hide(*tokens)
     return tokens

@@ -1,5 +1,6 @@
 """The list of commands."""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -43,8 +44,16 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show the diagnostic log on standard error.")
+    ] = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Options that come before any command."""
+    if verbose:
+        from farm import diagnostics
+
+        context.ensure_object(ExitStack).enter_context(diagnostics.shown())

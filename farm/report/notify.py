@@ -1,10 +1,11 @@
 """Tell a webhook about a run that did not pass."""
 
+from farm import diagnostics
 from farm.downloads import retrying_session
 from farm.errors import InfrastructureError
 from farm.model.records import RunRecord
 from farm.report.figures import headline
-from farm.report.text import printable
+from farm.text import printable
 
 _MOST_NAMED = 10
 
@@ -26,6 +27,7 @@ def post(url: str, body: dict[str, object]) -> None:
     """The URL is a secret, so no message names it."""
     import requests
 
+    diagnostics.hide(url)
     try:
         with retrying_session() as session:
             code = session.post(url, json=body, timeout=20).status_code

@@ -1,14 +1,8 @@
 """Figures and tables as plain text."""
 
-import re
 from collections.abc import Iterable, Sequence
 
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """A build's words without the control codes that could steer the user's terminal."""
-    return _ESCAPES.sub("", text)
+from farm.text import printable as printable
 
 
 def duration(seconds: float) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from farm import diagnostics
 from farm.config.settings import Settings
 from farm.errors import CheckFailed, InputError
 
@@ -154,4 +155,5 @@ def _read(path: Path, place: str) -> bytes:
 def _variable(name: str, place: str) -> bytes:
     if not os.environ.get(name):
         raise InputError(f"{place}: {name} is not set.", "Export it first.")
+    diagnostics.hide(os.environ[name])
     return os.fsencode(os.environ[name])

@@ -1,6 +1,5 @@
 """Read a file that a user wrote, and report all of its mistakes at once, each with its line and key."""
 
-import codecs
 import copy
 import re
 import tomllib
@@ -15,6 +14,7 @@ from farm.config.toml.lines import Key, key_lines
 from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError
 from farm.shorten import shortened
+from farm.text import decode
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -117,15 +117,8 @@ def _read(path: Path, if_missing: str, most_mib: int) -> bytes:
 
 
 def decode_text(path: Path, content: bytes) -> str:
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     try:
-        return re.sub(r"\r+\n?", "\n", content.decode(encoding))
+        return re.sub(r"\r+\n?", "\n", decode(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: This is not UTF-8 text.", "Save the file as UTF-8.") from None

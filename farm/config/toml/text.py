@@ -5,6 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from farm.text import decode, with_lf
+
 MOST_LEVELS = 32
 
 # Closing quotes are optional, so that text without them is still passed over only once.
@@ -35,8 +37,12 @@ def parse_toml(text: str, most_mib: int = 1) -> dict[str, Any]:
 
 
 def read_toml(path: Path, most_mib: int = 1) -> dict[str, Any]:
-    with path.open(encoding="utf-8-sig") as stream:
-        return parse_toml(stream.read((most_mib << 20) + 1), most_mib)
+    with path.open("rb") as stream:
+        data = stream.read((most_mib << 20) + 1)
+    # What was cut off may have been part of a character.
+    if len(data) > most_mib << 20:
+        raise PastLimit(f"It is larger than {most_mib} MiB")
+    return parse_toml(with_lf(decode(data)), most_mib)
 
 
 def _check_depth(text: str) -> None:

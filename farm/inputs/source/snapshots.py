@@ -13,6 +13,7 @@ from farm.errors import InfrastructureError, InputError
 from farm.files import sha256_of_data
 from farm.inputs.source.trees import EARLIEST, FOLDER, LATEST, LINK, Tree, follow
 from farm.intact import matching_checksum, write_checksum
+from farm.text import decode
 
 # Raise this when the same tree starts to give a different archive.
 FORMAT = 1
@@ -78,6 +79,6 @@ class Snapshot:
     def _declared_name(self, folder: str) -> str | None:
         # A broken pyproject.toml is reported by whatever needs more of it than a name.
         with suppress(ValueError, KeyError, TypeError):
-            text = (self.read(f"{folder}/pyproject.toml") or b"").decode("utf-8-sig")
+            text = decode(self.read(f"{folder}/pyproject.toml") or b"")
             return str(parse_toml(text)["project"]["name"])
         return None
