@@ -1,10 +1,12 @@
-"""What every test shares: it stays on this machine, and in CI it may not be skipped."""
+"""What every test shares: it stays on this machine and in its tier, and in CI it may not be skipped."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
 
+from tests.rigs import tiers
 from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
 from tests.rigs.display import told
@@ -14,9 +16,21 @@ from tests.rigs.gcs import gcs
 from tests.rigs.minio import minio
 from tests.rigs.rack import rack
 from tests.rigs.standin import tiny_disk
+from tests.rigs.tiers import real
 
 # Imported anywhere else, a fixture would be made once more.
-__all__ = ["buildgrid", "example_disk", "gate", "gcs", "local_digests", "minio", "rack", "tiny_disk", "told"]
+__all__ = [
+    "buildgrid",
+    "example_disk",
+    "gate",
+    "gcs",
+    "local_digests",
+    "minio",
+    "rack",
+    "real",
+    "tiny_disk",
+    "told",
+]
 
 # The cloud SDKs look for credentials at a metadata address unless they are told not to.
 os.environ.update(
@@ -50,11 +64,19 @@ def pytest_collection_modifyitems(items):
         return folder if folder in SHARING else f"{folder}.{file}"
 
     for item in items:
+        tiers.mark(item)
         item.add_marker(pytest.mark.xdist_group(group(item)))
     slow = (*SHARING, "cloud.", "pools.", "run.")
     items.sort(
         key=lambda item: next((n for n, start in enumerate(slow) if group(item).startswith(start)), len(slow))
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, since a fixture would come after those of wider scope."""
+    with tiers.only_python() if tiers.is_default(item) else nullcontext():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -27,6 +27,6 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def engine():
+def engine(real):
     with docker_engine() as client:
         yield client

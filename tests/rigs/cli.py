@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tests.rigs.files import write_files
+from tests.rigs.forks import Fork, can_fork
 from tests.rigs.programs import FARM, ROOT
 from tests.rigs.waiting import while_running
 
@@ -76,13 +77,20 @@ class Farm:
         )
         return self
 
-    def start(self, *arguments, env=None, altered_by=None, **options):
-        """`altered_by` is Python code that runs in the command's process before it begins."""
-        altered = [sys.executable, "-P", "-c", f"{altered_by}\nfrom farm.cli import main\nmain()"]
-        argv = [*(altered if altered_by else FARM), *map(str, arguments)]
+    def start(self, *arguments, env=None, altered_by="", fresh=False, **options):
+        """`altered_by` is Python code that runs in the command's process before it begins.
+
+        `fresh` asks for a new interpreter, for tests of what it imports, its memory or its seed of `hash`.
+        """
+        arguments = list(map(str, arguments))
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults |= {"cwd": self.project, "text": True, "errors": "replace"}
-        return subprocess.Popen(argv, env=os.environ | self.env | (env or {}), **defaults | options)
+        options = defaults | options | {"env": os.environ | self.env | (env or {})}
+        # The fields' descriptions, which only `schema` shows, are read on import.
+        if not fresh and "schema" not in arguments and can_fork(options):
+            return Fork(arguments, altered_by or "", **options)
+        altered = [sys.executable, "-P", "-c", f"{altered_by}\nfrom farm.cli import main\nmain()"]
+        return subprocess.Popen([*(altered if altered_by else FARM), *arguments], **options)
 
     def wait(self, process, expect=0, input=None):
         try:

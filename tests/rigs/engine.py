@@ -5,11 +5,13 @@ from contextlib import contextmanager
 import pytest
 
 from farm.images.oci.engine import local_engine
+from tests.rigs.tiers import need_real
 
 
 @contextmanager
 def docker_engine():
     """The local engine. Without one the test is skipped."""
+    need_real("Docker")
     client = local_engine() or pytest.skip("no Docker engine answers")
     try:
         yield client

@@ -14,11 +14,13 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.programs import program
+from tests.rigs.tiers import need_real
 
 _NETWORK = 0x40000000
 
 
 def need_root():
+    need_real("root")
     if os.geteuid():
         pytest.skip("namespaces need root")
 

@@ -5,7 +5,7 @@ from tests.rigs.engine import docker_engine
 
 
 @pytest.fixture(params=["bubblewrap", "docker"])
-def any_sandbox(request, tmp_path):
+def any_sandbox(request, tmp_path, real):
     if request.param == "docker":
         with docker_engine():
             pass
