@@ -8,7 +8,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
@@ -40,35 +40,49 @@ def sha256_of_data(value: object) -> str:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """A stream whose bytes appear at `path` whole, or not at all.
+def replacing(
+    path: Path,
+    mode: int = 0o666,
+    *,
+    sync: bool = True,
+    partial: Path | None = None,
+    guard: AbstractContextManager[object] | None = None,
+) -> Iterator[BinaryIO]:
+    """A stream whose bytes appear at `path` whole, or not at all. Until then they are at `partial`.
 
     With `sync` they also outlast a power cut. Only a file that is checked by digest when read can do without.
+    `guard` is held around the move, and prevents it by raising.
     """
-    new_folders = sum(not parent.exists() for parent in path.parents)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(8)}")
+    new_folders = sum(not parent.exists() for parent in path.parents) if sync else 0
+    partial = partial or path.with_name(f"{PARTIAL}{secrets.token_hex(8)}")
+    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             yield stream
             if sync:
                 stream.flush()
                 os.fsync(stream.fileno())
-        if sys.platform == "win32":
-            # Windows refuses for as long as a reader has the old file open.
-            retrying(PermissionError, seconds=5, pause=0.02, longest_pause=0.1)(partial.replace, path)
-        else:
-            partial.replace(path)
+        with guard or nullcontext():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if sys.platform == "win32":
+                # Windows refuses for as long as a reader has the old file open.
+                retrying(PermissionError, seconds=5, pause=0.02, longest_pause=0.1)(partial.replace, path)
+            else:
+                partial.replace(path)
+            for folder in path.parents[: new_folders + 1] if sync else ():
+                _sync_folder(folder)
     finally:
         partial.unlink(missing_ok=True)
-    for folder in path.parents[: new_folders + 1] if sync else ():
-        # Windows and some network file systems cannot sync a folder.
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    # Windows and some network file systems cannot.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
