@@ -1,7 +1,4 @@
-"""Arguments and wiring. This is the only package that prints errors or exits.
-
-A command imports what it needs when it runs, so that `farm --help` stays quick.
-"""
+"""Arguments and wiring. This is the only package that prints errors or exits."""
 
 import os
 import sys
@@ -9,6 +6,8 @@ from contextlib import ExitStack
 from gc import freeze, set_threshold
 
 from farm import model
+from farm.cli import output, terminal
+from farm.cli.commands import app
 from farm.errors import FarmError, InfrastructureError, InputError, describe
 
 INTERRUPTED = 130
@@ -21,9 +20,6 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Reading them takes a sixth of `farm plan`, and only schemas show them.
     model.describe_fields = "schema" in sys.argv
-    from farm.cli import terminal
-    from farm.cli.commands import app
-
     terminal.outlive_readers()
     terminal.interrupt_on_hangup()
     # What lasts until the command's error has been told.
@@ -43,14 +39,11 @@ def main() -> None:
         _fail(InfrastructureError(describe(error), "FARM_DEBUG=1 shows the traceback."))
     finally:
         held.close()
+        output.promise_json(False)
         # Spares the interpreter its last, long look for garbage.
         freeze()
 
 
 def _fail(error: FarmError) -> None:
-    from farm.cli import output
-
-    print(f"error: {error}", file=sys.stderr)  # noqa: T201
-    if "--json" in sys.argv and not output.has_printed_json():
-        output.print_json({"error": {"message": error.message, "next_step": error.next_step}})
+    output.print_error(error)
     sys.exit(error.exit_code)

@@ -11,13 +11,15 @@ from typing import Annotated
 import typer
 
 from farm import diagnostics
+from farm.cache.disk import Disk
 from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, print_table
 from farm.errors import InputError
 from farm.home import farm_home
-from farm.text import read_text
+from farm.report.text import size
+from farm.text import printable, read_text
 
-app = typer.Typer(help="Serve the cache that Bazel and ccache share.", no_args_is_help=True)
+app = typer.Typer()
 
 WRITE_TOKEN = "FARM_CACHE_TOKEN"
 READ_TOKEN = "FARM_CACHE_READ_TOKEN"
@@ -42,9 +44,7 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's PEM key.")] = None,
 ) -> None:
     """Serve Bazel's HTTP cache protocol until stopped."""
-    from farm.cache.disk import Disk
     from farm.cache.server import Tls, embedded
-    from farm.report.text import size
 
     cap = size_of("--max-size", max_size)
     writers = _tokens(WRITE_TOKEN, token_file, "--token-file")
@@ -83,9 +83,6 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Show how much a cache holds."""
-    from farm.cache.disk import Disk
-    from farm.report.text import printable, size
-
     if url is None:
         if folder and not folder.exists():
             raise InputError(f"There is no folder {folder}.", "Correct --dir.")

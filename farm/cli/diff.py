@@ -1,34 +1,35 @@
 """`farm diff`."""
 
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from farm.cli import output
 from farm.cli.arguments import ConfigPath, Only
 from farm.cli.output import AsJson, print_json, say
+from farm.cli.stored import find_run, open_settings
+from farm.config.settings import load_settings
 from farm.errors import CheckFailed
-
-if TYPE_CHECKING:
-    from farm.model.records import RunRecord
-    from farm.publish.diff.compare import Diff, Pair
-    from farm.publish.diff.sides import Side
-    from farm.store.runs import Runs
-    from farm.wheels.changes.compare import Change
-    from farm.wheels.changes.names import Wheel
-
-app = typer.Typer()
+from farm.inputs.package_index import PackageIndex
+from farm.model.records import RunRecord
+from farm.publish.diff import compare as comparing
+from farm.publish.diff.compare import Diff, Pair
+from farm.publish.diff.sides import Side, open_side
+from farm.store.runs import Runs
+from farm.text import printable
+from farm.wheels.changes.compare import Change
+from farm.wheels.changes.names import Wheel
 
 _SIDE = "A run, a wheel, a folder of wheels, or a release on the package index: NAME or NAME==VERSION."
 _MOST_TITLES = 3
 _LABELS = {"short": "falls short", "warning": "warning", "note": "note"}
 
 
-@app.command()
 def diff(
     old: Annotated[str, typer.Argument(metavar="OLD", help=_SIDE)],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
@@ -36,17 +37,7 @@ def diff(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what changed between two runs, wheels or releases. Exits 1 if NEW falls short of OLD."""
-    import tempfile
-
-    from farm.cli.stored import find_run, open_settings
-    from farm.config.settings import load_settings
-    from farm.inputs.package_index import PackageIndex
-    from farm.publish.diff import compare as comparing
-    from farm.publish.diff.sides import open_side
-    from farm.report.text import printable
-
-    def open_run(name: str) -> tuple["RunRecord", "Runs"]:
+    def open_run(name: str) -> tuple[RunRecord, Runs]:
         runs = open_settings(config)[1]
         return find_run(runs, name), runs
 
@@ -62,7 +53,7 @@ def diff(
         raise typer.Exit(CheckFailed.exit_code)
 
 
-def _document(found: "Diff", old: "Side", new: "Side") -> dict[str, object]:
+def _document(found: Diff, old: Side, new: Side) -> dict[str, object]:
     return {
         "old": {"kind": old.kind, "name": old.name},
         "new": {"kind": new.kind, "name": new.name},
@@ -82,7 +73,7 @@ def _document(found: "Diff", old: "Side", new: "Side") -> dict[str, object]:
     }
 
 
-def _lines(found: "Diff", old: "Side", new: "Side") -> Iterator[str]:
+def _lines(found: Diff, old: Side, new: Side) -> Iterator[str]:
     yield f"Old: {old.kind} {old.name}\nNew: {new.kind} {new.name}"
     if found.served:
         yield "\nPythons and platforms"
@@ -112,11 +103,11 @@ def _lines(found: "Diff", old: "Side", new: "Side") -> Iterator[str]:
     yield f"{count} pair{'s' * (count != 1)} of wheels compared. {sums if levels else 'No changes found.'}"
 
 
-def _line(change: "Change") -> str:
+def _line(change: Change) -> str:
     return f"  {_LABELS[change.level]:<11}  {change.text}"
 
 
-def _title(pairs: list["Pair"], total: int, old: "Side", new: "Side") -> str:
+def _title(pairs: list[Pair], total: int, old: Side, new: Side) -> str:
     if 1 < len(pairs) == total:
         return f"All {total} pairs"
     if len(pairs) <= _MOST_TITLES:
@@ -130,16 +121,16 @@ def _title(pairs: list["Pair"], total: int, old: "Side", new: "Side") -> str:
     return "\n".join(f"{place}: {', '.join(tags)}" for place, tags in places.items())
 
 
-def _tag(wheel: "Wheel") -> str:
+def _tag(wheel: Wheel) -> str:
     python, abi = wheel.name.split("-")[-3:-1]
     return abi if abi.startswith(python) else f"{python}-{abi}"
 
 
-def _place(wheel: "Wheel", side: "Side") -> str:
+def _place(wheel: Wheel, side: Side) -> str:
     project = f"{wheel.project} for " if any(each.project != wheel.project for each in side.wheels) else ""
     return project + " and ".join(sorted(wheel.platforms)) + _variant(wheel, side)
 
 
-def _variant(wheel: "Wheel", side: "Side") -> str:
+def _variant(wheel: Wheel, side: Side) -> str:
     has_others = any(each.variant != wheel.variant for each in side.wheels)
     return f" ({'-'.join(wheel.variant)})" if wheel.variant and has_others else ""

@@ -2,20 +2,17 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, say
-
-if TYPE_CHECKING:
-    from farm.report.diagnosis import Failure, Slowness
-
-app = typer.Typer()
+from farm.report.diagnosis import Failure, Slowness
+from farm.report.diagnosis.files import explain_files
+from farm.report.text import duration, size
 
 
-@app.command()
 def explain(
     file: Annotated[
         Path,
@@ -30,9 +27,6 @@ def explain(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say why a build failed, or why it was slow."""
-    from farm.report.diagnosis.files import explain_files
-
     limit = None if memory is None else size_of("--memory", memory)
     failure, slowness = explain_files(file, events=events, profile=profile, memory=limit)
     if as_json:
@@ -49,7 +43,7 @@ def explain(
         say(f"{file} shows no error that the farm recognises, and none of Bazel's timings.")
 
 
-def _print_failure(failure: "Failure") -> None:
+def _print_failure(failure: Failure) -> None:
     say(f"First error, at line {failure.line}:")
     for line in failure.context:
         say(f"{'>' if line == failure.first_error else ' '} {line}".rstrip())
@@ -61,9 +55,7 @@ def _print_failure(failure: "Failure") -> None:
         say("This is not a failure that the farm knows. Start from the first error above.")
 
 
-def _print_slowness(slowness: "Slowness") -> None:
-    from farm.report.text import duration, size
-
+def _print_slowness(slowness: Slowness) -> None:
     figures = {
         "Elapsed": duration(slowness.elapsed),
         "Critical path": None if slowness.critical_path is None else duration(slowness.critical_path),

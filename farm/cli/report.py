@@ -10,11 +10,12 @@ from farm.cli.arguments import ConfigPath, RunName
 from farm.cli.output import say
 from farm.cli.stored import find_run, open_settings
 from farm.errors import InputError
+from farm.files import write_atomically
+from farm.report.page import page
+from farm.report.page.links import Links, browsable
+from farm.report.review import review, stored_review
 
-app = typer.Typer()
 
-
-@app.command()
 def report(
     run: RunName,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")] = Path(
@@ -26,12 +27,6 @@ def report(
     ] = None,
     config: ConfigPath = None,
 ) -> None:
-    """Write a run's report, as one HTML page."""
-    from farm.files import write_atomically
-    from farm.report.page import page
-    from farm.report.page.links import Links, browsable
-    from farm.report.review import review, stored_review
-
     if links and not re.match(r"(https?|file)://|[^:]*$", links):
         raise InputError("--links is not an address for a browser.", "Give https://..., or a relative path.")
     settings, runs = open_settings(config)
