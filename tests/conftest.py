@@ -11,6 +11,7 @@ from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
 from tests.rigs.display import told
 from tests.rigs.example import example_disk, local_digests
+from tests.rigs.fake_farm import fake_farm
 from tests.rigs.gate import gate
 from tests.rigs.gcs import gcs
 from tests.rigs.minio import minio
@@ -22,6 +23,7 @@ from tests.rigs.tiers import real
 __all__ = [
     "buildgrid",
     "example_disk",
+    "fake_farm",
     "gate",
     "gcs",
     "local_digests",

@@ -87,21 +87,21 @@ class Controller:
             self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
             next_tick = next_journal = 0.0
             while not scheduler.done:
-                now = time.time()
+                now = time.monotonic()
                 if self._waiting and now >= next_journal:
                     self._write_journal(recorder)
                     # The journal holds every cell, so a large run writes it less often, for more at once.
-                    next_journal = now + 10 * (time.time() - now)
+                    next_journal = now + 10 * (time.monotonic() - now)
                 if now >= next_tick:
                     worked = time.thread_time()
-                    self._perform(scheduler.handle(e.Tick(), now))
-                    if max_cost is not None and self._machines.cost(now) > max_cost:
+                    self._perform(scheduler.handle(e.Tick(), time.time()))
+                    if max_cost is not None and self._machines.cost(time.time()) > max_cost:
                         self.cancel(BUDGET_EXCEEDED)
                     if self._changed:
                         recorder.latest, self._changed = self._snapshot(), False
                     self._show(recorder.latest)
                     # Processor time, so that a stall of the machine does not hold up the next tick too.
-                    next_tick = time.time() + max(_TICK, 10 * (time.thread_time() - worked))
+                    next_tick = time.monotonic() + max(_TICK, 10 * (time.thread_time() - worked))
                     continue
                 due = min(next_tick, next_journal) if self._waiting else next_tick
                 with suppress(queue.Empty):
