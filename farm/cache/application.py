@@ -1,32 +1,30 @@
-"""Bazel's HTTP cache protocol, which ccache speaks too, as an RSGI application."""
+"""Bazel's HTTP cache protocol, which ccache speaks too, as an RSGI application with tokens and metrics."""
 
 import asyncio
+import base64
 import errno
 import hashlib
+import hmac
 import json
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from pathlib import Path
-from typing import BinaryIO
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 
-from granian._granian import RSGIHTTPProtocol as Exchange
-from granian._granian import RSGIProtocolClosed, RSGIProtocolError
-from granian.rsgi import Scope
+from granian.rsgi import HTTPProtocol, ProtocolClosed, ProtocolError, Scope  # type: ignore[attr-defined]
 
-from farm.cache.disk import Disk, charged, new_digest, value_size, without_digest
-from farm.cache.metrics import Metrics
+from farm.cache.disk import KINDS, Disk, charged, new_digest, value_size, without_digest
 from farm.cache.results import is_complete
-from farm.cache.tokens import Access, Tokens
 from farm.files import CHUNK, read_up_to
 
 _ENTRY = re.compile(r"(.*)/(ac|cas)/([0-9a-f]{64})")
-_NEEDS = {"GET": Access.READ, "HEAD": Access.READ, "PUT": Access.WRITE, "DELETE": Access.WRITE}
+_METHODS = ("GET", "HEAD", "PUT", "DELETE")
 _EMPTY_BLOB = hashlib.sha256().hexdigest()
 _BINARY = ("content-type", "application/octet-stream")
 _TEXT = ("content-type", "text/plain; charset=utf-8")
-_EXTRA_HEADERS = {401: [("www-authenticate", 'Basic realm="cache"')], 405: [("allow", ", ".join(_NEEDS))]}
+_EXTRA_HEADERS = {401: [("www-authenticate", 'Basic realm="cache"')], 405: [("allow", ", ".join(_METHODS))]}
 # Up to here, one read is quicker than handing the file to granian's threads.
 _SMALL = 256 * 1024
 _SILENCE_SECONDS = 120
@@ -38,13 +36,59 @@ class _Refusal(Exception):
         self.reason = reason
 
 
-class Application:
-    def __init__(self, disk: Disk, tokens: Tokens) -> None:
-        self._disk = disk
-        self._tokens = tokens
-        self._metrics = Metrics()
+@dataclass
+class _Metrics:
+    """What the server has done since it started, for `farm cache stats` and for Prometheus."""
 
-    async def __rsgi__(self, scope: Scope, exchange: Exchange) -> None:
+    requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)
+    """By kind of entry, method and status."""
+    sent: int = 0
+    received: int = 0
+    incomplete: int = 0
+
+    def summary(self, disk: Disk) -> dict[str, int]:
+        usage = disk.usage()
+        summary = {"size": usage.size, "max_size": disk.max_size, "entries": usage.entries}
+        for kind in KINDS:
+            summary[f"{kind}_hits"] = self.requests[kind, "GET", 200]
+            summary[f"{kind}_misses"] = self.requests[kind, "GET", 404]
+            summary[f"{kind}_uploads"] = self.requests[kind, "PUT", 200]
+        return summary | {"evictions": disk.evicted}
+
+    def exposition(self, disk: Disk) -> str:
+        usage = disk.usage()
+        lines = _heading("requests_total", "Requests for entries.")
+        lines += [
+            f'farm_cache_requests_total{{kind="{kind}",method="{method}",status="{status}"}} {count}'
+            for (kind, method, status), count in sorted(self.requests.items())
+        ]
+        for name, meaning, value in (
+            ("sent_bytes_total", "Bytes of the entries that were served.", self.sent),
+            ("received_bytes_total", "Bytes of the entries that were stored.", self.received),
+            ("incomplete_results_total", "Action results withheld for a missing blob.", self.incomplete),
+            ("evictions_total", "Entries removed to stay under the cap.", disk.evicted),
+            ("size_bytes", "Disk space that the entries take.", usage.size),
+            ("max_size_bytes", "The cap on that space.", disk.max_size),
+            ("entries", "Entries in the cache.", usage.entries),
+        ):
+            lines += [*_heading(name, meaning), f"farm_cache_{name} {value}"]
+        return "\n".join(lines) + "\n"
+
+
+def _heading(name: str, meaning: str) -> list[str]:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return [f"# HELP farm_cache_{name} {meaning}", f"# TYPE farm_cache_{name} {kind}"]
+
+
+class Application:
+    def __init__(self, disk: Disk, write_tokens: Sequence[str], read_tokens: Sequence[str]) -> None:
+        self._disk = disk
+        self._tokens = [token.encode() for token in (*write_tokens, *read_tokens) if token]
+        # A token in both lists gets the lesser right.
+        self._write_tokens = [token.encode() for token in write_tokens if token and token not in read_tokens]
+        self._metrics = _Metrics()
+
+    async def __rsgi__(self, scope: Scope, exchange: HTTPProtocol) -> None:
         method, entry = scope.method, _ENTRY.fullmatch(scope.path)
         try:
             self._admit(scope)
@@ -57,19 +101,16 @@ class Application:
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             status = _answer(exchange, 507 if full else 500, f"The cache's disk failed: {error.strerror}.")
-        if entry and method in _NEEDS:
+        if entry and method in _METHODS:
             self._metrics.requests[entry[2], method, status] += 1
 
     def _admit(self, scope: Scope) -> None:
-        if scope.method not in _NEEDS:
+        if scope.method not in _METHODS:
             raise _Refusal(405, "Use GET, HEAD, PUT or DELETE.")
-        if scope.path != "/health" and not self._access(scope):
+        if scope.path != "/health" and not _has_one_of(self._tokens, scope):
             raise _Refusal(401, "Give a token, as a bearer token or as the Basic password.")
 
-    def _access(self, scope: Scope) -> Access:
-        return self._tokens.access(scope.headers.get("authorization") or "")
-
-    def _describe(self, scope: Scope, exchange: Exchange) -> None:
+    def _describe(self, scope: Scope, exchange: HTTPProtocol) -> None:
         match scope.method, scope.path:
             case "GET" | "HEAD", "/health":
                 _answer(exchange, 200, "ok")
@@ -82,10 +123,10 @@ class Application:
             case _:
                 raise _Refusal(400, "Use PREFIX/ac/SHA256 or PREFIX/cas/SHA256, in lower-case hexadecimal.")
 
-    async def _handle(self, scope: Scope, exchange: Exchange, prefix: str, kind: str, key: str) -> int:
+    async def _handle(self, scope: Scope, exchange: HTTPProtocol, prefix: str, kind: str, key: str) -> int:
         method, is_blob = scope.method, kind == "cas"
         path = self._disk.blob(key) if is_blob else self._disk.result(prefix.strip("/"), key)
-        if _NEEDS[method] is Access.READ:
+        if method in ("GET", "HEAD"):
             if is_blob and key == _EMPTY_BLOB:
                 return _answer(exchange, 200)
             if not is_blob and not os.path.exists(path):  # noqa: PTH110
@@ -93,7 +134,7 @@ class Application:
             return await self._send(exchange, path, is_blob, with_body=method == "GET")
         body = _body(exchange)
         try:
-            if self._access(scope) < Access.WRITE:
+            if not _has_one_of(self._write_tokens, scope):
                 raise _Refusal(403, "This token may only read.")
             if method == "DELETE":
                 removed = [
@@ -108,7 +149,7 @@ class Application:
             raise
         return _answer(exchange, 200)
 
-    async def _send(self, exchange: Exchange, path: str, is_blob: bool, with_body: bool) -> int:
+    async def _send(self, exchange: HTTPProtocol, path: str, is_blob: bool, with_body: bool) -> int:
         try:
             stream = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
         except (FileNotFoundError, NotADirectoryError):
@@ -136,7 +177,7 @@ class Application:
             else:
                 # granian would open the file again, and by then a result may have been replaced.
                 transport = exchange.response_stream(200, headers)
-                with suppress(RSGIProtocolClosed, RSGIProtocolError):
+                with suppress(ProtocolClosed, ProtocolError):
                     for chunk in read_up_to(stream, size):
                         await transport.send_bytes(chunk)
         self._metrics.sent += size
@@ -150,41 +191,48 @@ class Application:
         self._check_fits(int(length or 0))
         hasher, size = new_digest(path), 0
 
-        def write(stream: BinaryIO, chunk: bytes) -> None:
+        def write(chunk: bytes) -> None:
             hasher.update(chunk)
             stream.write(chunk)
 
-        partial = self._disk.new_partial()
-        try:
-            with partial.open("xb") as stream:
-                async for chunk in body:
-                    size += len(chunk)
-                    self._check_fits(size)
-                    if size <= CHUNK:
-                        write(stream, chunk)
-                    else:
-                        await asyncio.to_thread(write, stream, chunk)
-                if digest is None:
-                    stream.write(hasher.digest())
+        with ExitStack() as upload:
+            stream = upload.enter_context(self._disk.writing(path))
+            async for chunk in body:
+                size += len(chunk)
+                self._check_fits(size)
+                if size <= CHUNK:
+                    write(chunk)
+                else:
+                    await asyncio.to_thread(write, chunk)
             if length is not None and size != int(length):
                 raise _Refusal(400, f"The upload ended after {size} of {length} bytes.")
-            if digest not in (None, hasher.hexdigest()):
+            if digest is None:
+                stream.write(hasher.digest())
+            elif digest != hasher.hexdigest():
                 raise _Refusal(400, f"The upload's sha256 is {hasher.hexdigest()}, not the one in its URL.")
-            await asyncio.to_thread(self._disk.commit, partial, path)
-            if digest is None and os.path.exists(without_digest(path)):  # noqa: PTH110
-                await asyncio.to_thread(self._disk.remove, without_digest(path))
-            self._metrics.received += size
-        finally:
-            _discard(partial)
+            await asyncio.to_thread(upload.pop_all().close)
+        if digest is None and os.path.exists(without_digest(path)):  # noqa: PTH110
+            await asyncio.to_thread(self._disk.remove, without_digest(path))
+        self._metrics.received += size
 
     def _check_fits(self, size: int) -> None:
         if charged(size) > self._disk.max_size:
             raise _Refusal(413, f"The whole cache holds only {self._disk.max_size} bytes.")
 
 
-async def _body(exchange: Exchange) -> AsyncIterator[bytes]:
+def _has_one_of(tokens: list[bytes], scope: Scope) -> bool:
+    scheme, _, value = (scope.headers.get("authorization") or "").partition(" ")
+    offered = value.strip().encode() if scheme.lower() == "bearer" else b""
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            # Bazel uses the URL-safe alphabet. This decoder takes both.
+            offered = base64.urlsafe_b64decode(value + "==").partition(b":")[2]
+    return sum(hmac.compare_digest(offered, token) for token in tokens) > 0
+
+
+async def _body(exchange: HTTPProtocol) -> AsyncIterator[bytes]:
     """The request's bytes. They end early if the client goes away or falls silent."""
-    with suppress(StopAsyncIteration, TimeoutError, RSGIProtocolClosed, RSGIProtocolError):
+    with suppress(StopAsyncIteration, TimeoutError, ProtocolClosed, ProtocolError):
         chunks = aiter(exchange)
         while True:
             async with asyncio.timeout(_SILENCE_SECONDS):
@@ -192,12 +240,7 @@ async def _body(exchange: Exchange) -> AsyncIterator[bytes]:
             yield chunk
 
 
-def _discard(partial: Path) -> None:
-    with suppress(OSError):
-        partial.unlink()
-
-
-def _answer(exchange: Exchange, status: int, reason: str = "") -> int:
+def _answer(exchange: HTTPProtocol, status: int, reason: str = "") -> int:
     if reason:
         exchange.response_str(status, [_TEXT, *_EXTRA_HEADERS.get(status, [])], reason + "\n")
     else:

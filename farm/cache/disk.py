@@ -6,12 +6,13 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from farm.files import read_up_to
+from farm.errors import ignoring
+from farm.files import read_up_to, replacing
 from farm.intact import state_of
 
 KINDS = ("ac", "cas")
@@ -94,7 +95,7 @@ class Disk:
             is_sound = path == self.blob(digest.hexdigest()) or path.startswith(f"{self._root}/ac/")
         stream.seek(0)
         if not is_sound:
-            with suppress(OSError):
+            with ignoring(OSError):
                 self.remove(path)
         return is_sound
 
@@ -105,26 +106,24 @@ class Disk:
             self._sound.clear()
         self._sound[path] = state_of(os.fstat(stream.fileno()))
 
-    def new_partial(self) -> Path:
-        """A name to write to before `commit`."""
-        incoming = self.folder / "incoming"
-        incoming.mkdir(parents=True, exist_ok=True)
-        return incoming / secrets.token_hex(16)
+    def writing(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """The end of the block may wait for the lock, and for eviction."""
+        partial, target = self.folder / "incoming" / secrets.token_hex(16), Path(path)
+        return replacing(target, sync=False, partial=partial, guard=self._counting(partial, target))
 
-    def commit(self, partial: Path, path: str) -> None:
-        target = Path(path)
+    @contextmanager
+    def _counting(self, partial: Path, target: Path) -> Iterator[None]:
         needed = charged(partial.stat().st_size)
         with self._locked():
             usage, old = self._counted(), _charge_of(target)
             if usage.size - old + needed > self.max_size:
                 usage = self._evict(int(self.max_size * _KEPT_SHARE) - needed)
                 old = _charge_of(target)
-            target.parent.mkdir(parents=True, exist_ok=True)
             mark_used(str(partial))
             # Counted first: a crash in between leaves the count too high, which the next eviction mends.
             self._record(Usage(usage.size - old + needed, usage.entries + (not old)))
             try:
-                partial.replace(target)
+                yield
             except OSError:
                 self._record(usage)
                 raise
@@ -152,7 +151,7 @@ class Disk:
     def remove_abandoned(self) -> None:
         """Remove the uploads that a killed server left half done."""
         for partial in self.folder.glob("incoming/" + "[0-9a-f]" * 32):
-            with suppress(OSError):
+            with ignoring(OSError):
                 if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     partial.unlink()
 

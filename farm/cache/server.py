@@ -14,8 +14,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from granian.constants import HTTPModes, Interfaces, SSLProtocols
+from granian.server.embed import Server
+
+from farm.cache.application import Application
 from farm.cache.disk import Disk
-from farm.cache.tokens import Tokens
 from farm.errors import InfrastructureError, InputError, Refused
 
 # Bazel keeps up to 100 connections open for each build, and granian accepts no more than this.
@@ -48,9 +51,31 @@ def embedded(
     disk = Disk(folder, max_size)
     disk.remove_abandoned()
     started: Future[Callable[[], object]] = Future()
-    serving = _serve(disk, Tokens(write_tokens, read_tokens), address, port, tls, started)
+
+    async def serve() -> None:
+        try:
+            server = Server(
+                Application(disk, write_tokens, read_tokens),
+                address,
+                port,
+                interface=Interfaces.RSGI,
+                http=HTTPModes.http1,
+                websockets=False,
+                backlog=1024,
+                backpressure=_CONNECTIONS,
+                log_enabled=False,
+                ssl_cert=tls.certificate if tls else None,
+                ssl_key=tls.key if tls else None,
+                ssl_protocol_min=SSLProtocols.tls12,
+            )
+        except BaseException as error:
+            started.set_exception(error)
+            return
+        started.set_result(partial(asyncio.get_running_loop().call_soon_threadsafe, server.stop))
+        await server.serve()
+
     name = f"cache-{secrets.token_hex(4)}"
-    thread = threading.Thread(target=_run, args=[serving, name], name=name, daemon=True)
+    thread = threading.Thread(target=_run, args=[serve(), name], name=name, daemon=True)
     thread.start()
     stop = started.result()
     try:
@@ -80,41 +105,6 @@ def _has_threads_named(name: str) -> bool:
                 if (task / "comm").read_bytes().strip() == name.encode():
                     return True
     return False
-
-
-async def _serve(
-    disk: Disk,
-    tokens: Tokens,
-    address: str,
-    port: int,
-    tls: Tls | None,
-    started: Future[Callable[[], object]],
-) -> None:
-    try:
-        from granian.constants import HTTPModes, Interfaces, SSLProtocols
-        from granian.server.embed import Server
-
-        from farm.cache.application import Application
-
-        server = Server(
-            Application(disk, tokens),
-            address,
-            port,
-            interface=Interfaces.RSGI,
-            http=HTTPModes.http1,
-            websockets=False,
-            backlog=1024,
-            backpressure=_CONNECTIONS,
-            log_enabled=False,
-            ssl_cert=tls.certificate if tls else None,
-            ssl_key=tls.key if tls else None,
-            ssl_protocol_min=SSLProtocols.tls12,
-        )
-    except BaseException as error:
-        started.set_exception(error)
-        return
-    started.set_result(partial(asyncio.get_running_loop().call_soon_threadsafe, server.stop))
-    await server.serve()
 
 
 def _free_address(address: str, port: int) -> tuple[str, int]:

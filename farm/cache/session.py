@@ -5,11 +5,14 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import quote
 
 from farm.config.settings import Settings
+from farm.diagnostics import hide
 from farm.errors import InputError, Refused
 from farm.home import farm_home
+from farm.text import read_text
 
 
 class CacheSession:
@@ -33,23 +36,14 @@ class CacheSession:
                 return
             from farm.cache.server import embedded
 
-            reading = self._config.mode == "read-only"
-            server = ExitStack()
-            for port in (self.port, 0):
-                try:
-                    self.port = server.enter_context(
-                        embedded(
-                            farm_home() / "cache",
-                            max_size=self._config.max_size,
-                            write_tokens=[] if reading else [self._token],
-                            read_tokens=[self._token] if reading else [],
-                            port=port,
-                        )
-                    )
-                    break
-                except Refused:
-                    if not port:
-                        raise
+            reading, server = self._config.mode == "read-only", ExitStack()
+            write, read = ([], [self._token]) if reading else ([self._token], [])
+            folder, size = farm_home() / "cache", self._config.max_size
+            serving = partial(embedded, folder, max_size=size, write_tokens=write, read_tokens=read)
+            try:
+                self.port = server.enter_context(serving(port=self.port))
+            except Refused:
+                self.port = server.enter_context(serving(port=0))
             self._server = server
 
     def close(self) -> None:
@@ -101,6 +95,7 @@ def _server(url: str, token: str | None, user: str | None = None, ca: str | None
     if token is None:
         return {"url": url, "authorization": None, "secrets": [], "ca": ca}
     sent = base64.b64encode(f"{user}:{token}".encode()).decode() if user else token
+    hide(token, sent)
     return {
         "url": url,
         "authorization": f"{'Basic' if user else 'Bearer'} {sent}",
@@ -112,7 +107,7 @@ def _server(url: str, token: str | None, user: str | None = None, ca: str | None
 
 def _read(settings: Settings, key: str, path: str) -> str:
     try:
-        return settings.resolve(path).read_text(encoding="utf-8-sig", errors="replace")
+        return read_text(settings.resolve(path), "replace")
     except OSError as error:
         place = settings.describe(f"cache.{key}")
         raise InputError(f"{place}: {path} cannot be read: {error.strerror}.", "Correct the path.") from None

@@ -5,19 +5,18 @@ from typing import TYPE_CHECKING
 
 from farm.errors import InputError
 from farm.home import farm_home
-from farm.store.base import Entry, Store
+from farm.store.base import Store
 from farm.store.bucket import Place
+from farm.store.folder import FolderStore
 
 if TYPE_CHECKING:
     from farm.config.settings import StoreConfig
 
-__all__ = ["Entry", "Store", "open_store"]
+__all__ = ["Store", "open_store"]
 
 
 def open_store(config: "StoreConfig", base: Path, place: type[Place] = Place) -> Store:
     """The store that the settings name. A relative folder starts at `base`. Nothing is contacted yet."""
-    from farm.store.folder import FolderStore
-
     if config.url is None:
         return FolderStore(farm_home() / "store")
     scheme, is_url, rest = config.url.partition("://")

@@ -12,7 +12,7 @@ _UNPORTABLE = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredObject:
     key: str
     size: int
     modified: float
@@ -46,9 +46,9 @@ class Store(Protocol):
     ) -> bool:
         """Write only if the object is still at `version`, or with None only if there is none."""
 
-    def stat(self, key: str) -> Entry | None: ...
+    def stat(self, key: str) -> StoredObject | None: ...
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         """Every object below a folder such as `runs/RUN`, sorted by key."""
 
     def folders(self, folder: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import os
 import secrets
 import shutil
@@ -10,12 +11,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from farm.errors import InfrastructureError, InputError, Refused
-from farm.files import chunks_of
-from farm.store.base import Entry, checked_key, folder_prefix, opened
+from farm.errors import InfrastructureError, InputError, Refused, ignoring
+from farm.files import CHUNK, chunks_of, replacing
+from farm.store.base import StoredObject, checked_key, folder_prefix, opened
 
 # The store's own files lie at its top, under names that no key may have.
 _OWN = ".farm-"
@@ -23,6 +24,10 @@ _PARTIAL = f"{_OWN}partial-"
 _SWEEP_SECONDS = 3600
 _ABANDONED_SECONDS = 86400
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class _Changed(Exception):
+    """The object is not at the version that a write asks for."""
 
 
 class FolderStore:
@@ -35,9 +40,7 @@ class FolderStore:
         return str(self._root / key)
 
     def put(self, key: str, content: Path | bytes, content_type: str | None = None) -> None:
-        path = self._path(key)
-        with self._explained(key), self._staged(content) as partial, self._locked():
-            self._publish(partial, path)
+        self._write(key, content, self._locked())
 
     def copy(self, source_key: str, key: str) -> bool:
         if self.stat(source_key) is None:
@@ -62,24 +65,28 @@ class FolderStore:
     def put_if(
         self, key: str, content: Path | bytes, version: str | None, content_type: str | None = None
     ) -> bool:
-        path = self._path(key)
-        with self._explained(key), self._staged(content) as partial, self._locked():
-            if version is None:
-                unchanged = self.stat(key) is None
-            else:
-                unchanged = (current := self.read_versioned(key)) is not None and current[1] == version
-            if unchanged:
-                self._publish(partial, path)
-            return unchanged
+        @contextmanager
+        def unchanged() -> Iterator[None]:
+            with self._locked():
+                current = self.read_versioned(key) if version else None
+                is_same = current and current[1] == version if version else self.stat(key) is None
+                if not is_same:
+                    raise _Changed
+                yield
 
-    def stat(self, key: str) -> Entry | None:
+        with suppress(_Changed):
+            self._write(key, content, unchanged())
+            return True
+        return False
+
+    def stat(self, key: str) -> StoredObject | None:
         with self._explained(key), suppress(*_ABSENT):
             status = self._path(key).stat()
             if stat.S_ISREG(status.st_mode):
-                return Entry(key, status.st_size, status.st_mtime)
+                return StoredObject(key, status.st_size, status.st_mtime)
         return None
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         prefix = folder_prefix(folder)
         for name in sorted(self._names(prefix)):
             if name.endswith("/"):
@@ -129,21 +136,12 @@ class FolderStore:
             stream.seek(offset)
             yield from chunks_of(stream)
 
-    @contextmanager
-    def _staged(self, content: Path | bytes) -> Iterator[Path]:
-        """A file that holds the content and is on the disk for good, but has no key yet."""
-        self._root.mkdir(parents=True, exist_ok=True)
-        self._remove_abandoned()
-        partial = self._root / f"{_PARTIAL}{secrets.token_hex(8)}"
-        try:
-            if isinstance(content, Path):
-                shutil.copyfile(content, partial)
-            else:
-                partial.write_bytes(content)
-            _sync(partial, os.O_RDWR)
-            yield partial
-        finally:
-            partial.unlink(missing_ok=True)
+    def _write(self, key: str, content: Path | bytes, guard: AbstractContextManager[None]) -> None:
+        path, partial = self._path(key), self._root / f"{_PARTIAL}{secrets.token_hex(8)}"
+        with self._explained(key), replacing(path, partial=partial, guard=guard) as stream:
+            self._remove_abandoned()
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
+                shutil.copyfileobj(source, stream, CHUNK)
 
     def _remove_abandoned(self) -> None:
         # Each write in progress is such a file, so looking every time would cost more the busier we are.
@@ -151,19 +149,9 @@ class FolderStore:
             return
         self._next_sweep = time.time() + _SWEEP_SECONDS
         for partial in self._root.glob(f"{_PARTIAL}*"):
-            with suppress(OSError):
+            with ignoring(OSError):
                 if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     partial.unlink()
-
-    def _publish(self, partial: Path, path: Path) -> None:
-        new_folders = sum(not parent.exists() for parent in path.parents)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _replace(partial, path)
-        if sys.platform != "win32":
-            for parent in path.parents[: new_folders + 1]:
-                # Some network file systems cannot sync a folder.
-                with suppress(OSError):
-                    _sync(parent, os.O_RDONLY)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -187,21 +175,3 @@ class FolderStore:
                 advice = "Check that store.url names a folder that you may read and write."
                 raise Refused(problem, advice) from error
             raise InfrastructureError(problem, "Check the path and its disk, then try again.") from error
-
-
-def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _replace(partial: Path, path: Path) -> None:
-    # Windows refuses for as long as a reader has the old file open.
-    for _ in range(100 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            partial.replace(path)
-            return
-        time.sleep(0.05)
-    partial.replace(path)

@@ -18,8 +18,9 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage.exceptions import DataCorruption  # type: ignore[import-untyped]
 from google.cloud.storage.retry import DEFAULT_RETRY  # type: ignore[import-untyped]
 
+from farm.calls import logged
 from farm.errors import InfrastructureError, Refused
-from farm.store.base import Entry, opened
+from farm.store.base import StoredObject, opened
 from farm.store.bucket import WRITER, Place
 
 # The client's own default holds 100 MB of an upload in memory.
@@ -53,9 +54,9 @@ class GcsStore:
     def copy(self, source_key: str, key: str) -> bool:
         with self._explained(key), self._tolerating_absence():
             source, target = self._blob(source_key), self._blob(key)
-            token, _, _ = target.rewrite(source, **_PATIENCE)
+            token, _, _ = _call(target.rewrite, source)
             while token:
-                token, _, _ = target.rewrite(source, token=token, **_PATIENCE)
+                token, _, _ = _call(target.rewrite, source, token=token)
             return True
         return False
 
@@ -65,7 +66,7 @@ class GcsStore:
     def read_versioned(self, key: str) -> tuple[bytes, str] | None:
         with self._explained(key), self._tolerating_absence():
             blob = self._blob(key)
-            return blob.download_as_bytes(**_PATIENCE), str(blob.generation)
+            return _call(blob.download_as_bytes), str(blob.generation)
         return None
 
     def put_if(
@@ -82,13 +83,13 @@ class GcsStore:
                 return current is not None and (current.metadata or {}).get(WRITER) == writer
         return True
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> StoredObject | None:
         with self._explained(key):
             blob = self._described(key)
         return None if blob is None else self._entry(blob)
 
-    def entries(self, folder: str) -> Iterator[Entry]:
-        with self._explained(folder):
+    def entries(self, folder: str) -> Iterator[StoredObject]:
+        with self._explained(folder), logged("GCS list_blobs", self.location(folder)):
             for blob in self._bucket.list_blobs(prefix=self._place.below(folder), **_PATIENCE):
                 # A bucket's console makes an empty object for each folder.
                 if not blob.name.endswith("/"):
@@ -96,14 +97,14 @@ class GcsStore:
 
     def folders(self, folder: str) -> list[str]:
         below = self._place.below(folder)
-        with self._explained(folder):
+        with self._explained(folder), logged("GCS list_blobs", self.location(folder)):
             pages = self._bucket.list_blobs(prefix=below, delimiter="/", **_PATIENCE).pages
             return sorted({prefix[len(below) : -1] for page in pages for prefix in page.prefixes})
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             with self._explained(key), self._tolerating_absence():
-                self._blob(key).delete(**_PATIENCE)
+                _call(self._blob(key).delete)
 
     @property
     def _bucket(self) -> Any:
@@ -127,12 +128,12 @@ class GcsStore:
     def _described(self, key: str) -> Any:
         with self._tolerating_absence():
             blob = self._blob(key)
-            blob.reload(**_PATIENCE)
+            _call(blob.reload)
             return blob
         return None
 
-    def _entry(self, blob: Any) -> Entry:
-        return Entry(blob.name.removeprefix(self._place.prefix), blob.size, blob.updated.timestamp())
+    def _entry(self, blob: Any) -> StoredObject:
+        return StoredObject(blob.name.removeprefix(self._place.prefix), blob.size, blob.updated.timestamp())
 
     def _chunks(self, key: str, offset: int) -> Iterator[bytes]:
         with self._explained(key):
@@ -161,7 +162,8 @@ class GcsStore:
         except exceptions.NotFound:
             # A missing bucket has the same status as a missing object, but cannot be listed.
             if not self._bucket_seen:
-                list(self._bucket.list_blobs(prefix=self._place.prefix, max_results=1, **_PATIENCE))
+                with logged("GCS list_blobs", self.location()):
+                    list(self._bucket.list_blobs(prefix=self._place.prefix, max_results=1, **_PATIENCE))
                 self._bucket_seen = True
 
     @contextmanager
@@ -184,17 +186,28 @@ class GcsStore:
             raise Refused(f"Cannot sign in to {self.location()}: {error}", _CREDENTIALS) from error
 
 
+def _call(method: Any, *arguments: object, **options: object) -> Any:
+    """Call a method of a blob."""
+    blob = method.__self__
+    with logged(f"GCS {method.__name__}", f"gs://{blob.bucket.name}/{blob.name}") as call:
+        try:
+            return method(*arguments, **options, **_PATIENCE)
+        except exceptions.GoogleAPICallError as error:
+            # The id of a resumable upload lets anybody write the object.
+            if error.response is not None and "upload_id" not in error.response.url:
+                call.request = error.response.headers.get("X-GUploader-UploadID", "")
+            raise
+
+
 def _upload(blob: Any, content: Path | bytes, content_type: str | None, generation: int | None) -> None:
     blob.chunk_size = _PIECE
     size = content.stat().st_size if isinstance(content, Path) else len(content)
     with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
-        blob.upload_from_file(
-            stream, size=size, content_type=content_type, if_generation_match=generation, **_PATIENCE
-        )
+        options = {"size": size, "content_type": content_type, "if_generation_match": generation}
+        _call(blob.upload_from_file, stream, **options)
 
 
 def _download(blob: Any, start: int) -> bytes:
     with suppress(exceptions.RequestRangeNotSatisfiable):
-        end = start + _PIECE - 1
-        return bytes(blob.download_as_bytes(start=start, end=end, checksum=None, **_PATIENCE))
+        return bytes(_call(blob.download_as_bytes, start=start, end=start + _PIECE - 1, checksum=None))
     return b""

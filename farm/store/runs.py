@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean
+from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean, ignoring
 from farm.files import replacing
 from farm.model.plan import RunPlan
 from farm.model.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
@@ -96,25 +96,21 @@ class Runs:
 
         Verifications that are over are left out, unless they are asked for.
         """
-
-        def listed(run: str) -> RunRecord | None:
-            try:
-                record = self.run(run)
-            except (Damaged, InputError) as error:
-                unreadable(error)
-                return None
-            return None if record and record.verifies and record.is_over and not verifications else record
-
         ids, found = self.ids()[::-1], list[RunRecord]()
-        with ThreadPoolExecutor(16) as workers:
-            while ids and (lacking := count - len(found)) > 0:
-                found += filter(None, workers.map(listed, ids[:lacking]))
-                del ids[:lacking]
+        while ids and (lacking := count - len(found)) > 0:
+            read = self._readable(ids[:lacking], lambda _, error: unreadable(error))
+            found += [record for record in read if verifications or not (record.verifies and record.is_over)]
+            del ids[:lacking]
         return found
 
     def newest_first(self, unreadable: Callable[[str, FarmError], None]) -> Iterator[RunRecord]:
         """Every run. The search mostly ends at the first, so they are read in growing batches."""
+        ids, count = self.ids()[::-1], 1
+        while ids:
+            yield from self._readable(ids[:count], unreadable)
+            ids, count = ids[count:], min(4 * count, 64)
 
+    def _readable(self, ids: list[str], unreadable: Callable[[str, FarmError], None]) -> list[RunRecord]:
         def read(run: str) -> RunRecord | None:
             try:
                 return self.run(run)
@@ -122,12 +118,8 @@ class Runs:
                 unreadable(run, error)
                 return None
 
-        ids, count = self.ids()[::-1], 1
-        while ids:
-            with ThreadPoolExecutor(16) as workers:
-                batch = list(workers.map(read, ids[:count]))
-            yield from filter(None, batch)
-            ids, count = ids[count:], min(4 * count, 64)
+        with ThreadPoolExecutor(16) as workers:
+            return list(filter(None, workers.map(read, ids)))
 
     def verifications(self, run: str) -> list[RunRecord]:
         """Those of the run, the newest first."""
@@ -163,10 +155,9 @@ class Runs:
 
     def result(self, key: str) -> Result | None:
         """A record that cannot be read is as good as none, since building again mends it."""
-        try:
+        with ignoring(Damaged, InputError):
             return self.read(f"results/{key}.json", Result)
-        except (Damaged, InputError):
-            return None
+        return None
 
     def cell_result(self, run: str, cell: str) -> Result | None:
         return self.read(cell_key(run, cell, "result.json"), Result)
@@ -187,10 +178,9 @@ class Runs:
                 self.store.delete([f"results/{each}.json"])
 
     def history(self, project: str) -> History:
-        try:
+        with ignoring(Damaged, InputError):
             return self.read(f"history/{project}.json", History) or History()
-        except (Damaged, InputError):
-            return History()
+        return History()
 
     def update_history(self, project: str, change: Callable[[History], History]) -> None:
         self._update(f"history/{project}.json", lambda: change(self.history(project)), indent=None)

@@ -4,10 +4,9 @@ import base64
 import hashlib
 import secrets
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -18,9 +17,11 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.calls import log_aws_calls
+from farm.errors import FarmError, InfrastructureError, InputError, Refused, ignoring
 from farm.files import CHUNK
-from farm.store.base import Entry, opened
+from farm.retries import retrying
+from farm.store.base import StoredObject, opened
 from farm.store.bucket import WRITER, Place
 
 if TYPE_CHECKING:
@@ -33,11 +34,7 @@ _MOST_PARTS = 10_000
 _PARTS_IN_MEMORY = 4
 _DELETES_AT_ONCE = 1000
 _COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=1 << 30, use_threads=False)
-_NETWORK_FAULTS = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-)
+_NETWORK_FAULTS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 _CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a profile in store.profile."
 
 
@@ -82,9 +79,10 @@ class S3Store:
 
     def read_versioned(self, key: str) -> tuple[bytes, str] | None:
         with self._explained(key), _tolerating_absence():
-            for attempt in range(1, _ATTEMPTS + 1):
+            # boto3 repeats a request that fails, but not one whose reply breaks off.
+            for attempt in retrying(_NETWORK_FAULTS, tries=_ATTEMPTS, pause=0):
                 found = self._s3.get_object(Bucket=self._bucket, Key=self._place.name(key))
-                with closing(found["Body"]) as body, _surviving_a_break(attempt):
+                with attempt, closing(found["Body"]) as body:
                     return body.read(), found["ETag"]
         return None
 
@@ -98,26 +96,25 @@ class S3Store:
             # MinIO ignores If-Match where there is no object.
             if version is not None and self._head(name) is None:
                 return False
-            for attempt in range(_ATTEMPTS):
-                try:
-                    self._upload(name, content, described, condition)
-                    return True
-                except ClientError as error:
-                    if _code(error) in ("PreconditionFailed", "NoSuchKey", "NoSuchUpload"):
-                        head = self._head(name)
-                        metadata = head["Metadata"] if head else {}
-                        return writer in metadata.values()
-                    if _code(error) != "ConditionalRequestConflict":
-                        raise
-                time.sleep(0.1 * 2**attempt)
-        raise InfrastructureError(f"Other writers keep {self.location(key)} busy.", "Try again.")
+            try:
+                patiently = retrying(ClientError, when=_is_conflict, tries=_ATTEMPTS, pause=0.1)
+                patiently(self._upload, name, content, described, condition)
+            except ClientError as error:
+                if _is_conflict(error):
+                    problem = f"Other writers keep {self.location(key)} busy."
+                    raise InfrastructureError(problem, "Try again.") from error
+                if _code(error) not in ("PreconditionFailed", "NoSuchKey", "NoSuchUpload"):
+                    raise
+                head = self._head(name)
+                return head is not None and writer in head["Metadata"].values()
+        return True
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> StoredObject | None:
         with self._explained(key):
             head = self._head(self._place.name(key))
-        return Entry(key, head["ContentLength"], head["LastModified"].timestamp()) if head else None
+        return StoredObject(key, head["ContentLength"], head["LastModified"].timestamp()) if head else None
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         with self._explained(folder):
             pages = self._s3.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._place.below(folder)):
@@ -125,7 +122,7 @@ class S3Store:
                     # A bucket's console makes an empty object for each folder.
                     if not item["Key"].endswith("/"):
                         key = item["Key"].removeprefix(self._place.prefix)
-                        yield Entry(key, item["Size"], item["LastModified"].timestamp())
+                        yield StoredObject(key, item["Size"], item["LastModified"].timestamp())
 
     def folders(self, folder: str) -> list[str]:
         below = self._place.below(folder)
@@ -172,6 +169,7 @@ class S3Store:
                     self._client = session.client("s3", endpoint_url=self._place.endpoint, config=settings)
                 except ValueError as error:
                     raise InputError(f"{error}.", "Correct store.endpoint or store.region.") from error
+                log_aws_calls(self._client)
             return self._client
 
     def _head(self, name: str) -> "HeadObjectOutputTypeDef | None":
@@ -188,11 +186,10 @@ class S3Store:
 
     def _chunks(self, key: str, offset: int) -> Iterator[bytes]:
         """A download that breaks goes on where it stopped, in the same version of the object."""
-        name, attempt = self._place.name(key), 0
+        name = self._place.name(key)
         same_version: dict[str, Any] = {}
         with self._explained(key):
-            while True:
-                attempt += 1
+            for attempt in retrying(_NETWORK_FAULTS, tries=_ATTEMPTS, pause=0):
                 span: dict[str, Any] = {"Range": f"bytes={offset}-"} if offset else {}
                 try:
                     found = self._s3.get_object(Bucket=self._bucket, Key=name, **span, **same_version)
@@ -207,14 +204,14 @@ class S3Store:
                             f"{self.location(key)} changed while it was read.", "Try again."
                         ) from error
                     return
-                with closing(found["Body"]) as body, _surviving_a_break(attempt):
+                with attempt, closing(found["Body"]) as body:
                     if not same_version:
                         same_version = {"IfMatch": found["ETag"]}
                         yield b""
                     for chunk in body.iter_chunks(CHUNK):
-                        offset, attempt = offset + len(chunk), 0
+                        # Only breaks with no progress between them count.
+                        offset, attempt.retry_state.attempt_number = offset + len(chunk), 1
                         yield chunk
-                    return
 
     def _upload(
         self, name: str, content: Path | bytes, described: dict[str, Any], condition: dict[str, Any]
@@ -250,7 +247,7 @@ class S3Store:
             self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, **condition)
         except BaseException:
             # The parts of an unfinished upload are paid for, though no listing shows them.
-            with suppress(BotoCoreError, ClientError):
+            with ignoring(BotoCoreError, ClientError):
                 self._s3.abort_multipart_upload(**upload)
             raise
 
@@ -291,6 +288,10 @@ def _code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
+def _is_conflict(error: BaseException) -> bool:
+    return isinstance(error, ClientError) and _code(error) == "ConditionalRequestConflict"
+
+
 def _md5(body: bytes) -> str:
     return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
 
@@ -306,8 +307,3 @@ def _tolerating_absence() -> Iterator[None]:
     except ClientError as error:
         if _code(error) not in ("NoSuchKey", "404"):
             raise
-
-
-def _surviving_a_break(attempt: int) -> suppress:
-    """boto3 repeats a request that fails, but not one whose reply breaks off."""
-    return suppress(*_NETWORK_FAULTS if attempt < _ATTEMPTS else ())

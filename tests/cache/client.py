@@ -3,11 +3,13 @@
 import http.client
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from random import Random
 
 from farm.cache.server import embedded
 from tests.rigs.files import sha256
 
 KEY = sha256(b"an action")
+noise = Random(0).randbytes
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """An entry that has changed on the disk is a miss."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 from farm.cache.disk import Disk, Usage, without_digest
-from tests.cache.client import KEY, served
+from tests.cache.client import KEY, noise, served
 from tests.cache.messages import digest, field
 from tests.rigs.files import sha256
 
@@ -23,7 +22,7 @@ DAMAGE = {
 def test_a_damaged_entry_is_removed_and_can_be_stored_again(tmp_path, kind, damage):
     with served(tmp_path) as cache:
         for size in (100, 1 << 20):
-            content = b"\xcc\xac\x01" + os.urandom(size)
+            content = b"\xcc\xac\x01" + noise(size)
             path = f"/{kind}/{sha256(content)}"
             cache.ask("PUT", path, content)
             assert cache.ask("GET", path).content == content

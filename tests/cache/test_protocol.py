@@ -1,7 +1,6 @@
 """The cache server's answers, its tokens and its size cap."""
 
 import base64
-import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +8,9 @@ import psutil
 import pytest
 
 from farm.cache.disk import Disk, Usage
+from farm.cache.server import embedded
 from farm.errors import Refused
-from tests.cache.client import KEY, Client, served
+from tests.cache.client import KEY, Client, noise, served
 from tests.rigs.files import sha256
 from tests.rigs.servers import is_listening
 from tests.rigs.waiting import wait_until
@@ -25,7 +25,7 @@ def cache(tmp_path):
 @pytest.mark.parametrize("size", [3, 16 << 10, 5 << 20])
 @pytest.mark.parametrize("kind", ["ac", "cas"])
 def test_an_entry_is_stored_served_and_deleted(cache, tmp_path, kind, size):
-    content = b"\xcc\xac\x01" + os.urandom(size - 3)
+    content = b"\xcc\xac\x01" + noise(size - 3)
     path = f"/team/image/{kind}/{sha256(content)}"
     missing = cache.ask("GET", path)
     assert (missing.status, missing.version, missing.getheader("Content-Length")) == (404, 11, "0")
@@ -95,7 +95,7 @@ def test_a_broken_upload_replaces_nothing(cache, tmp_path):
 
 
 def test_a_silent_client_is_dropped(cache, monkeypatch):
-    monkeypatch.setattr("farm.cache.application._SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("farm.cache.application._SILENCE_SECONDS", 0.01)
     with send_half(cache) as connection:
         assert connection.recv(12) == b"HTTP/1.1 400"
     assert cache.status("GET", f"/ac/{KEY}") == 404
@@ -152,6 +152,12 @@ def test_tokens(cache, authorization, reading, writing):
     assert client.status("GET", "/health") == 200
 
 
+def test_a_token_in_both_lists_only_reads_and_an_empty_one_is_none(tmp_path):
+    with embedded(tmp_path, max_size=1 << 20, write_tokens=["both", ""], read_tokens=["both"]) as port:
+        statuses = [Client(port, sent).status("PUT", f"/ac/{KEY}", b"x") for sent in ("Bearer both", "")]
+    assert statuses == [403, 401]
+
+
 def test_a_large_upload_hears_why_it_was_refused(tmp_path):
     with served(tmp_path, max_size=1 << 20) as cache:
         kept, large = cache.upload(b"kept"), bytes(20 << 20)
@@ -163,9 +169,9 @@ def test_a_large_upload_hears_why_it_was_refused(tmp_path):
 
 def test_the_least_recently_used_go_first(tmp_path):
     with served(tmp_path, max_size=1_000_000) as cache:
-        paths = [cache.upload(os.urandom(200_000)) for _ in range(4)]
+        paths = [cache.upload(noise(200_000)) for _ in range(4)]
         cache.ask("GET", paths[0])
-        paths.append(cache.upload(os.urandom(200_000)))
+        paths.append(cache.upload(noise(200_000)))
         assert [cache.status("HEAD", path) for path in paths] == [200, 404, 200, 200, 200]
 
 

@@ -5,15 +5,18 @@ import os
 import subprocess
 
 import grpc
+import pytest
 
-from tests.cache.client import served
+from tests.cache.client import noise, served
 from tests.cache.messages import digest, field
 from tests.rigs.programs import program
+
+pytestmark = pytest.mark.real
 
 
 def test_ccache_compiles_once(tmp_path):
     # Large enough, even compressed, to be sent from its file.
-    (tmp_path / "a.c").write_text(f'const char noise[] = "{os.urandom(600_000).hex()}";\n')
+    (tmp_path / "a.c").write_text(f'const char noise[] = "{noise(600_000).hex()}";\n')
     argv = [program("ccache"), program("gcc"), "-c", "a.c", "-o"]
     with served(tmp_path / "cache") as cache:
         for machine, token in (("first", "writer"), ("second", "reader")):

@@ -1,14 +1,17 @@
 """An action result is served only while all of its blobs can be."""
 
 import itertools
-import os
 from pathlib import Path
 
 import pytest
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from hypothesis import given
+from hypothesis import strategies as st
 
 from farm.cache.disk import Disk
-from farm.cache.results import is_complete
-from tests.cache.client import KEY, served
+from farm.cache.results import _fields, is_complete
+from tests.cache.client import KEY, noise, served
 from tests.cache.messages import digest, field
 from tests.rigs.files import sha256
 
@@ -51,12 +54,12 @@ def test_each_missing_blob_withholds_the_result(tmp_path):
 
 def test_a_hit_keeps_its_blobs_from_eviction(tmp_path):
     with served(tmp_path, max_size=1_000_000) as cache:
-        output = os.urandom(400_000)
+        output = noise(400_000)
         cache.upload(output)
         cache.ask("PUT", f"/ac/{KEY}", field(2, named(output)))
-        newer = cache.upload(os.urandom(400_000))
+        newer = cache.upload(noise(400_000))
         cache.ask("GET", f"/ac/{KEY}")
-        cache.upload(os.urandom(400_000))
+        cache.upload(noise(400_000))
         assert (cache.status("GET", f"/ac/{KEY}"), cache.status("GET", newer)) == (200, 404)
 
 
@@ -84,3 +87,36 @@ def test_any_damaged_byte_gives_a_miss_or_an_opaque_value(tmp_path):
             stream.write(RESULT[:at] + byte + RESULT[at + 1 :])
             verdicts.add(is_complete(stream, Disk(tmp_path, 0)))
     assert verdicts == {False, True}
+
+
+NUMBERS = st.integers(1, 8) | st.integers(1, 2**29 - 1)
+LEAVES = st.integers(0, 2**64 - 1) | st.binary(max_size=200) | st.just(digest(b"absent"))
+
+
+def encoded(fields):
+    return b"".join(field(*each) for each in fields)
+
+
+@given(st.lists(st.tuples(NUMBERS, LEAVES)).map(encoded))
+def test_fields_are_read_as_protobuf_reads_them(data):
+    ours = [
+        (n, v if isinstance(v, int) else data[v.start : v.stop]) for n, v in _fields(data, range(len(data)))
+    ]
+    assert ours == [(each.field_number, each.data) for each in UnknownFieldSet(Empty.FromString(data))]
+
+
+@given(
+    st.recursive(
+        st.binary(), lambda inner: st.lists(st.tuples(NUMBERS, LEAVES | inner)).map(encoded), max_leaves=8
+    )
+)
+def test_any_value_gets_a_verdict_that_fields_of_later_versions_do_not_change(tmp_path_factory, data):
+    folder = tmp_path_factory.getbasetemp() / "verdicts"
+    folder.mkdir(exist_ok=True)
+
+    def verdict(value):
+        (folder / "result").write_bytes(value)
+        with (folder / "result").open("rb") as stream:
+            return is_complete(stream, Disk(folder, 0))
+
+    assert verdict(data) is verdict(field(99, b"later") + data)

@@ -2,8 +2,11 @@
 
 import gc
 import http.client
+import logging
 import os
+import re
 from contextlib import closing
+from random import Random
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,6 +16,8 @@ from farm.errors import InfrastructureError, InputError, Refused
 from farm.store import open_store
 from tests.rigs.memory import allocating_less_than
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
+
+REQUEST_IDS = [("X-Amz-Request-Id", "r-1"), ("X-GUploader-UploadID", "r-1")]
 
 
 class Relay(HttpHandler):
@@ -26,7 +31,7 @@ class Relay(HttpHandler):
         self.server.seen.append(self.command)
         self.close_connection = True
         if isinstance(fault, int):
-            status, headers, content = fault, [("Content-Length", "0")], b""
+            status, headers, content = fault, [("Content-Length", "0"), *REQUEST_IDS], b""
         else:
             with closing(http.client.HTTPConnection(self.server.behind)) as connection:
                 connection.request(self.command, self.path, body, dict(self.headers))
@@ -43,8 +48,11 @@ class Relay(HttpHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
 
-@pytest.fixture(params=["s3", "gcs"])
-def server(request):
+@pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.real), "gcs"])
+def server(request, monkeypatch):
+    from farm.store import gcs
+
+    monkeypatch.setitem(gcs._PATIENCE, "retry", gcs._PATIENCE["retry"].with_delay(0.001))
     return request.getfixturevalue(request.param)
 
 
@@ -94,6 +102,17 @@ def test_a_denial_is_refused_at_once(store, relay):
         assert len(relay.seen) <= 2
 
 
+def test_each_call_is_logged_with_its_outcome_and_no_content(store, relay, caplog):
+    caplog.set_level(logging.INFO, "farm")
+    store.put("a", b"the content")
+    relay.faults = [403]
+    with pytest.raises(Refused):
+        store.put("b", b"the content")
+    good, bad = caplog.messages
+    assert re.fullmatch(r"(S3 PutObject|GCS upload_from_file) \S+[ /]a: ok in [\d.]+ s(, request \w+)?", good)
+    assert re.fullmatch(r"\w+ \w+ \S+[ /]b: (403|Forbidden) in [\d.]+ s, request r-1", bad)
+
+
 def test_a_busy_server_is_asked_again(store, relay):
     relay.faults = [503]
     store.put("a", b"wheel")
@@ -123,11 +142,23 @@ def test_a_conditional_write_whose_reply_was_lost_still_counts(store, relay):
 
 
 def test_a_broken_download_goes_on(store, relay):
-    store.put("a", content := os.urandom(5 << 20))
-    relay.faults = ["break off"]
+    store.put("a", content := Random(0).randbytes(5 << 20))
+    relay.faults = ["break off"] * 2
     assert b"".join(store.open("a", 10)) == content[10:]
     relay.faults = ["break off"]
     assert store.read_versioned("a")[0] == content
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("server", ["s3"], indirect=True)
+def test_only_breaks_without_progress_end_a_download(store, relay):
+    store.put("a", content := Random(0).randbytes(40 << 20))
+    relay.faults = ["break off"] * 5
+    assert b"".join(store.open("a")) == content
+    store.put("a", b"1")
+    relay.faults = ["break off"] * 5
+    with pytest.raises(InfrastructureError, match="Cannot reach"):
+        b"".join(store.open("a"))
 
 
 def test_a_download_never_mixes_two_versions(store, relay):
@@ -139,6 +170,7 @@ def test_a_download_never_mixes_two_versions(store, relay):
         b"".join(chunks)
 
 
+@pytest.mark.real
 def test_s3_names_missing_and_wrong_credentials(s3, monkeypatch):
     url = s3.new_bucket()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-password")
@@ -164,6 +196,7 @@ def test_googles_s3_interface_is_turned_down():
         store_at("s3://wheels/nightly", "https://storage.googleapis.com")
 
 
+@pytest.mark.real
 def test_s3_streams_keeps_the_type_and_leaves_no_parts(s3, tmp_path):
     url, size = s3.new_bucket(), 128 << 20
     store, bucket = store_at(url, s3.endpoint), url.removeprefix("s3://")

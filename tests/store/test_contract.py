@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
@@ -13,7 +14,7 @@ from farm.store import open_store
 LARGE = (16 << 20) + 12345
 
 
-@pytest.fixture(params=["folder", "minio", "gcs"])
+@pytest.fixture(params=["folder", pytest.param("minio", marks=pytest.mark.real), "gcs"])
 def store_at(request, tmp_path):
     """Opens stores at prefixes of one folder or bucket."""
     if request.param == "folder":
@@ -31,7 +32,7 @@ def store(store_at):
 
 @pytest.fixture
 def large(tmp_path):
-    (path := tmp_path / "large.whl").write_bytes(os.urandom(LARGE))
+    (path := tmp_path / "large.whl").write_bytes(Random(0).randbytes(LARGE))
     return path
 
 

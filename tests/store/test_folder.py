@@ -97,6 +97,7 @@ for _ in range(30):
     assert (tmp_path / "a/counter").read_bytes() == b"90"
 
 
+@pytest.mark.real
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
     fill = """
 store.put("wheel", b"old")
