@@ -13,7 +13,7 @@ jobs:
   all:
     if: vars.DEBIAN_RUNNER && github.event_name == 'push'
     runs-on: ${{ vars.DEBIAN_RUNNER }}
-    timeout-minutes: 60
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
@@ -23,7 +23,7 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - run: scripts/test tests/plan tests/runner tests/simulation
+      - run: scripts/test
       - run: scripts/farm submit --matrix release.toml --locked --markdown "$GITHUB_STEP_SUMMARY"
 
   # The controller, the runner and MSVC on real Windows, for which the tests have only Wine and GCC.

@@ -1,1 +1,1 @@
-rig_base() { debian git python3 python3-venv binutils tmux; }
+rig_base() { debian git python3 python3-venv binutils; }

@@ -4,6 +4,10 @@ rig_cloud() {
     python3-configobj python3-netifaces python3-oauthlib python3-serial passwd
   rig_ssh
   rig_powershell
+  in_lane debian unpack_cloud_init
+}
+
+unpack_cloud_init() {
   local folder=$PWD/.rigs/cloud-init
   [ -x "$folder/bin/cloud-init-schema" ] && return
   mkdir -p "$folder/bin"

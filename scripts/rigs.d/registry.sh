@@ -1,1 +1,1 @@
-rig_registry() { debian docker-registry mmdebstrap; }
+rig_registry() { debian docker-registry; }

@@ -5,10 +5,9 @@ rig_windows() {
   conda_forge windows/py312 --platform win-64 python=3.12
   conda_forge windows/py313 --platform win-64 python=3.13
   # These hold only pip, and Windows could not tell them from Lib.
-  rm -rf .rigs/windows/py31[23]/lib
+  in_lane conda rm -rf .rigs/windows/py312/lib .rigs/windows/py313/lib
   conda_forge windows/gcc --platform win-64 m2w64-gcc
   # What farm itself needs on Windows.
-  scripts/farm --help >/dev/null
-  .venv/bin/uv pip install -q --system-certs --only-binary :all: --target .rigs/windows/libraries \
-    --python-platform windows --python-version 3.12 -r requirements/run.txt
+  in_lane python .venv/bin/uv pip install -q --system-certs --only-binary :all: \
+    --target .rigs/windows/libraries --python-platform windows --python-version 3.12 -r requirements/run.txt
 }
