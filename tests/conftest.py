@@ -10,7 +10,7 @@ from tests.rigs import tiers
 from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
 from tests.rigs.display import told
-from tests.rigs.example import example_disk, local_digests
+from tests.rigs.example import example, example_disk, local_digests
 from tests.rigs.fake_farm import fake_farm
 from tests.rigs.gate import gate
 from tests.rigs.gcs import gcs
@@ -22,6 +22,7 @@ from tests.rigs.tiers import real
 # Imported anywhere else, a fixture would be made once more.
 __all__ = [
     "buildgrid",
+    "example",
     "example_disk",
     "fake_farm",
     "gate",
@@ -51,27 +52,37 @@ for variable in ("FARM_CONFIG", "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
 settings.register_profile("seeded", settings(derandomize=True, database=None, deadline=None))
 settings.load_profile("seeded")
 
-# The tests of each of these share a rig that takes long to start. The slowest come first.
-SHARING = ("kubernetes", "remote-examples", "windows", "terraform", "images", "tensorflow", "release")
+# The real tests of each of these folders share a rig that takes long to start.
+SHARING = ("kubernetes", "windows", "terraform")
+# The longest groups start first, so that no worker is left alone with one at the end.
+LONGEST = (
+    *SHARING,
+    "run.test_example",
+    "cloud.",
+    "run.test_caches",
+    "pools.",
+    "simulation.",
+    "images.",
+    "run.",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With several workers, keep tests that share a fixture on one."""
+    """Keep the tests that share fixtures on one worker. The default tier's short files fill the end."""
 
     def group(item):
-        folder, file = item.path.parent.name, item.path.stem
-        if folder in ("cloud", "pools") and file.endswith("example"):
-            return "remote-examples"
-        return folder if folder in SHARING else f"{folder}.{file}"
+        folder = item.path.parent.name
+        return folder if folder in SHARING and not tiers.is_default(item) else f"{folder}.{item.path.stem}"
+
+    def rank(item):
+        place = next((n for n, start in enumerate(LONGEST) if group(item).startswith(start)), len(LONGEST))
+        return tiers.is_default(item), place
 
     for item in items:
         tiers.mark(item)
-        item.add_marker(pytest.mark.xdist_group(group(item)))
-    slow = (*SHARING, "cloud.", "pools.", "run.")
-    items.sort(
-        key=lambda item: next((n for n, start in enumerate(slow) if group(item).startswith(start)), len(slow))
-    )
+        item.add_marker(pytest.mark.xdist_group(group(item) + "-default" * tiers.is_default(item)))
+    items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

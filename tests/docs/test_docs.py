@@ -5,12 +5,13 @@ import re
 import shlex
 import subprocess
 import tomllib
+from functools import cache
 
 import jsonschema
 import pytest
 import typer
 
-from farm.cli.commands import app
+from farm.cli import commands
 from farm.config.matrix.cells import cells_of
 from farm.config.matrix.tables import MatrixFile
 from farm.config.schemas import MODELS, schema_text
@@ -30,6 +31,13 @@ def command_lines(page):
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
     inline = re.findall(r"`farm ([a-z][^`]*)`", text)
     return inline + re.findall(r"^ *(?:\$ )?(?:scripts/)?farm ([a-z].*)", text, re.M)
+
+
+@cache
+def every_command():
+    top = typer.main.get_command(commands.app)
+    top.commands = {name: commands.load(name) for name in top.commands}
+    return top
 
 
 def links(page):
@@ -75,7 +83,7 @@ def test_shipped_files_load(path, tmp_path):
 @each_page
 def test_commands_and_their_flags_exist(page):
     for line in command_lines(page):
-        command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0], comments=True)
+        command, words = every_command(), shlex.split(line.partition(" -- ")[0], comments=True)
         while hasattr(command, "commands") and words and words[0].isalpha() and words[0].islower():
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]
@@ -109,6 +117,7 @@ def test_the_schema_is_current_and_refuses_an_unknown_key(kind):
     )
 
 
+@pytest.mark.real
 def test_the_workflows_pass_actionlint():
     workflows = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/nightly/*.yml")]
     ended = subprocess.run([program("actionlint"), *workflows], capture_output=True, text=True)

@@ -2,7 +2,7 @@
 
 import io
 import json
-import os
+import random
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ from farm.images.conda.once import made_once
 from farm.images.conda.settle import settle
 from farm.images.oci.archive import LayerTar
 from tests.rigs.archives import member, tar_of
-from tests.rigs.files import sha256
+from tests.rigs.files import overwrite, sha256
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
@@ -33,7 +33,7 @@ def conda_package(content):
     return tar_of(*(member(name, data) for name, data in files.items()), compression="bz2")
 
 
-CONTENT = os.urandom(200_000)
+CONTENT = random.Random(0).randbytes(200_000)
 ARCHIVE = conda_package(CONTENT)
 TINY = Package("conda-forge", "linux-64", "tiny-1-0.tar.bz2", sha256(ARCHIVE), len(ARCHIVE))
 
@@ -83,13 +83,6 @@ def test_a_layer_is_made_once_and_a_package_fetched_once(channel, told):
 def test_what_a_killed_assembly_left_is_not_used(channel, tmp_path):
     (tmp_path / "images/layers/layer.partial/half").mkdir(parents=True)
     assert not (assemble(channel) / "half").exists()
-
-
-def overwrite(path):
-    """In place, and with the size and time that it had."""
-    before = path.stat()
-    path.write_bytes(bytes(before.st_size))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def test_damage_that_a_layer_shares_with_its_package_is_mended_in_both(channel):

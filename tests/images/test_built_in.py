@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import zipfile
 
+import pytest
+
 from farm.images.oci.delivery import ensure_image
 from farm.images.oci.engine import local_engine
 from farm.progress import Display, shown_by
@@ -15,6 +17,8 @@ from tests.rigs.cli import NO_ENGINE
 from tests.rigs.engine import forget
 from tests.rigs.images import built_in, in_bubblewrap
 from tests.rigs.programs import ROOT, program
+
+pytestmark = pytest.mark.real
 
 THROWS = """
 #include <iostream>
@@ -91,6 +95,7 @@ def test_pythons_compile_alike_and_have_valid_bytecode(tmp_path):
     assert [line for line in loaded if not line.endswith(".pyc'")] == []
 
 
+@pytest.mark.long
 def test_cuda_13_compiles(tmp_path):
     (tmp_path / "k.cu").write_text(
         "__global__ void k() {}\nint main() { return cudaGetErrorString(cudaSuccess) == 0; }"
@@ -165,6 +170,7 @@ def test_a_docker_context_chooses_the_engine(tmp_path, monkeypatch, engine):
     assert local_engine() is None
 
 
+@pytest.mark.long
 def test_the_example_shares_actions_between_pythons_and_runs_outside(tmp_path):
     shutil.copytree(ROOT / "examples/bazel-cuda", tmp_path / "source")
     python = program("python3.11")

@@ -67,6 +67,7 @@ def test_a_pinned_built_in_outlives_an_upgrade(project):
     assert project.catalog.locked("linux", "linux_aarch64", older) is None
 
 
+@pytest.mark.real
 def test_an_extension_changes_only_what_it_names(project):
     project.write("images/a-child.toml", 'extends = "mine"\nenv = { A = "b c" }')
     project.write("images/mine.toml", 'extends = "linux"\npythons = "3.12"\npackages = ["bazel=6", "nasm"]')
@@ -90,6 +91,7 @@ def test_an_extension_changes_only_what_it_names(project):
     assert project.catalog.locked("a-child", PLATFORM, child) is None
 
 
+@pytest.mark.real
 def test_a_project_can_replace_a_built_in_image(project):
     project.write("images/linux.toml", 'extends = "linux"\npythons = ["3.13"]')
     project.json("lock")
@@ -123,8 +125,16 @@ def test_default_images(project):
         ('extends = "foreign"', ["FROM wheelfarm/foreign"]),
         ('extends = "linux"\ncuda_packages = "cudnn"', ["cuda_packages needs"]),
         ('extends = "linux"\npackages = "other::gcc"', ["x.toml:2: packages"]),
-        ('extends = "linux"\npackages = "bazel=0.0.0"', ["Cannot lock the image 'x'", "bazel"]),
-        ('extends = "linux"\npackages = "bazel >=<7"', ["Cannot lock the image 'x'"]),
+        pytest.param(
+            'extends = "linux"\npackages = "bazel=0.0.0"',
+            ["Cannot lock the image 'x'", "bazel"],
+            marks=pytest.mark.real,
+        ),
+        pytest.param(
+            'extends = "linux"\npackages = "bazel >=<7"',
+            ["Cannot lock the image 'x'"],
+            marks=pytest.mark.real,
+        ),
         ('extends = "linux"\npythons = []', ["x.toml:2: pythons"]),
         ("extends = ", ["x.toml:1"]),
     ],

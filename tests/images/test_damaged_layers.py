@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +11,7 @@ from farm.images.conda import manifest
 from farm.images.conda import packages as conda
 from farm.images.conda.bubblewrap import bubblewrap
 from farm.images.conda.once import made_once, remove_set_aside
-from tests.rigs.files import write_files
+from tests.rigs.files import overwrite, write_files
 from tests.rigs.waiting import wait_until
 
 
@@ -43,21 +43,21 @@ def layer(tmp_path, monkeypatch, told):
 
 
 @pytest.mark.parametrize(
-    ("damage", "words"),
+    ("name", "damage", "words"),
     [
-        ("touch -r bin/tool ../t; printf wrong > bin/tool; touch -r ../t bin/tool", "bin/tool has changed"),
-        ("chmod -x bin/tool", "bin/tool has changed"),
-        ("ln -sf other bin/alias", "bin/alias has changed"),
-        ("rm lib/a; mkdir lib/a", "lib/a has changed"),
-        ("rm -r lib", "lib is missing"),
-        ("touch lib/b", "lib/b does not belong"),
-        ("echo >> ../../manifests/digest", "its manifest"),
+        ("bin/tool", overwrite, "bin/tool has changed"),
+        ("bin/tool", lambda path: path.chmod(0o644), "bin/tool has changed"),
+        ("bin/alias", lambda path: (path.unlink(), path.symlink_to("other")), "bin/alias has changed"),
+        ("lib/a", lambda path: (path.unlink(), path.mkdir()), "lib/a has changed"),
+        ("lib", shutil.rmtree, "lib is missing"),
+        ("lib/b", Path.touch, "lib/b does not belong"),
+        ("../../manifests/digest", lambda path: path.write_bytes(path.read_bytes() + b"\n"), "its manifest"),
     ],
 )
-def test_a_damaged_layer_is_assembled_again(layer, damage, words):
+def test_a_damaged_layer_is_assembled_again(layer, name, damage, words):
     sound = listing(layer())
     assert sorted(sound) == ["bin", "bin/alias", "bin/tool", "lib", "lib/a"]
-    subprocess.run(damage, shell=True, cwd=layer(), check=True)
+    damage(layer() / name)
     assert listing(layer()) == listing(layer()) == sound
     (warning,) = layer.warnings
     assert (layer.fills, words in warning) == (2, True)

@@ -17,7 +17,7 @@ from tests.rigs.registry import registry
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
+def address(real, tmp_path_factory):
     with registry(tmp_path_factory.mktemp("registry")) as address:
         yield address
 

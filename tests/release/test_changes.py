@@ -1,6 +1,6 @@
 """The comparison of two wheels."""
 
-import os
+import random
 import struct
 from pathlib import Path
 
@@ -89,7 +89,8 @@ def test_glibc_goes_by_the_oldest_tag(changes, platform, expected):
     ("old", "new", "count"), [(1, 50, 0), (1000, 1400, 0), (1000, 1600, 1), (1000, 600, 1)]
 )
 def test_a_size_jumps_only_if_both_the_factor_and_the_bytes_are_large(changes, old, new, count):
-    found = changes([("blob", os.urandom(old << 10))], [("blob", os.urandom(new << 10))])
+    noise = random.Random(0).randbytes
+    found = changes([("blob", noise(old << 10))], [("blob", noise(new << 10))])
     assert [change[:2] for change in found] == [("size", "warning")] * count
 
 
@@ -164,6 +165,7 @@ def test_a_cell_is_matched_with_its_own_local_version():
     assert of_variant(wheels, ("cu130",)) == []
 
 
+@pytest.mark.real
 def test_a_binary_that_claims_billions_of_versions_is_read_to_its_end():
     content = bytearray(Path("/bin/sh").read_bytes())
     sound = newest_glibc(bytes(content))

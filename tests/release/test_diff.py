@@ -8,8 +8,12 @@ PURE = "demo-1-py3-none-any.whl"
 
 
 @pytest.fixture
-def index(farm, tmp_path):
-    farm.env["FARM_IMAGES"] = str(tmp_path / "images")
+def farm(fake_farm):
+    return fake_farm
+
+
+@pytest.fixture
+def index(farm):
     with index_of(farm) as server:
         yield server
 

@@ -1,15 +1,18 @@
+import random
+
 import pytest
 
 from tests.release.projects import WHEEL, tiny
 from tests.rigs.tiny import IMPORT
 
 
-def test_a_size_limit_holds_for_new_and_reused_wheels_and_is_in_no_key(farm):
-    big = "head -c 5000 /dev/urandom > blob"
+def test_a_size_limit_holds_for_new_and_reused_wheels_and_is_in_no_key(fake_farm):
+    farm = fake_farm
+    (farm.project / "blob").write_bytes(random.Random(0).randbytes(4500))
 
     def limited(limit, expect):
         gates = f'{IMPORT}[gates]\nmax_size = "{limit}"'
-        return tiny(farm, "--add blob", gates, before=big).submit(expect=expect).cell
+        return tiny(farm, "--add blob", gates).submit(expect=expect).cell
 
     built = limited("4K", 1)
     assert built["reason"].startswith(f"gates.max_size: {WHEEL} has 5,")
@@ -21,6 +24,7 @@ def test_a_size_limit_holds_for_new_and_reused_wheels_and_is_in_no_key(farm):
     assert (refused["reused"], refused["reason"], refused["tests"]) == (True, built["reason"], "passed")
 
 
+@pytest.mark.real
 def test_the_manylinux_level_goes_by_the_tag_and_by_the_symbols(farm):
     farm.write("new.c", "#include <sys/random.h>\nint f(char *c) { return getrandom(c, 1, 0); }\n")
     options, compile_it = (

@@ -18,6 +18,11 @@ OLD = "tiny-0.9-cp312-cp312-linux_x86_64.whl"
 CP312, ABI3, SO = f"cp312-cp312-{LINUX}", f"cp310-abi3-{LINUX}", "cpython-312-x86_64-linux-gnu.so"
 
 
+@pytest.fixture
+def farm(fake_farm):
+    return fake_farm
+
+
 def gated(farm, gates, build="", options=""):
     return tiny(farm, options, f"repair = false\n{build}\n[gates]\n{gates}\n{NO_BINARY}")
 

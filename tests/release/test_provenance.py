@@ -14,9 +14,15 @@ from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
 from tests.release.projects import CELL, WHEEL, sign_with, tiny
+from tests.rigs.cli import Farm
 from tests.rigs.files import change_a_byte, sha256
 from tests.rigs.git import git, repository
 from tests.rigs.tiny import IMPORT
+
+
+@pytest.fixture
+def farm(fake_farm):
+    return fake_farm
 
 
 def fetched(farm):
@@ -48,7 +54,9 @@ def loaded(payload):
 @pytest.mark.parametrize(
     "make", [ed25519.Ed25519PrivateKey.generate, lambda: ec.generate_private_key(ec.SECP256R1())]
 )
-def test_other_libraries_read_the_provenance_the_signature_and_the_bill(farm, make):
+@pytest.mark.real
+def test_other_libraries_read_the_provenance_the_signature_and_the_bill(tmp_path, make):
+    farm = Farm(tmp_path)
     public = sign_with(tiny(farm, rest='requires = "six"\nsecrets = "TOKEN"\n'), make())
     head = git(repository(farm.project, {}), "rev-parse", "HEAD")
     run = farm.submit(env={"TOKEN": "hunter2-hunter2"}).json["run"]

@@ -17,6 +17,7 @@ from farm.store.folder import FolderStore
 from farm.store.runs import Runs
 from tests.release.projects import WHEEL, tiny
 from tests.rigs.cli import Farm
+from tests.rigs.fake_farm import FakeFarm
 from tests.rigs.files import change_a_byte, contents, sha256
 from tests.rigs.tiny import IMPORT
 
@@ -27,21 +28,15 @@ PURE = "--tag py3-none-any --metadata 'Requires-Python: >=3.8,<4'"
 @pytest.fixture(scope="module")
 def releases(tmp_path_factory):
     """A farm, and its run for each version. The run `other` has other bytes as version 1.8."""
-    farm, runs = Farm(tmp_path_factory.mktemp("releases")).sandbox("bubblewrap"), {}
+    farm, runs = FakeFarm(tmp_path_factory.mktemp("releases")), {}
     for name in (*VERSIONS, "other"):
-        version = name.replace("other", "1.8")
-        tiny(
-            farm,
-            f"{PURE} --text {name}",
-            IMPORT,
-            before=rf"sed -i '/Wheel-V/!s/1\.0/{version}/' make_wheel.py",
-        )
+        tiny(farm, f"{PURE} --text {name} --version {name.replace('other', '1.8')}", IMPORT)
         runs[name] = farm.submit().json["run"]
     return farm, runs
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
+def python(real, tmp_path_factory):
     """One that has pip."""
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -125,7 +120,7 @@ def test_installers_take_the_wheel_from_a_folder_and_refuse_a_changed_one(releas
 
 
 def test_installers_take_local_versions_from_minio_after_publishes_at_once(releases, python, tmp_path, minio):
-    farm, runs = releases
+    farm, runs = Farm(releases[0].project.parent), releases[1]
     bucket, address = public_bucket(minio)
     to = ["--to", f"{bucket}/whl", "--endpoint", minio.endpoint, "--local-version", "--json"]
     started = [farm.start("publish", runs[version], *to, env=minio.environment) for version in VERSIONS]
@@ -255,14 +250,15 @@ def test_of_two_wheels_with_one_name_exactly_one_wins(releases, tmp_path):
     assert listed(tmp_path) == ["1.8"]
 
 
-def test_a_run_that_is_not_whole_is_refused_with_its_cells_named(farm, tmp_path):
+def test_a_run_that_is_not_whole_is_refused_with_its_cells_named(fake_farm, tmp_path):
+    farm = fake_farm
     rest = '[[overrides]]\nselect = "*-good-*"\ntest.run = "true"'
     tiny(
         farm,
         "--text $FARM_KIND",
         rest,
         'kind = ["good", "bare", "broken", "absent"]',
-        before="[ $FARM_KIND != broken ]",
+        before="when $FARM_KIND broken false",
     )
     farm.submit("--only", "*-{good,bare,broken}-*", expect=1)
     to = "publish", "latest", "--to", tmp_path / "index"

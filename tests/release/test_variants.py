@@ -2,10 +2,18 @@
 
 import re
 
+import pytest
+
 from tests.release.projects import NO_BINARY, tiny
 
 SIMD = 'simd = ["avx2", "avx512"]'
-TAG_BY_SIMD = "--tag $([ $FARM_SIMD = avx2 ] && echo py3-none-any || echo cp312-abi3-linux_x86_64)"
+TAG_BY_SIMD = "--tag $(when $FARM_SIMD avx2 echo py3-none-any)"
+TAG_BY_SIMD += "$(when $FARM_SIMD avx512 echo cp312-abi3-linux_x86_64)"
+
+
+@pytest.fixture
+def farm(fake_farm):
+    return fake_farm
 
 
 def variants(farm, options="", **settings):
@@ -53,7 +61,7 @@ def test_differing_tags_are_warned_of_also_across_publishes_and_releases(farm, t
         assert publish(farm, tmp_path / index, "--only", "*-avx2-*").json["warnings"] == []
     (warning,) = publish(farm, tmp_path / "same", "--only", "*-avx512-*").json["warnings"]
     assert "tiny-1.0-py3-none-any.whl (simd = avx2)" in warning
-    variants(farm, TAG_BY_SIMD, axes=SIMD, before=r"sed -i '/Wheel-V/!s/1\.0/1.1/' make_wheel.py")
+    variants(farm, f"{TAG_BY_SIMD} --version 1.1", axes=SIMD)
     farm.submit("--only", "*-avx512-*")
     assert len(publish(farm, tmp_path / "later", "--only", "*-avx512-*").json["warnings"]) == 1
 

@@ -43,9 +43,13 @@ def test_its_runs_open_fetch_and_publish(farm, tmp_path):
     ]
 
 
+def test_its_lock_is_read_and_its_results_are_not_planned_for_reuse(farm):
+    assert [cell["action"] for cell in farm("plan", "--json").cells.values()] == ["build", "build"]
+
+
+@pytest.mark.real
 def test_its_lock_builds_unchanged_and_its_results_are_not_reused(farm):
     lock = (farm.project / "release.lock").read_bytes()
-    assert [cell["action"] for cell in farm("plan", "--json").cells.values()] == ["build", "build"]
     run = farm.submit("--locked")
     assert [cell["reused"] for cell in run.cells.values()] == [False, False]
     farm("lock")
@@ -59,6 +63,7 @@ def test_verify_names_the_version_that_can_make_its_image_and_changes_nothing(fa
     assert contents(farm.home / "store") == before
 
 
+@pytest.mark.real
 def test_a_run_whose_image_is_not_assembled_verifies_with_its_own_runner(farm, tmp_path):
     program("/usr/bin/python3.11")
     verified = farm("verify", ON_THE_HOST, "--json", "--config", tmp_path / "host/config.toml")

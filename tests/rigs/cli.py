@@ -61,7 +61,12 @@ class Farm:
 
     def use_example(self):
         """Take the repository's own release.toml, and what it builds."""
-        shutil.copytree(ROOT / "examples/bazel-cuda", self.project / "examples/bazel-cuda", symlinks=True)
+        shutil.copytree(
+            ROOT / "examples/bazel-cuda",
+            self.project / "examples/bazel-cuda",
+            symlinks=True,
+            dirs_exist_ok=True,
+        )
         shutil.copy(ROOT / "release.toml", self.project)
         return self
 
@@ -134,7 +139,8 @@ class Farm:
         return process
 
 
-def on_a_terminal(farm, *arguments, typed=b"", once=b""):
+def on_a_terminal(farm, *arguments, typed=b"", once=b"", then=None):
+    """Once those bytes are shown, `typed` is typed and `then` is called."""
     near, far = pty.openpty()
     env = {"CI": "", "TERM": "xterm", "COLUMNS": "150"}
     process = farm.start(*arguments, stdin=far, stdout=far, stderr=far, env=env, start_new_session=True)
@@ -143,6 +149,9 @@ def on_a_terminal(farm, *arguments, typed=b"", once=b""):
     with suppress(OSError):
         while chunk := os.read(near, 1 << 16):
             shown += chunk
+            if then and once in shown:
+                then()
+                then = None
             if typed and once in shown:
                 typed = typed[os.write(near, typed) :]
     os.close(near)

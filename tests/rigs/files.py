@@ -1,6 +1,7 @@
 """Write, read and spoil plain files."""
 
 import hashlib
+import os
 from pathlib import Path
 
 
@@ -23,3 +24,10 @@ def change_a_byte(path):
     content = bytearray(Path(path).read_bytes())
     content[len(content) // 2] ^= 1
     Path(path).write_bytes(content)
+
+
+def overwrite(path):
+    """In place, and with the size and time that it had."""
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

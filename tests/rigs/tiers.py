@@ -12,13 +12,18 @@ from pathlib import Path
 import pytest
 
 _REAL_MARKERS = ("cloud", "hardware", "kubernetes", "terraform", "windows")
-_REAL_FIXTURES = {"real", "buildgrid", "example_disk", "gate", "local_digests", "minio", "rack", "tiny_disk"}
+_REAL_FIXTURES = {"real", "buildgrid", "example_disk", "gate", "minio", "rack", "tiny_disk"}
 _GUARDED = "FARM_TESTS_ONLY_PYTHON"
 
 
 @pytest.fixture(scope="session")
 def real():
     """A fixture that needs a rig asks for this one, which marks all its tests as `real`."""
+
+
+def long_but(*kept, of):
+    """Parameters, of which CI runs only those that are kept."""
+    return [each if each in kept else pytest.param(each, marks=pytest.mark.long) for each in of]
 
 
 def mark(item):

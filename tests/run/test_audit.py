@@ -3,10 +3,14 @@
 import json
 import re
 
+import pytest
+
 from tests.rigs.cli import PROJECTS
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.wheels import fetched, run_in_debian_python, search_paths
+
+pytestmark = pytest.mark.real
 
 MODULE = """
 #include <Python.h>

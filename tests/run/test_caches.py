@@ -5,13 +5,18 @@ import shutil
 import sys
 from contextlib import closing, contextmanager
 
+import pytest
+
 from farm.config.lock import Lock
 from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine, forget
 from tests.rigs.files import sha256
 from tests.rigs.proxy import Proxy
 from tests.rigs.servers import cache_server, free_port, self_signed, serving
+from tests.rigs.tiers import long_but
 from tests.rigs.tiny import MAKE, script
+
+pytestmark = pytest.mark.real
 
 BOTH = [
     "bazel build //:twice && cat bazel-bin/twice.txt",
@@ -130,6 +135,7 @@ def test_blobs_that_are_lost_in_the_middle_of_a_build_cost_only_time(farm, tmp_p
         assert "exit code 39" in farm.wait(process).cell["notes"][0]
 
 
+@pytest.mark.parametrize("any_sandbox", long_but("docker", of=["bubblewrap", "docker"]), indirect=True)
 def test_bazel_downloads_a_file_once_for_all_cells_of_a_machine(any_sandbox, tmp_path):
     content, port = secrets.token_bytes(16), free_port()
     (tmp_path / "served").mkdir()

@@ -26,6 +26,7 @@ def hangup(action):
     return lambda: signal.signal(signal.SIGHUP, action)
 
 
+@pytest.mark.real
 def test_exit_codes_and_work_do_not_depend_on_a_reader(farm, unread):
     script(farm)("submit", **unread)
     for arguments in (["--help"], ["status", "--json"], ["logs", "latest", "cp"], ["fetch", "latest"]):
@@ -35,6 +36,7 @@ def test_exit_codes_and_work_do_not_depend_on_a_reader(farm, unread):
     farm("status", "--json", preexec_fn=lambda: os.closerange(1, 3))
 
 
+@pytest.mark.real
 def test_a_closed_terminal_stops_the_builds(farm):
     near, far = pty.openpty()
     terminal = {"stdout": far, "stderr": far, "env": {"CI": "", "TERM": "xterm"}}

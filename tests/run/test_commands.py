@@ -11,16 +11,16 @@ import pytest
 from farm.report.text import printable
 from tests.rigs.cli import NO_ENGINE, on_a_terminal
 from tests.rigs.programs import FARM
-from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
+from tests.rigs.servers import HttpHandler, HttpServer, free_port, in_a_thread
 from tests.rigs.tiny import MAKE, script
 from tests.rigs.waiting import wait_until
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
 
 
-def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm):
-    said = "echo '[12 / 345] Compiling a.cc'; echo 'INFO: 9 processes: 7 remote cache hit, 2 local.'; sleep 4"
-    code, shown = on_a_terminal(script(farm, [said, MAKE]), "submit")
+def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm, gate):
+    said = "echo '[12 / 345] Compiling a.cc'; echo 'INFO: 9 processes: 7 remote cache hit, 2 local.'"
+    code, shown = on_a_terminal(script(farm, [said, gate.wait, MAKE]), "submit", once=b"7/9", then=gate.open)
     rows = [line.split() for line in printable(shown).splitlines()]
     assert code == 0
     assert ["cp312-cpu-linux_x86_64", "running", "run", "12", "/", "345", "7/9"] in [row[:7] for row in rows]
@@ -42,6 +42,7 @@ def test_ctrl_c_stops_the_builds_keeps_what_is_finished_and_leaves_nothing(any_s
     assert left_behind(farm, run.json["run"]) == []
 
 
+@pytest.mark.real
 def test_status_follow_and_cancel_work_from_another_terminal(farm):
     process = script(farm, "echo waiting$((1+1)); sleep 600").start_until("waiting2")
     wait_until(
@@ -68,7 +69,8 @@ def test_a_shell_has_the_cells_image_source_and_environment(any_sandbox):
     assert not list(farm.home.glob("work/*"))
 
 
-def test_unknown_runs_and_cells_are_named(farm):
+def test_unknown_runs_and_cells_are_named(fake_farm):
+    farm = fake_farm
     assert "There is no run 'latest'" in farm("status", "latest", expect=2).err
     script(farm, axes="n = [1, 2]").submit()
     farm.submit()
@@ -77,14 +79,16 @@ def test_unknown_runs_and_cells_are_named(farm):
     assert "Did you mean" in farm("logs", "latest", "cp313-cpu-linux_x86_64", expect=2).err
 
 
+@pytest.mark.real
 def test_doctor_tries_each_part(farm):
     assert all(check["ok"] for check in farm("doctor", "--json").json["checks"])
-    farm.sandbox("docker", '[cache]\nurl = "http://127.0.0.1:9"')
+    farm.sandbox("docker", f'[cache]\nurl = "http://127.0.0.1:{free_port()}"')
     checks = farm("doctor", "--json", env=NO_ENGINE, expect=3).json["checks"]
     assert [check["name"] for check in checks if not check["ok"]] == ["cache", "pool local"]
     assert "No Docker engine answers" in script(farm).submit(env=NO_ENGINE, expect=3).cell["reason"]
 
 
+@pytest.mark.real
 def test_a_system_that_forbids_user_namespaces_is_named_as_the_cause(farm):
     script(farm)
     forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
@@ -107,11 +111,11 @@ def webhook():
         yield f"{server.endpoint}/secret-path", heard
 
 
-def test_ci_gets_junit_and_a_summary_and_a_failure_calls_the_webhook(farm, webhook):
-    url, heard = webhook
+def test_ci_gets_junit_and_a_summary_and_a_failure_calls_the_webhook(fake_farm, webhook):
+    farm, (url, heard) = fake_farm, webhook
     farm.sandbox("bubblewrap", "gpu = false\n[notify]\nwebhook_env = 'HOOK'").env["HOOK"] = url
-    markup = r"printf '\033[31m<b>]]>\0 | @team\n'; false"
-    cases(farm, {"good": "", "gpu": "test.gpu = 'true'", "bad": run_(markup)})
+    farm.pool.commands["markup"] = lambda job: "\033[31m<b>]]>\0 | @team\n"
+    cases(farm, {"good": "", "gpu": "test.gpu = 'true'", "bad": run_("markup", "false")})
     farm.submit("--junit", "../junit.xml", "--markdown", "../summary.md", expect=1)
     suite = ElementTree.parse(farm.project / "../junit.xml").find("testsuite")
     assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["3", "1", "0", "1"]
@@ -122,6 +126,8 @@ def test_ci_gets_junit_and_a_summary_and_a_failure_calls_the_webhook(farm, webho
     assert not heard
     farm.submit("--only", "nothing", expect=2)
     assert "matches no cell" in heard.pop()["text"]
-    said = farm.submit("--only", "*bad*", env={"HOOK": "http://127.0.0.1:9/secret-path"}, expect=1).err
+    said = farm.submit(
+        "--only", "*bad*", env={"HOOK": f"http://127.0.0.1:{free_port()}/secret-path"}, expect=1
+    ).err
     assert "webhook could not be reached" in said
     assert "secret-path" not in said

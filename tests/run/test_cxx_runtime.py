@@ -9,6 +9,8 @@ from tests.rigs.tiny import MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.wheels import fetched, run_in_debian_python
 
+pytestmark = pytest.mark.real
+
 CXX = "g++ -std=c++23 -O1 -fPIC -shared -pthread -Wno-deprecated-declarations"
 CHECK = "import ctypes, os, tiny; ctypes.CDLL(os.path.dirname(tiny.__file__) + '/user.so').check()"
 TIFF = "echo 'char *TIFFGetVersion(); char *version() { return TIFFGetVersion(); }' > t.c"
@@ -22,7 +24,9 @@ def two_libraries(flags=""):
     ]
 
 
-@pytest.mark.parametrize("flags", ["", "-D_GLIBCXX_USE_CXX11_ABI=0 -Wl,--as-needed -flto"])
+@pytest.mark.parametrize(
+    "flags", ["", pytest.param("-D_GLIBCXX_USE_CXX11_ABI=0 -Wl,--as-needed -flto", marks=pytest.mark.long)]
+)
 def test_two_libraries_of_a_wheel_share_all_state(farm, flags):
     cell = script(farm.use("two_libraries"), two_libraries(flags), python=["3.11"]).submit().cell
     assert (cell["warnings"], "manylinux_2_28_x86_64" in cell["wheels"][0]["name"]) == ([], True)

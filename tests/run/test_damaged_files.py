@@ -20,7 +20,7 @@ def runs(tmp_path, monkeypatch):
     return Runs(FolderStore(tmp_path / "store"))
 
 
-def workshop(runs, **archives):
+def context_of(runs, **archives):
     return RunContext("run", None, runs, None, None, None, archives)
 
 
@@ -28,16 +28,16 @@ def workshop(runs, **archives):
 def test_a_damaged_copy_of_a_stored_source_is_fetched_again(runs, has_checksum):
     runs.store.put(source_key("digest"), b"right")
     runs.store.put(source_key("digest") + ".sha256", sha256(b"right").encode())
-    copy = workshop(runs).source("digest")
+    copy = context_of(runs).source("digest")
     copy.write_bytes(b"wrong")
     if not has_checksum:
         checksum_file(copy).unlink()
-    assert workshop(runs).source("digest").read_bytes() == b"right"
+    assert context_of(runs).source("digest").read_bytes() == b"right"
 
 
 def test_a_source_that_is_damaged_on_its_way_to_the_store_gets_no_checksum(runs, tmp_path):
     archive, jobs = tmp_path / "digest.tar", [SimpleNamespace(source="digest")]
-    context = workshop(runs, digest=lambda: archive)
+    context = context_of(runs, digest=lambda: archive)
     write_checksum(archive, sha256(b"right"))
     archive.write_bytes(b"wrong")
     with pytest.raises(InfrastructureError, match="changed while it was being stored"):
@@ -45,7 +45,7 @@ def test_a_source_that_is_damaged_on_its_way_to_the_store_gets_no_checksum(runs,
     assert not runs.store.stat(source_key("digest") + ".sha256")
     archive.write_bytes(b"right")
     context.store_inputs(jobs)
-    assert workshop(runs).source("digest").read_bytes() == b"right"
+    assert context_of(runs).source("digest").read_bytes() == b"right"
 
 
 def test_a_damaged_copy_of_a_cells_wheel_is_fetched_again(runs, tmp_path):

@@ -2,27 +2,25 @@
 
 import gzip
 import re
+import shutil
 import subprocess
 import zipfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
 from farm.images.conda.assemble import mounts
 from farm.pools.this_machine import has_gpu
-from tests.rigs.cli import NO_ENGINE, Farm
+from tests.release.projects import stranger
+from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine
 from tests.rigs.images import built_in
 from tests.run.wheels import run_in_debian_python, search_paths
 
+pytestmark = pytest.mark.real
+
 CUDA = "cp312-cu129-linux_x86_64"
-
-
-@pytest.fixture(scope="module")
-def example(tmp_path_factory):
-    farm = Farm(tmp_path_factory.mktemp("example"), **NO_ENGINE).use_example()
-    farm.sandbox("auto", "gpu = false")
-    return farm, farm.submit()
 
 
 def test_four_cells_pass_without_an_engine_and_the_gpu_test_is_not_called_passed(example):
@@ -43,16 +41,14 @@ def test_the_cuda_wheel_computes_on_a_gpu(tmp_path):
     assert Farm(tmp_path).use_example().submit("--only", CUDA).cell["tests"] == "passed"
 
 
-def test_docker_with_no_cache_gives_the_same_bytes(example, tmp_path):
+@pytest.mark.parametrize("only", ["cp313-cu129-*", pytest.param("*", marks=pytest.mark.long)])
+def test_docker_with_no_cache_gives_the_same_bytes(example, tmp_path, only):
+    farm = Farm(tmp_path / "else where").use_example()
     with docker_engine():
-        run = (
-            Farm(tmp_path / "else where")
-            .use_example()
-            .submit("--no-cache", env={"TZ": "Asia/Tokyo"}, umask=0o77)
-        )
+        run = farm.submit("--no-cache", "--only", only, env={"TZ": "Asia/Tokyo"}, umask=0o77)
     assert run.json["machines"][0]["description"].startswith("Docker")
     assert {cell["cache"]["hits"] for cell in run.cells.values()} == {0}
-    assert run.digests == example[1].digests
+    assert run.digests == {cell: each for cell, each in example[1].digests.items() if fnmatch(cell, only)}
 
 
 def test_a_rebuild_takes_every_action_from_the_cache(example):
@@ -82,22 +78,54 @@ def test_wheels_of_one_name_stay_apart_and_only_the_cuda_one_has_the_kernel(exam
     assert "sm_90" not in device_code(cpu)
 
 
-def test_the_cpu_wheel_works_in_debians_python(example, tmp_path):
-    farm = Farm(tmp_path, FARM_HOME=str(example[0].home)).use_example().sandbox("bubblewrap")
-    matrix = farm.project / "release.toml"
-    matrix.write_text(matrix.read_text().replace('"3.12", "3.13"', '"3.11"'))
-    farm.submit("--only", "*-cpu-*")
-    wheel = Path(farm("fetch", "latest", "-o", tmp_path, "--json").json["files"][0]["path"])
+@pytest.fixture(scope="module")
+def variation(example, tmp_path_factory):
+    """The CPU wheel for Debian's Python, built with a secret and with the example's cache."""
+    farm = Farm(tmp_path_factory.mktemp("variation"), FARM_HOME=str(example[0].home))
+    matrix = farm.use_example().sandbox("bubblewrap").project / "release.toml"
+    text = matrix.read_text().replace('"3.12", "3.13"', '"3.11"')
+    matrix.write_text(text.replace("[build]", '[build]\nsecrets = "PASSWORD"'))
+    return farm, farm.submit("--only", "*-cpu-*", env={"PASSWORD": "opensesame"}).json
+
+
+def test_the_cpu_wheel_works_in_debians_python(variation, tmp_path):
+    farm, run = variation
+    wheel = Path(farm("fetch", run["run"], "-o", tmp_path, "--json").json["files"][0]["path"])
     assert run_in_debian_python(wheel, "import demo; print(demo.saxpy(2, [1], [3]))") == "[5.0]"
     assert search_paths(wheel) == []
 
 
-def test_what_bazel_reports_is_stored_without_secrets(example, tmp_path):
-    farm = Farm(tmp_path, FARM_HOME=str(example[0].home)).use_example().sandbox("bubblewrap")
-    matrix = farm.project / "release.toml"
-    matrix.write_text(matrix.read_text().replace("[build]", '[build]\nsecrets = "PASSWORD"'))
-    run = farm.submit("--only", "cp312-cpu-*", env={"PASSWORD": "opensesame"}).json
+def test_what_bazel_reports_is_stored_without_secrets(variation):
+    _, run = variation
     files = {path.name: path.read_bytes() for path in Path(run["location"]).rglob("*") if path.is_file()}
     files["profile"] = gzip.decompress(files["bazel.profile.gz"])
     assert b"buildMetrics" in files["bazel.events.json"]
     assert [name for name, content in files.items() if re.search(b"opensesame|Bearer", content)] == []
+
+
+def gated(example, folder, architectures, expect):
+    """Gates are in no key, so this takes the example's stored wheels."""
+    farm = Farm(folder, FARM_HOME=str(example[0].home)).use_example().sandbox("bubblewrap", "gpu = false")
+    with (farm.project / "release.toml").open("a") as matrix:
+        matrix.write(f'[gates]\nmanylinux = "2_28"\ncuda_architectures = {architectures}')
+    return farm.submit("--only", "cp312-*", expect=expect)
+
+
+def test_the_cuda_wheel_holds_its_architectures_and_is_published_apart(example, tmp_path):
+    held = "compute_90, sm_75, sm_80, sm_86, sm_89, sm_90"
+    reason = gated(example, tmp_path, ["sm_90", "sm_120", "compute_80"], 1).cells[CUDA]["reason"]
+    assert reason == f"gates.cuda_architectures: the wheels lack sm_120, compute_80; they hold {held}"
+    run = gated(example, tmp_path, ["sm_75", "sm_90", "compute_90"], 0).json["run"]
+    other = stranger(example[0], tmp_path / "other")
+    other("publish", run, "--to", "index", "--only", "cp312-*", "--allow-untested", "--local-version")
+    for accelerator in ("cpu", "cu129"):
+        page = other.project / f"index/{accelerator}/simple/demo/index.html"
+        assert f"+{accelerator}-cp312" in page.read_text()
+
+
+@pytest.mark.long
+def test_another_controller_verifies_it(example, tmp_path):
+    run = gated(example, tmp_path, ["sm_90"], 0).json["run"]
+    shutil.rmtree(tmp_path / "project")
+    cells = stranger(example[0], tmp_path / "other")("verify", run, "--json").cells
+    assert [cell["verdict"] for cell in cells.values()] == ["identical", "identical"]

@@ -11,6 +11,9 @@ from uv import find_uv_bin
 
 from tests.rigs.git import repository
 from tests.rigs.programs import ROOT
+from tests.rigs.tiers import long_but
+
+pytestmark = pytest.mark.real
 
 
 def uv(*arguments):
@@ -28,7 +31,7 @@ def checkout(tmp_path_factory):
     return repository(folder, {})
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", long_but("wheel", of=["wheel", "git"]))
 def test_init_and_submit_work_when_installed(farm, checkout, tmp_path, origin):
     package = f"git+{checkout.as_uri()}"
     if origin == "wheel":

@@ -8,7 +8,7 @@ from farm.operations.latest import latest_run
 from farm.planning.project_id import project_of
 from farm.store.folder import FolderStore
 from farm.store.runs import Damaged, Runs
-from tests.rigs.cli import Farm
+from tests.rigs.fake_farm import FakeFarm
 from tests.rigs.files import write_files
 from tests.rigs.git import git, repository
 from tests.rigs.tiny import script
@@ -68,7 +68,7 @@ def test_a_store_of_one_project_needs_no_folder(world):
     assert [world.latest(folder, sure=True) for folder in (".", "user")] == [newest] * 2
 
 
-@pytest.mark.parametrize("in_git", [False, True])
+@pytest.mark.parametrize("in_git", [False, pytest.param(True, marks=pytest.mark.real)])
 def test_sources_that_only_share_a_folders_name_are_different_projects(world, in_git):
     for folder in "abc":
         world.folder(f"all/{folder}", {"wheels.toml": matrix('path = "src"'), "src/setup.py": ""})
@@ -81,6 +81,7 @@ def test_sources_that_only_share_a_folders_name_are_different_projects(world, in
         world.latest(".", sure=True)
 
 
+@pytest.mark.real
 def test_checkouts_of_a_project_without_a_name_are_tied_by_their_commits(world):
     first = repository(world.root / "first", {"release.toml": matrix()})
     git(world.root, "clone", "--quiet", first, "second")
@@ -139,8 +140,8 @@ def test_only_a_newer_damaged_run_stands_in_the_way(world):
         world.latest(".")
 
 
-def test_commands_take_the_run_that_was_submitted_from_their_folder(farm, tmp_path):
-    other = Farm(tmp_path / "other", FARM_HOME=str(farm.home)).sandbox("bubblewrap")
+def test_commands_take_the_run_that_was_submitted_from_their_folder(fake_farm, tmp_path):
+    farm, other = fake_farm, FakeFarm(tmp_path / "other", FARM_HOME=str(fake_farm.home))
     run = script(farm).submit().json["run"]
     script(other).submit()
     assert farm("status", "latest", "--json").json["run"] == run

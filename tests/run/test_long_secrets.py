@@ -1,6 +1,10 @@
 """What only the kernel finds too long is still the build's fault."""
 
+import pytest
+
 from tests.rigs.tiny import script
+
+pytestmark = pytest.mark.real
 
 
 def test_a_secret_that_the_kernel_refuses_is_not_tried_again(farm):

@@ -47,6 +47,7 @@ def write(farm, folder, files):
         farm.write(f"{folder}/{name}", f"{text}\n")
 
 
+@pytest.mark.real
 def test_no_edit_gets_an_old_object(farm):
     for name, (files, _, _) in CASES.items():
         write(farm, name, files)
@@ -61,6 +62,7 @@ def test_no_edit_gets_an_old_object(farm):
     assert (after, cache["hits"]) == (objects(farm, "--no-cache")[0], 1)
 
 
+@pytest.mark.real
 def test_nvcc_is_asked_for_what_the_host_reads_too(farm):
     farm.write("m.cu", '#ifndef __CUDA_ARCH__\n#include "h.h"\nint value = V;\n#endif\n')
     farm.write("b/h.h", "#define V 1\n")

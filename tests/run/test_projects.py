@@ -11,6 +11,8 @@ from tests.rigs.programs import ROOT
 from tests.run.cases import stages
 from tests.run.wheels import fetched, run_in_debian_python, search_paths
 
+pytestmark = pytest.mark.real
+
 ANSWER = "import hello; print(hello.answer())"
 
 
@@ -20,7 +22,9 @@ def mixed(farm, name):
     return farm.use(name)
 
 
-@pytest.mark.parametrize("name", ["cython_cpp", "meson_mixed", "cmake_mixed"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("cython_cpp", marks=pytest.mark.long), "meson_mixed", "cmake_mixed"]
+)
 def test_c_and_cpp_projects_are_portable_and_cached(farm, name):
     first = mixed(farm, name).matrix(python=["3.11"]).submit().cell
     wheel = fetched(farm)
@@ -32,6 +36,7 @@ def test_c_and_cpp_projects_are_portable_and_cached(farm, name):
     assert again["wheels"] == first["wheels"]
 
 
+@pytest.mark.long
 def test_nvcc_is_cached_and_reproducible_under_cmake(farm):
     first = mixed(farm, "cmake_mixed").matrix('accelerator = "cu129"').submit().cell
     (farm.project / "first.c").write_text("int first(void) { return 41; }\n")
@@ -47,7 +52,12 @@ def test_nvcc_is_cached_and_reproducible_under_cmake(farm):
     ("name", "code", "answer"),
     [
         ("markupsafe", "import markupsafe._speedups; print(markupsafe.escape('<'))", "&lt;"),
-        ("brotli", "import brotli; print(brotli.decompress(brotli.compress(b'wheel')))", "b'wheel'"),
+        pytest.param(
+            "brotli",
+            "import brotli; print(brotli.decompress(brotli.compress(b'wheel')))",
+            "b'wheel'",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_the_examples_from_the_package_index_work_in_debians_python(farm, name, code, answer):

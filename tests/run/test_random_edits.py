@@ -1,6 +1,6 @@
 """After any edit, caches, stored results and shared wheels give the bytes of a build that has none of them.
 
-FARM_EDITS and FARM_EDITS_SEED ask for more than CI's share.
+FARM_EDITS and FARM_EDITS_SEED ask for a longer or another series.
 """
 
 import copy
@@ -13,6 +13,8 @@ from collections import Counter
 import pytest
 
 from tests.rigs.cli import PROJECTS, Farm
+
+pytestmark = pytest.mark.real
 
 EDITS = int(os.environ.get("FARM_EDITS", "16"))
 SEED = int(os.environ.get("FARM_EDITS_SEED", "0"))
@@ -165,19 +167,20 @@ KINDS = [name.removeprefix("edit_") for name in vars(Project) if name.startswith
 
 
 def kinds_of_edit(chance):
-    """Each round has every kind once, so that a short run has them all."""
+    """Each round has every kind once, so that no kind is left to luck."""
     while True:
         yield from chance.sample(KINDS, len(KINDS))
 
 
 @pytest.mark.timeout(60 * EDITS)
-def test_a_warm_build_has_the_bytes_of_a_cold_one_after_every_edit(tmp_path):
+@pytest.mark.parametrize("edits", [4, pytest.param(EDITS, marks=pytest.mark.long)])
+def test_a_warm_build_has_the_bytes_of_a_cold_one_after_every_edit(tmp_path, edits):
     chance = random.Random(SEED)
     warm, cold = (Farm(tmp_path / name).sandbox("bubblewrap") for name in ("warm", "cold"))
     project, saved = Project(chance), Counter()
     project.write(warm, share=True)
     warm.submit()
-    for number, kind in zip(range(EDITS), kinds_of_edit(chance), strict=False):
+    for number, kind in zip(range(edits), kinds_of_edit(chance), strict=False):
         project.edit(kind)
         project.write(warm, share=True)
         project.write(cold, share=False)

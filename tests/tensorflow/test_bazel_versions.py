@@ -13,6 +13,7 @@ from farm.runner.places import Places
 from tests.cache.client import served
 from tests.rigs.files import write_files
 from tests.rigs.programs import RIGS
+from tests.rigs.tiers import long_but
 from tests.tensorflow.cells import build_flags, context
 
 # The releases that each major version built, or would. Windows cells have the most options.
@@ -46,7 +47,8 @@ def offline_workspace(folder, major, install_base):
     write_files(folder, {**files, ".bazelrc": options})
 
 
-@pytest.mark.parametrize("major", RELEASES)
+@pytest.mark.real
+@pytest.mark.parametrize("major", long_but(9, of=RELEASES))
 def test_bazel_builds_with_our_options_and_fills_the_cache(major, tmp_path):
     prefix = RIGS / "bazel" / str(major)
     label = next(prefix.glob("share/bazel/install/*/build-label.txt"), None)

@@ -5,7 +5,12 @@ import re
 import zipfile
 from pathlib import Path
 
+import pytest
+
+from tests.rigs.tiers import long_but
 from tests.tensorflow.miniature import pose_as
+
+pytestmark = pytest.mark.real
 
 CPU, CUDA = "cp312-cpu-linux_x86_64", "cp312-cu129-linux_x86_64"
 
@@ -28,7 +33,8 @@ def architectures(library):
     return re.findall(rb"architectures ([\d,]+)", library)
 
 
-def test_a_release_with_a_packaging_program(farm):
+@pytest.mark.parametrize("cell", long_but(CUDA, of=[CPU, CUDA]))
+def test_a_release_with_a_packaging_program(farm, cell):
     pose_as(farm, "2.16.1").matrix("""
         accelerator = ["cpu", "cu129"]
         [build]
@@ -39,27 +45,21 @@ def test_a_release_with_a_packaging_program(farm):
         select = "*-cu129-*"
         build.canary = ["//tensorflow/core/kernels:cwise_op_gpu"]
     """)
-    ended = farm.submit()
-    for cell in (CPU, CUDA):
-        log = farm.log(cell)
-        assert ended.cells[cell]["tests"] == "passed"
-        assert ended.cells[cell]["wheels"][0]["name"].startswith("tensorflow-2.16.1-cp312-cp312-manylinux")
-        assert not prompts(log)
-        assert "tf.add(1, 2)" in log
-        assert "-march=native" not in log
-        assert "build --jobs=1\n" in log
-        assert b"avx " not in kernels(ended, cell)
-    assert steps(farm.log(CUDA))[:5] == ["prepare", "configure", "canary", "build", "package"]
-    assert architectures(kernels(ended, CUDA)) == [b"750,860"]
-    assert not architectures(kernels(ended, CPU))
-
-    folder = Path(ended.json["location"])
-    paces = json.loads((folder / "review.json").read_text())["paces"]
-    assert any("cwise_op.cc" in action for action, _ in paces[CPU]["slowest"])
-    assert "Compiling tensorflow/core/kernels/cwise_op.cc" in (folder / "report.html").read_text()
+    ended = farm.submit("--only", cell)
+    log = farm.log(cell)
+    assert ended.cell["tests"] == "passed"
+    assert ended.cell["wheels"][0]["name"].startswith("tensorflow-2.16.1-cp312-cp312-manylinux")
+    assert not prompts(log)
+    assert "tf.add(1, 2)" in log
+    assert "-march=native" not in log
+    assert "build --jobs=1\n" in log
+    assert b"avx " not in kernels(ended, cell)
+    assert architectures(kernels(ended, cell)) == {CPU: [], CUDA: [b"750,860"]}[cell]
+    if cell == CUDA:
+        assert steps(log)[:5] == ["prepare", "configure", "canary", "build", "package"]
 
 
-def test_a_release_with_a_wheel_target(farm):
+def with_a_wheel_target(farm, cell):
     pose_as(farm, "2.20.0").matrix("""
         accelerator = ["cpu", "cu129"]
         [build]
@@ -69,13 +69,28 @@ def test_a_release_with_a_wheel_target(farm):
         select = "*-cpu-*"
         build.tensorflow = { name = "tensorflow_cpu", instruction_set = "avx2" }
     """)
-    ended = farm.submit()
-    assert [cell["tests"] for cell in ended.cells.values()] == ["passed", "passed"]
+    ended = farm.submit("--only", cell)
+    assert ended.cell["tests"] == "passed"
+    return ended
+
+
+def test_a_release_with_a_wheel_target(farm):
+    ended = with_a_wheel_target(farm, CPU)
     assert ended.cells[CPU]["wheels"][0]["name"].startswith("tensorflow_cpu-2.20.0-cp312-")
     assert b"avx avx2 fma monolithic \0" in kernels(ended, CPU)
+    assert not prompts(farm.log(CPU))
+
+    folder = Path(ended.json["location"])
+    paces = json.loads((folder / "review.json").read_text())["paces"]
+    assert any("cwise_op.cc" in action for action, _ in paces[CPU]["slowest"])
+    assert "Compiling tensorflow/core/kernels/cwise_op.cc" in (folder / "report.html").read_text()
+
+
+@pytest.mark.long
+def test_a_release_with_a_wheel_target_and_cuda(farm):
+    ended = with_a_wheel_target(farm, CUDA)
     assert b"monolithic cuda_wheel \0" in kernels(ended, CUDA)
     assert architectures(kernels(ended, CUDA)) == [b"900"]
-    assert not prompts(farm.log(CPU))
     # Only an empty answer means the pinned download, and the script asks about every empty answer.
     assert prompts(farm.log(CUDA)) == ["LOCAL_CUDA_PATH"]
     assert 'HERMETIC_CUDA_VERSION="12.9.1"' in farm.log(CUDA)

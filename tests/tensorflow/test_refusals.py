@@ -109,7 +109,8 @@ def test_native_code_is_refused(farm, settings):
     assert "one machine's processor" in pose_as(farm, "2.20.0").matrix(settings)("plan", expect=2).err
 
 
-def test_native_code_needs_the_cache_off(farm):
+def test_native_code_needs_the_cache_off(fake_farm):
+    farm = fake_farm
     farm.use("tiny").matrix(f'{SCRIPT}run = "python make_wheel.py"\nenv.CFLAGS = "-march=native"')
     farm("submit", expect=2)
     assert farm.submit("--no-cache").cell["status"] == "passed"
