@@ -31,7 +31,7 @@ class Pretend:
     def acquire(self, name: str, stop: object) -> Machine:
         return Machine(self, 8, 32 << 30, name)
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         return f"127.0.0.1:{port}"
 
     def follow(self, name: str, offset: int):

@@ -12,6 +12,7 @@ from farm.config.settings import Settings
 from farm.diagnostics import hide
 from farm.errors import InputError, Refused
 from farm.home import farm_home
+from farm.runner.protocol import Cache, Server
 from farm.text import read_text
 
 
@@ -50,20 +51,16 @@ class CacheSession:
         if self._server:
             self._server.close()
 
-    def for_job(self, reach: Callable[[int], str]) -> dict[str, object] | None:
+    def for_job(self, reach: Callable[[int], str]) -> Cache | None:
         """`reach` tells how the job's machine finds a port of the controller."""
         if self._off:
             return None
         self.start()
-        ccache = (
-            self._external if self._serves_ccache() else _server(f"http://{reach(self.port)}", self._token)
-        )
-        return {
-            "bazel": self._external or ccache,
-            "ccache": ccache,
-            "read_only": self._config.mode == "read-only",
-            "required": self._config.required,
-        }
+        ccache = self._external
+        if not (ccache and self._serves_ccache()):
+            ccache = _server(f"http://{reach(self.port)}", self._token)
+        reading = self._config.mode == "read-only"
+        return Cache(self._external or ccache, ccache, reading, self._config.required)
 
     def _serves_ccache(self) -> bool:
         # ccache does not speak gRPC, so beside such a server it uses the embedded one.
@@ -83,7 +80,7 @@ def _external_token(settings: Settings) -> str | None:
     return token
 
 
-def external_server(settings: Settings) -> dict[str, object] | None:
+def external_server(settings: Settings) -> Server | None:
     config = settings.config.cache
     if not config.url:
         return None
@@ -91,18 +88,18 @@ def external_server(settings: Settings) -> dict[str, object] | None:
     return _server(config.url.rstrip("/"), _external_token(settings), config.user, authorities)
 
 
-def _server(url: str, token: str | None, user: str | None = None, ca: str | None = None) -> dict[str, object]:
+def _server(url: str, token: str | None, user: str | None = None, ca: str | None = None) -> Server:
     if token is None:
-        return {"url": url, "authorization": None, "secrets": [], "ca": ca}
+        return Server(url, ca=ca)
     sent = base64.b64encode(f"{user}:{token}".encode()).decode() if user else token
     hide(token, sent)
-    return {
-        "url": url,
-        "authorization": f"{'Basic' if user else 'Bearer'} {sent}",
-        "userinfo": f"{quote(user or 'farm', safe='')}:{quote(token, safe='')}",
-        "secrets": sorted({token, sent, quote(sent), quote(token, safe="")}),
-        "ca": ca,
-    }
+    return Server(
+        url=url,
+        authorization=f"{'Basic' if user else 'Bearer'} {sent}",
+        userinfo=f"{quote(user or 'farm', safe='')}:{quote(token, safe='')}",
+        secrets=sorted({token, sent, quote(sent), quote(token, safe="")}),
+        ca=ca,
+    )
 
 
 def _read(settings: Settings, key: str, path: str) -> str:

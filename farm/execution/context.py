@@ -14,7 +14,7 @@ from farm.model.job import Job
 from farm.model.plan import GPU_TEST, RunPlan
 from farm.planning.pinning import Pinning
 from farm.runner.places import Places
-from farm.runner_program import runner_digest, runner_program
+from farm.runner_program import program_of
 from farm.sandboxes.base import Attempt, Sandbox
 from farm.scheduling.events import Start
 from farm.store.base import content_of
@@ -52,7 +52,7 @@ class RunContext:
             name=name,
             job=job,
             image=self.plan.images[job.image],
-            runner=self.runner(job.runner),
+            runner=program_of(job) or b"".join(self.runs.checked(runner_key(job.runner), job.runner)),
             inputs={path.removeprefix(f"{_PLACES.inputs}/"): file for path, file in inputs.items()},
             wheels=wheels,
             cpus=order.cpus,
@@ -62,9 +62,8 @@ class RunContext:
             gpu=order.stage == GPU_TEST,
             hostname=SECOND_HOSTNAME if self.plan.verifies else HOSTNAME,
             # Tests have no business writing to the cache.
-            cache=None if job.wheels else self.cache.for_job(sandbox.reach),
+            cache=None if job.wheels else self.cache.for_job(sandbox.forward_port),
             secrets={secret: os.environ[secret] for secret in job.secrets},
-            report_idle=order.leads,
         )
 
     def store_inputs(self, jobs: Sequence[Job]) -> None:
@@ -80,8 +79,9 @@ class RunContext:
                         f"{archive} changed while it was being stored.", "Run the command again."
                     )
                 store.put(_checksum_key(digest), checksum.encode())
-        if not store.stat(runner_key(runner_digest())):
-            store.put(runner_key(runner_digest()), runner_program())
+        for digest, job in {job.runner: job for job in jobs}.items():
+            if (program := program_of(job)) and not store.stat(runner_key(digest)):
+                store.put(runner_key(digest), program)
 
     def source(self, digest: str) -> Path:
         if digest in self.archives:
@@ -99,11 +99,6 @@ class RunContext:
                     raise
                 write_checksum(path, checksum)
         return path
-
-    def runner(self, digest: str) -> bytes:
-        if digest == runner_digest():
-            return runner_program()
-        return b"".join(self.runs.checked(runner_key(digest), digest))
 
 
 def _checksum_key(digest: str) -> str:

@@ -57,6 +57,8 @@ class Job:
     """The wheels under test, with their digests."""
     bazel: str | None = None
     """The version of the image's Bazel, which decides how its flags are spelt."""
+    runner_key: str = ""
+    """The digest of the runner's parts that can change the bytes. Jobs of 0.1 and 0.2 have none."""
 
     @cached_property
     def key_parts(self) -> dict[str, str]:
@@ -74,7 +76,7 @@ class Job:
             "requirements": sha256_of_data([self.requirements, dict(self.wheels)]),
             "steps": sha256_of_data(steps),
             "environment": sha256_of_data([env, self.secrets]),
-            "runner": self.runner,
+            "runner": self.runner_key or self.runner,
         }
 
     @cached_property

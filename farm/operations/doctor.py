@@ -84,13 +84,13 @@ def _cache(settings: Settings) -> str:
     import requests
     from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-    url = urlsplit(str(server["url"]))
+    url = urlsplit(server.url)
     try:
         if url.scheme.startswith("grpc"):
             socket.create_connection((str(url.hostname), url.port or 443), timeout=10).close()
             return f"{config.url} accepts connections"
 
-        headers = {"Authorization": str(server["authorization"])} if server["authorization"] else {}
+        headers = {"Authorization": server.authorization} if server.authorization else {}
         # Builds have the public authorities, and none that only this machine trusts.
         verify = str(settings.resolve(config.ca_file)) if config.ca_file else DEFAULT_CA_BUNDLE_PATH
         absent = f"{url.geturl()}/ac/{secrets.token_hex(32)}"

@@ -14,8 +14,8 @@ from farm.errors import InputError
 from farm.files import sha256_of_data, sha256_of_file
 from farm.model.records import CellRecord, StoredFile
 from farm.publish.pages import Listed
+from farm.runner.steps.version import with_version
 from farm.runner.wheels.check import dist_info
-from farm.runner.wheels.version import with_version
 from farm.store.runs import Runs, cell_key
 from farm.wheels.check import metadata
 from farm.wheels.materials import wheel_component

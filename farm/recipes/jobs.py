@@ -1,6 +1,5 @@
 """The jobs of a cell: what all recipes share."""
 
-import json
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +12,8 @@ from farm.model.tags import python_tag
 from farm.recipes import on_windows
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
-from farm.runner_program import runner_digest
+from farm.runner.protocol import Finishing, encode
+from farm.runner_program import program_for
 
 # Nothing about the controller or the moment may reach a build.
 _STEADY = {
@@ -57,7 +57,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
         *RECIPES[build.recipe].steps(context),
         *_commands(context, "run", build.run),
         *([Step("outputs", context.runner("outputs", *build.outputs))] if build.outputs else []),
-        Step("repair", context.runner("finish", json.dumps(_finishing(context))), cwd=places.root),
+        Step("repair", context.runner("finish", encode(_finishing(context))), cwd=places.root),
     ]
     env = {
         "SOURCE_DATE_EPOCH": str(context.project.epoch),
@@ -91,18 +91,13 @@ def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step
     return [Step(name, shell=command) for command in commands]
 
 
-def _finishing(context: Context) -> dict[str, object]:
+def _finishing(context: Context) -> Finishing:
     image, build = context.image, context.cell.build
     level = build.manylinux or (image.layers and image.glibc and image.glibc.replace(".", "_"))
     platform = f"manylinux_{level}_{image.platform.removeprefix('linux_')}" if level else None
     folders = [f"{layer.prefix}/{lib}" for layer in image.layers for lib in ("lib", "lib64")]
-    return {
-        "repair": build.repair,
-        "platform": platform,
-        "pythons": image.pythons,
-        "system_libraries": build.system_libraries,
-        "library_folders": [folder for folder in folders if not folder.startswith("/opt/python/")],
-    }
+    folders = [folder for folder in folders if not folder.startswith("/opt/python/")]
+    return Finishing(build.repair, platform, image.pythons, build.system_libraries, folders)
 
 
 def _job(
@@ -132,9 +127,12 @@ def _job(
     env["PATH"] = first + re.sub(
         r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"]
     )
+    bazel = context.image.tools.get("bazel")
+    program = program_for("windows" if context.is_windows else "linux", steps, bool(bazel))
     return Job(
         image=context.image.identity,
-        runner=runner_digest(),
+        runner=program.digest,
+        runner_key=program.key,
         python=context.python,
         source=source,
         requirements=requirements,
@@ -143,5 +141,5 @@ def _job(
         env=env,
         limits=Limits(stage.timeout, stage.silence, stage.cpus, stage.memory),
         secrets=tuple(stage.secrets),
-        bazel=context.image.tools.get("bazel"),
+        bazel=bazel,
     )

@@ -1,6 +1,5 @@
 """Build through the backend that `pyproject.toml` names."""
 
-import json
 import re
 from functools import lru_cache
 
@@ -8,6 +7,7 @@ from farm.config.matrix.cells import Cell
 from farm.inputs.requirements.declared import BuildSystem, build_system, dependencies
 from farm.model.job import Step
 from farm.recipes.context import Complain, Context, Project
+from farm.runner.protocol import Backend, encode
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
 _SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")
@@ -62,5 +62,5 @@ def steps(context: Context) -> list[Step]:
         name, _, value = flag.removeprefix("--config-setting=").removeprefix("-C").partition("=")
         listed.setdefault(name, []).append(value)
     settings = {name: values if len(values) > 1 else values[0] for name, values in listed.items()}
-    wanted = json.dumps({"backend": system.backend, "path": system.backend_path, "settings": settings})
+    wanted = encode(Backend(system.backend, system.backend_path, settings))
     return [Step("build", ("python", context.places.runner, "backend", wanted))]

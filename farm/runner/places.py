@@ -1,25 +1,33 @@
 """The fixed paths inside a sandbox, and what the runner's commands tell each other through them."""
 
-import json
-import sys
-from typing import Any, Dict
+import os
+from contextlib import suppress
 
-from .files import write_text
-
-WINDOWS = sys.platform == "win32"
-OWNERS = "share/wheelfarm/owners.json"
-"""In each layer of an assembled image: the package that each shared library is from."""
+from .protocol import Job, Settings, decode
 
 
 class Failure(Exception):
     """The build's fault, in words for the user."""
 
 
-def say(text: str) -> None:
-    """A line for the log, which the controller reads too."""
-    sys.stderr.flush()
-    sys.stderr.buffer.write(("farm: " + text + "\n").encode("utf-8", "replace"))
-    sys.stderr.buffer.flush()
+def write_text(path: str, text: str, mode: int = 0o644) -> None:
+    write_bytes(path, text.encode("utf-8", "replace"), mode)
+
+
+def write_bytes(path: str, content: bytes, mode: int = 0o644) -> None:
+    """The file appears whole, since other processes watch for it."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".partial", "wb") as stream:
+        stream.write(content)
+    os.chmod(path + ".partial", mode)
+    os.replace(path + ".partial", path)
+
+
+def read_text(path: str, most: int = -1) -> str:
+    """Empty if there is no such file."""
+    with suppress(FileNotFoundError), open(path, encoding="utf-8", errors="replace") as stream:
+        return stream.read(most)
+    return ""
 
 
 class Places:
@@ -32,10 +40,14 @@ class Places:
         self.runner = self.job + "/runner.pyz"
         self.under_test = self.job + "/wheels"
         self.log = self.job + "/log"
+        self.events = self.job + "/events.jsonl"
+        # Names the folder of those two, where they lie outside the root.
+        self.log_note = self.job + "/log-is-at"
+        # Why the present step fails, where its exit code does not tell.
+        self.reason = self.job + "/reason"
+        self.cache_failed = self.job + "/cache-failed"
         self.tunnel_is_open = self.job + "/tunnel-is-open"
         self.venv_note = self.job + "/venv"
-        # Names the log where that lies outside the job's folder.
-        self.log_note = self.job + "/log-is-at"
         self.compiles = self.job + "/compiles"
         # The controller takes this one home.
         self.collect = root + "/collect"
@@ -63,19 +75,17 @@ class Places:
         name, digest = pin.split()
         return f"{self.inputs}/{digest}/{name}"
 
-    def read(self, name: str) -> Dict[str, Any]:
-        """`job`, which is in the key, or `attempt`, which has what differs between machines."""
-        with open(f"{self.job}/{name}.json", encoding="utf-8") as stream:
-            content: Dict[str, Any] = json.load(stream)
-        return content
+    def without_own_folders(self, path: str) -> str:
+        """What is left of a PATH is the same for every Python."""
+        own = os.path.normpath(self.root) + os.sep
+        return os.pathsep.join(folder for folder in path.split(os.pathsep) if not folder.startswith(own))
 
-    def leave_reason(self, text: str) -> None:
-        """Why the present step fails, where its exit code does not tell."""
-        write_text(self.job + "/reason", text)
+    def find_log(self) -> None:
+        folder = read_text(self.log_note) or self.job
+        self.log, self.events = folder + "/log", folder + "/events.jsonl"
 
-    def left_reason(self) -> str:
-        try:
-            with open(self.job + "/reason", encoding="utf-8", errors="replace") as stream:
-                return stream.read(1 << 18)  # The controller shortens it.
-        except OSError:
-            return ""
+    def read_job(self) -> Job:
+        return decode(Job, read_text(self.job + "/job.json"))
+
+    def read_settings(self) -> Settings:
+        return decode(Settings, read_text(self.job + "/attempt.json"))

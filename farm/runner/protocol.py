@@ -8,6 +8,10 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Type, Typ
 
 T = TypeVar("T", bound=NamedTuple)
 
+LOG, EVENTS = 1, 2
+"""`follow` prints them to standard output and standard error, which have these numbers everywhere."""
+REPLY = "farm-reply "
+"""What starts each answer of the command `host`."""
 OWNERS = "share/wheelfarm/owners.json"
 """In each layer of an assembled image: the package that each shared library is from."""
 

@@ -1,17 +1,22 @@
 """The seam between the pipeline and whatever isolates a job."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from pydantic import TypeAdapter
+
 from farm.errors import InfrastructureError
-from farm.files import write_atomically
+from farm.files import CHUNK, write_atomically
 from farm.intact import current_sha256
 from farm.model.image import LockedImage
 from farm.model.job import Job
+from farm.runner.protocol import Cache, Event, Result, Settings, encode
+
+OUTPUT_FILES = ("log", "events.jsonl")
+_RESULT = TypeAdapter(Result, config={"defer_build": True})
 
 
 class MachineLost(InfrastructureError):
@@ -39,10 +44,8 @@ class Attempt:
     """None where a quota limits the job, and it must not be tied to certain cores."""
     gpu: bool = False
     hostname: str = "wheelfarm"
-    cache: Mapping[str, object] | None = field(default=None, repr=False)
+    cache: Cache | None = field(default=None, repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    report_idle: bool = False
-    """Whether other cells wait for this one, and would like the cores that it leaves idle."""
 
     @property
     def is_locked_down(self) -> bool:
@@ -61,20 +64,24 @@ class Attempt:
     def job_files(
         self, linger: float = 0, env: Mapping[str, str] | None = None, tunnelled: bool = False
     ) -> dict[str, bytes | Path]:
-        """The content of the job's folder.
-
-        The runner stays for `linger` seconds after its work. If `tunnelled`, it first waits for the cache.
-        """
-        names = ("cpus", "memory", "memory_limit", "first_cpu", "cache", "secrets", "report_idle")
-        settings = {name: getattr(self, name) for name in names}
-        settings |= {"linger": linger, "env": env or {}, "tunnelled": tunnelled and bool(self.cache)}
-        # The runner checks the machine's copies against these.
-        settings["inputs"] = {name: current_sha256(path) for name, path in self.inputs.items()}
+        """The content of the job's folder."""
+        settings = Settings(
+            cpus=self.cpus,
+            memory=self.memory,
+            memory_limit=self.memory_limit,
+            first_cpu=self.first_cpu,
+            cache=self.cache,
+            secrets=self.secrets,
+            env=env or {},
+            inputs={name: current_sha256(path) for name, path in self.inputs.items()},
+            linger=linger,
+            tunnelled=tunnelled and bool(self.cache),
+        )
         return {
             "runner.pyz": self.runner,
-            "job.json": json.dumps(asdict(self.job)).encode(),
-            "attempt.json": json.dumps(settings).encode(),
-            "log": b"",
+            "job.json": encode(asdict(self.job)).encode(),
+            "attempt.json": encode(settings).encode(),
+            **dict.fromkeys(OUTPUT_FILES, b""),
             **{f"wheels/{wheel.name}": wheel for wheel in self.wheels},
         }
 
@@ -88,14 +95,17 @@ class Sandbox(Protocol):
     def provide(self, image: LockedImage) -> None:
         """Get the image onto the machine. This may take minutes, and may be abandoned at any point."""
 
-    def reach(self, port: int) -> str:
-        """The `HOST:PORT` at which jobs find that port of the controller's loopback."""
+    def forward_port(self, port: int) -> str:
+        """Open that port of the controller's loopback to jobs, running ones too. Returns its `HOST:PORT`."""
 
     def start(self, attempt: Attempt) -> None:
         """Call it once for each name."""
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        """The log from that byte on. It ends when the job has ended, however that came about."""
+    def follow(self, name: str, offset: int) -> Iterator[bytes | Event]:
+        """The log from that byte on, and all events, until the job has ended in whatever way.
+
+        The runners of 0.1 and 0.2 have no events.
+        """
 
     def collect(self, name: str, folder: Path) -> None:
         """Bring home the plain files that the ended job left. They lack `result.json` if it was cut off.
@@ -113,14 +123,18 @@ class Sandbox(Protocol):
         """Remove all that this machine holds for the run, also what an earlier sandbox left."""
 
 
+def read_result(folder: Path) -> Result | None:
+    """Of a collected job, which could have written the file itself."""
+    with suppress(OSError, ValueError), (folder / "result.json").open("rb") as stream:
+        return _RESULT.validate_json(stream.read(CHUNK))
+    return None
+
+
 def blames_the_machine(folder: Path) -> bool:
     """Whether a collected job says that its machine failed it, as with a damaged input."""
-    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        return bool(json.loads((folder / "result.json").read_bytes())["status"] == "error")
-    return False
+    return (result := read_result(folder)) is not None and result.status == "error"
 
 
 def record_memory_kill(folder: Path, how: str) -> None:
     """In `collect`, stand in for the result of a runner that was killed along with its job."""
-    verdict = {"status": "failed", "reason": f"out of memory: {how}"}
-    write_atomically(folder / "result.json", json.dumps(verdict).encode())
+    write_atomically(folder / "result.json", encode(Result("failed", f"out of memory: {how}")).encode())

@@ -1,5 +1,6 @@
 """Jobs in Linux namespaces on this machine, with no engine and no root."""
 
+import io
 import json
 import os
 import re
@@ -12,17 +13,19 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from farm.errors import InfrastructureError, Refused
 from farm.files import remove_tree, write_atomically
 from farm.images.conda.assemble import mounts
 from farm.images.conda.bubblewrap import bubblewrap
 from farm.model.image import LockedImage
-from farm.runner.follow import tail
+from farm.runner.control.follow import tail
 from farm.runner.places import Places
-from farm.sandboxes.base import Attempt
+from farm.sandboxes.base import OUTPUT_FILES, Attempt
 from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.output import Part, parts
 from farm.sandboxes.tar_streams import safe_path
 from farm.sandboxes.terminal import call_in_foreground
 from farm.shorten import shortened
@@ -63,7 +66,7 @@ class BubblewrapSandbox:
         if image.identity not in self._mounts:
             self._mounts[image.identity] = mounts(image, self._mirror)
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         return f"127.0.0.1:{port}"
 
     def start(self, attempt: Attempt) -> None:
@@ -82,14 +85,10 @@ class BubblewrapSandbox:
                 start_new_session=True,
             )
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        try:
-            # The job could have put a link to one of our own files there.
-            handle = os.open(self._folder / name / "job/log", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
-            return
-        with os.fdopen(handle, "rb", buffering=0) as log:
-            yield from filter(None, tail(log, offset, lambda: not self._is_running(name)))
+    def follow(self, name: str, offset: int) -> Iterator[Part]:
+        log, events = (_open_or_empty(self._folder / name / "job" / file) for file in OUTPUT_FILES)
+        with log, events:
+            yield from parts(tail(log, events, offset, lambda: not self._is_running(name)))
 
     def collect(self, name: str, folder: Path) -> None:
         left = self._folder / name / "collect"
@@ -178,6 +177,13 @@ def first_process(job_folder: Path) -> int | None:
         if os.fsencode(job_folder / "job") in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
             return pid
     return None
+
+
+def _open_or_empty(path: Path) -> IO[bytes]:
+    with suppress(OSError):
+        # The job could have put a link to one of our own files there.
+        return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)
+    return io.BytesIO()
 
 
 def _image_arguments(layers: list[tuple[Path, str]]) -> list[str]:

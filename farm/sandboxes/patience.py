@@ -3,6 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
+
+from farm.retries import retrying
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -11,11 +16,18 @@ class Patience:
     is_gone: Callable[[], bool] = lambda: False
     """Ends the wait early."""
 
-    def pause(self, since: float) -> bool:
-        """Wait before the next try, for a cut that began at that monotonic time. False if it is no use."""
-        if time.monotonic() >= since + self.seconds or self.is_gone():
-            # The calls that clean up need not wait as long again.
-            self.seconds = 0
-            return False
-        time.sleep(0.5)
-        return True
+    def persist(self, call: Callable[[], T], is_cut: Callable[[BaseException], bool]) -> T:
+        """The seconds count from the first cut, since the call itself may take longer."""
+        since = None
+
+        def is_worth_waiting(fault: BaseException) -> bool:
+            nonlocal since
+            if not is_cut(fault):
+                return False
+            since = since or time.monotonic()
+            if time.monotonic() >= since + self.seconds or self.is_gone():
+                # The calls that clean up need not wait as long again.
+                self.seconds = 0
+            return self.seconds > 0
+
+        return retrying(Exception, when=is_worth_waiting, longest_pause=0.5)(call)

@@ -6,6 +6,7 @@ from farm.execution.cell.log_watch import LogWatch
 from farm.model.records import History, RunRecord
 from farm.report.diagnosis import explain_failure
 from farm.report.review import review
+from farm.runner.protocol import Note
 from farm.store.folder import FolderStore
 from farm.store.runs import LOG, Runs, cell_key
 from tests.report.stored_runs import RUN, built
@@ -45,7 +46,7 @@ def test_the_end_of_a_failed_cells_log_keeps_it_too(tmp_path, length):
 
 def test_so_does_a_note():
     watch = LogWatch()
-    watch.feed(f"farm: note: {long_line(1000)}\n".encode())
+    watch.feed(Note(long_line(1000)))
     (note,) = watch.notes
     assert note.endswith(END)
     assert "[...]" in note

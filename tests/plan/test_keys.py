@@ -13,7 +13,7 @@ from farm.model.job import Job, Limits, Step
 
 WORDS = st.text('ab ,"', max_size=2)
 # Every other field, also one that is added later, must be in the key.
-IN_NO_KEY = {(Job, "limits"): Limits(1, 1), (Step, "name"): "step"}
+IN_NO_KEY = {(Job, "limits"): Limits(1, 1), (Step, "name"): "step", (Job, "runner"): "shipped"}
 
 
 def inputs(kind):
@@ -46,6 +46,11 @@ def test_keys_differ_exactly_when_a_field_does_and_say_so(field, job, data):
 def test_so_do_they_with_a_field_of_a_step(field, job, step, data):
     other = replace(step, **{field.name: data.draw(values(field.type))})
     assert (replace(job, steps=(step,)).key == replace(job, steps=(other,)).key) == (step == other)
+
+
+@given(values(Job))
+def test_the_whole_runner_is_in_the_key_only_where_no_part_of_it_is_named(job):
+    assert (replace(job, runner="another").key == job.key) == bool(job.runner_key)
 
 
 @given(values(Job))

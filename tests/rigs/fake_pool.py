@@ -19,6 +19,7 @@ from dataclasses import dataclass, field, replace
 
 from farm.errors import InfrastructureError
 from farm.pools.base import Machine, Offer
+from farm.runner.protocol import Built, StepBegan
 from farm.runner.wheels.check import record_entry
 from farm.sandboxes.base import Attempt, MachineLost
 
@@ -72,6 +73,7 @@ class FakeJob:
     files: dict[str, bytes] = field(default_factory=dict)
     """Further files for the controller to collect, such as `outputs/a.txt` or `facts.json`."""
     log: bytes = b""
+    events: list = field(default_factory=list)
     steps_done: int = 0
     has_ended: bool = False
 
@@ -166,10 +168,8 @@ class FakeSandbox:
     def provide(self, image):
         pass
 
-    def reach(self, port):
+    def forward_port(self, port):
         return f"127.0.0.1:{port}"
-
-    forward_port = reach
 
     def start(self, attempt):
         self._pool.clock.is_hurrying = False
@@ -183,7 +183,10 @@ class FakeSandbox:
         self._save(job)
 
     def follow(self, name, offset):
+        heard = 0
         while job := self._load(name):
+            yield from job.events[heard:]
+            heard = len(job.events)
             if job.log[offset:]:
                 yield job.log[offset:]
                 offset = len(job.log)
@@ -218,10 +221,12 @@ class FakeSandbox:
             if job.steps_done == len(steps):
                 raise Ends({"status": "passed", "exit_code": 0})
             step = steps[job.steps_done]
+            job.events.append(StepBegan(step.name, len(job.log)))
             job.log += f"==> {step.name}\n".encode()
             if step.shell:
                 job.log += Shell(self._pool, job).run(step.shell).encode()
             elif step.name == "repair":
+                job.events.append(Built(list(job.wheels)))
                 job.log += f"farm: built {' '.join(job.wheels)}\n".encode()
             job.steps_done += 1
         except Ends as end:

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+import select
 import shutil
 import struct
 import subprocess
@@ -186,16 +187,21 @@ class Handler(HttpHandler):
         wanted = self.server.execs[int(number)]
         self.wfile.write(b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
         self.close_connection = True
-        with self.server.wine.start(*wanted["Cmd"], stderr=subprocess.DEVNULL, bufsize=0) as process:
+        with self.server.wine.start(*wanted["Cmd"], bufsize=0) as process:
             wanted["process"] = process
             wanted["container"].others.append(process)
             if not wanted["container"].running:
                 process.kill()
             if wanted["AttachStdin"]:
                 threading.Thread(target=self.feed, args=(process,), daemon=True).start()
+            channels = {process.stdout: 1, process.stderr: 2}
             with suppress(OSError):
-                while data := os.read(process.stdout.fileno(), 1 << 16):
-                    self.wfile.write(struct.pack(">BxxxI", 1, len(data)) + data)
+                while channels:
+                    for pipe in select.select(channels, [], [])[0]:
+                        if not (data := os.read(pipe.fileno(), 1 << 16)):
+                            del channels[pipe]
+                        elif pipe is process.stdout or wanted["AttachStderr"]:
+                            self.wfile.write(struct.pack(">BxxxI", channels[pipe], len(data)) + data)
             with suppress(OSError):
                 self.connection.shutdown(2)
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from farm.runner.compile_inputs import assembler_reads_files
+from farm.runner.linux.compile_inputs import assembler_reads_files
 from tests.rigs.tiny import MAKE, script
 from tests.run.wheels import fetched
 

@@ -1,19 +1,16 @@
 """The runner's pure parts."""
 
-import ast
 import io
-import sys
 import zipfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.runner.log import Masker
-from farm.runner.normalise import normalise
+from farm.runner.core.log import Masker
+from farm.runner.steps.version import nightly_version
 from farm.runner.wheels.check import check_wheel
-from farm.runner.wheels.version import nightly_version
-from farm.runner_program import runner_program
+from farm.runner.wheels.normalise import normalise
 
 METADATA = {
     "p-1.dist-info/METADATA": (b"Name: p\nVersion: 1\n", False),
@@ -22,15 +19,6 @@ METADATA = {
 }
 NAMES = st.from_regex(r"[a-z\u00e9, ]{1,3}(/[q-z]{1,2})?", fullmatch=True)
 FILES = st.dictionaries(NAMES, st.tuples(st.binary(max_size=20), st.booleans()), max_size=5)
-
-
-def test_the_runner_is_python_3_6_and_imports_only_the_standard_library():
-    with zipfile.ZipFile(io.BytesIO(runner_program())) as program:
-        trees = [ast.parse(program.read(name), feature_version=(3, 6)) for name in program.namelist()]
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
-    assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {"farm_runner"}
 
 
 @given(

@@ -12,8 +12,8 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from farm.runner.tunnel import Multiplexer
-from farm.runner_program import runner_program
+from farm.runner.control.tunnel import Multiplexer
+from farm.runner_program import program_for
 from tests.rigs.servers import free_port, in_a_thread
 from tests.rigs.waiting import wait_until
 
@@ -33,7 +33,7 @@ def target():
 @contextmanager
 def tunnel(root, port, target):
     (root / "job").mkdir(exist_ok=True)
-    (root / "job/runner.pyz").write_bytes(runner_program())
+    (root / "job/runner.pyz").write_bytes(program_for("linux", [], False).content)
     (root / "job/tunnel-is-open").unlink(missing_ok=True)
     argv = [sys.executable, "-I", root / "job/runner.pyz", "tunnel", str(port)]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as runner:

@@ -9,8 +9,9 @@ import pytest
 from farm.errors import InputError
 from farm.inputs.source import snapshots, spool
 from farm.inputs.source.trees import FILE, LINK, Entry, check_for_windows
-from farm.runner import prepare
 from farm.runner.places import Failure
+from farm.runner.steps import prepare
+from farm.runner.windows import venvs
 from tests.rigs.archives import link, member, tar_of, zip_of
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git
@@ -132,7 +133,7 @@ def test_only_a_windows_cell_is_refused_a_colon(farm):
 
 def test_the_runner_unpacks_no_drive_on_windows(tmp_path, monkeypatch):
     (tmp_path / "source.tar").write_bytes(tar_of(member("a"), member("C:x")))
-    monkeypatch.setattr(prepare, "WINDOWS", True)
+    monkeypatch.setattr(prepare, "venvs", venvs)
     with pytest.raises(Failure, match="'C:x' has a colon"):
         prepare._unpack(str(tmp_path / "source.tar"), str(tmp_path / "out"))
     assert not (tmp_path / "out").exists()

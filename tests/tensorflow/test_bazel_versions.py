@@ -8,8 +8,9 @@ import pytest
 
 from farm.report.diagnosis import explain_slowness
 from farm.report.diagnosis.streams import read_chunks
-from farm.runner.bazelrc import write_bazelrc
+from farm.runner.bazel.options import write_bazelrc
 from farm.runner.places import Places
+from farm.runner.protocol import Cache, Job, Limits, Server, Settings
 from tests.cache.client import served
 from tests.rigs.files import write_files
 from tests.rigs.programs import RIGS
@@ -61,13 +62,11 @@ def test_bazel_builds_with_our_options_and_fills_the_cache(major, tmp_path):
     flags = build_flags(context(RELEASES[major], windows=True, tools=tools))
     events, profile = (tmp_path / "collect/reports" / name for name in ("events.json", "bazel.profile.gz"))
     with served(tmp_path / "cache") as cache:
-        job = {
-            "bazel": version,
-            "image": "image",
-            "env": {"PATH": "/usr/bin:/bin", "NVCC_APPEND_FLAGS": "-w"},
-        }
-        server = {"url": f"http://127.0.0.1:{cache.port}", "authorization": "Bearer writer", "ca": None}
-        write_bazelrc(places, job, {"cpus": 2, "memory": 4 << 30, "cache": {"read_only": False}}, server)
+        env = {"PATH": "/usr/bin:/bin", "NVCC_APPEND_FLAGS": "-w"}
+        job = Job("image", "python", None, [], [], "/", env, Limits(1, 1), {}, version)
+        server = Server(f"http://127.0.0.1:{cache.port}", "Bearer writer")
+        settings = Settings(2, 4 << 30, 4 << 30, cache=Cache(server, server, False, False))
+        write_bazelrc(places, job, settings, server)
         startup = ["--batch", f"--install_base={label.parent}"]
         built = subprocess.run(
             [

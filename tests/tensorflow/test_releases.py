@@ -47,7 +47,7 @@ def test_windows_1_15_with_cuda():
 )
 def test_1_12_on_later_bazels(bazel, imports, old_archives):
     given = context("1.12.0", cuda="9.0", tools={"bazel": bazel}, files={"tools/bazel.rc": "build -c opt"})
-    assert bool(orders(given)["import"]) == imports
+    assert bool(orders(given)["imported"]) == imports
     assert ("--incompatible_remove_native_http_archive=false" in build_flags(given)) == old_archives
     assert orders(given)["answers"]["TF_NCCL_VERSION"] == "1.3"
 

@@ -135,7 +135,9 @@ def test_arguments_sources_and_settings_arrive_intact(on_windows, windows):
         "print('shown', json.dumps([sys.argv[1:], dict(os.environ), rc, text]))\n"
         "sys.exit(sys.argv[1] == 'build')\n"
     )
-    write = "from farm.runner.wrappers import write_program; import sys; write_program(*sys.argv[1:])"
+    write = (
+        "from farm.runner.windows.environment import write_program; import sys; write_program(*sys.argv[1:])"
+    )
     program = [r"C:\stand-ins\bazel", PYTHONS["3.12"], r"C:\stand-ins\show.py"]
     windows.run(PYTHONS["3.12"], "-B", "-c", write, *program, cwd=ROOT)
     for toolset in ("14.16.27023", "14.29.30133"):

@@ -245,7 +245,7 @@ class Pipeline:
         )
         assert job
         if order.reattach:
-            context.cache.for_job(sandbox.reach)
+            context.cache.for_job(sandbox.forward_port)
         else:
             self._unless_stopped(lambda: sandbox.provide(context.plan.images[job.image]))
             wheels = self.files.wheels(self.result) if self.result else []

@@ -71,7 +71,11 @@ def _cells(
         limits = replace(cell.build.job.limits, cpus=_other_count(result.cpus, side_by_side))
         # With fewer cores and no cache, the same work takes longer.
         limits = replace(limits, timeout=2 * limits.timeout, silence=2 * limits.silence)
-        stage = Stage(BUILD, replace(result.job, limits=limits), pool)
+        job = replace(result.job, limits=limits)
+        if job.runner_key and job.runner_key == cell.build.job.runner_key:
+            # It makes the same bytes, and the store keeps it for as long as it keeps this run.
+            job = replace(job, runner=cell.build.job.runner)
+        stage = Stage(BUILD, job, pool)
         # A cloud's machines are new anyway, and the local pool has only one.
         avoided_machine = _first_machine(result, runs) if str(settings.pools[pool].kind) == "ssh" else None
         cells.append(CellPlan(cell.id, cell.values, (stage,), avoided_machine=avoided_machine))

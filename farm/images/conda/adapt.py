@@ -7,7 +7,7 @@ from typing import Any
 from farm.images.conda.cxx_runtime import share_the_runtime
 from farm.images.conda.layer_files import edit_text, remove, replace_file
 from farm.images.conda.layout import CUDA, TOOLCHAIN
-from farm.runner.places import OWNERS
+from farm.runner.protocol import OWNERS
 
 _UNWANTED = (
     # The installer's own notes name folders of the host.

@@ -1,6 +1,5 @@
 """Configure, build and package TensorFlow, from 1.12 on."""
 
-import json
 from collections.abc import Callable
 
 from farm.config.matrix.cells import Cell
@@ -14,6 +13,7 @@ from farm.recipes.context import Complain, Context
 from farm.recipes.tensorflow.answers import FIRST_WITH_CLANG, VERSION_FILES, Configuration, version_of
 from farm.recipes.tensorflow.compat.tables import limits
 from farm.recipes.tensorflow.compat.versions import dotted, series
+from farm.runner.protocol import Configuring, encode
 
 _OLDEST = (1, 12)
 _FIRST_WITH_WHEEL_TARGET = (2, 17)
@@ -119,7 +119,7 @@ def steps(context: Context) -> list[Step]:
     program = f"bazel-bin/{_PACKAGE}/build_pip_package{'.exe' * context.is_windows}"
     package = context.runner("tensorflow", "package", program, given.settings.name)
     return [
-        Step("configure", context.runner("tensorflow", "configure", json.dumps(_orders(given)))),
+        Step("configure", context.runner("tensorflow", "configure", encode(_orders(given)))),
         *bazel.building(context, [*flags(given), *build.flags], [target, *build.targets]),
         bazel.collecting(context) if has_wheel_target else Step("package", package),
     ]
@@ -156,19 +156,16 @@ def flags(given: Configuration) -> list[str]:
     return chosen
 
 
-def _orders(given: Configuration) -> dict[str, object]:
+def _orders(given: Configuration) -> Configuring:
     """What the runner's `configure` needs. The machine's size is not in here, and so not in the key."""
     context = given.context
     # Old scripts compile Bazel's helper programs for this very processor, and those go into the cache too.
     unwanted = [] if given.settings.instruction_set == "native" else ["--host_copt=-march=native"]
     # Bazel stopped reading this file by itself in 0.19.
     lost_file = context.project.read(LEGACY_FILE) and series(context.image.tools["bazel"]) >= (0, 19)
-    return {
-        "answers": given.answers(),
-        "unwanted": unwanted + (list(_QUICK_MSVC) if given.msvc_is_quick is False else []),
-        "import": LEGACY_FILE if lost_file else None,
-        "megabytes_per_job": max(1, given.settings.memory_per_job >> 20),
-    }
+    unwanted += _QUICK_MSVC if given.msvc_is_quick is False else ()
+    megabytes = max(1, given.settings.memory_per_job >> 20)
+    return Configuring(given.answers(), unwanted, megabytes, LEGACY_FILE if lost_file else None)
 
 
 def _configured(context: Context) -> Configuration:

@@ -56,6 +56,11 @@ def record_entry(stream: IO[bytes], algorithm: str = "sha256") -> Tuple[str, str
     return algorithm + "=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), str(size)
 
 
+def members(wheel: str) -> List[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        return archive.namelist()
+
+
 def dist_info(wheel: zipfile.ZipFile) -> str:
     folders = {name.split("/")[0] for name in wheel.namelist() if name.split("/")[0].endswith(".dist-info")}
     if len(folders) != 1:

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Dict, Iterable, List
 
-from ..files import write_text
+from ..places import write_text
 
 
 class Facts:

@@ -25,12 +25,15 @@ from farm.images.oci.engine import EngineFailed, engine_errors
 from farm.images.oci.push import Registry
 from farm.intact import current_sha256
 from farm.model.image import LockedImage
+from farm.retries import retrying
 from farm.runner.places import Places
+from farm.runner.protocol import EVENTS
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
 from farm.sandboxes.docker.removal import remove_container, remove_volume
 from farm.sandboxes.docker.stream import Stream
 from farm.sandboxes.docker.terminal import attach
+from farm.sandboxes.output import Part, parts, through_cuts
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import only_file, pack, unpack
 from farm.sandboxes.terminal import on_terminal
@@ -52,7 +55,7 @@ class DockerSandbox:
         run: str,
         machine: str,
         mirror: str | None,
-        reach: Callable[[int], str],
+        reach: Callable[[int], str] = "127.0.0.1:{}".format,
         patience: Patience | None = None,
         registry: Registry | None = None,
         description: str = "this machine",
@@ -94,7 +97,7 @@ class DockerSandbox:
         layers = layer_folders(image, self._mirror)[1:]
         return [Mount(inside, str(folder), type="bind", read_only=True) for folder, inside in layers]
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         def ask() -> str:
             try:
                 return self._reach(port)
@@ -115,31 +118,36 @@ class DockerSandbox:
             self._create(attempt, ["execute"], attempt.job_files(_LINGER))
             self._persist(start_once)
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+    def follow(self, name: str, offset: int) -> Iterator[Part]:
+        faults = (DockerException, *_CUT)
+        again = retrying(faults, tries=21, pause=0.01, longest_pause=1.5)
+        try:
+            yield from through_cuts(partial(self._read, name), offset, again)
+        except faults as error:
+            raise InfrastructureError(
+                "The Docker engine runs the job, but its log cannot be read."
+            ) from error
+
+    def _read(self, name: str, offset: int) -> Iterator[Part]:
         with engine_errors("follow a build"):
-            failures = 0
-            while container := self._persist(lambda: self._inspect(name)):
-                before = offset
-                with suppress(DockerException, *_CUT):
-                    if not container["State"]["Running"]:
-                        with suppress(NotFound):
-                            for chunk in only_file(self._api.get_archive(name, PLACES.log)[0], offset):
-                                offset += len(chunk)
-                                yield chunk
-                        return
-                    argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
-                    reader = self._api.exec_create(name, argv, stderr=False)["Id"]
-                    with closing(Stream(self._api.exec_start(reader, socket=True))) as stream:
-                        for chunk in stream.output():
-                            offset += len(chunk)
-                            yield chunk
-                    # The reader ends well also if its last bytes were lost on their way here.
-                    if self._exit_code(reader) == 0 and offset >= (self._size(name, PLACES.log) or 0):
-                        return
-                failures = failures + 1 if offset == before else 0
-                if failures > 20:
-                    raise InfrastructureError("The Docker engine runs the job, but its log cannot be read.")
-                time.sleep(0.1 * failures)
+            container = self._persist(lambda: self._inspect(name))
+        if container and container["State"]["Running"]:
+            argv = [*container["Config"]["Entrypoint"], "follow", str(offset)]
+            reader = self._api.exec_create(name, argv)["Id"]
+            with closing(Stream(self._api.exec_start(reader, socket=True))) as stream:
+                for part in parts(stream.frames()):
+                    offset += len(part) if isinstance(part, bytes) else 0
+                    yield part
+            # The reader ends well also if its last bytes were lost on their way here.
+            if self._exit_code(reader) != 0 or offset < (self._size(name, PLACES.log) or 0):
+                raise ConnectionError("the log's reader ended early")
+        else:
+            yield from self._file(name, PLACES.log, offset)
+        yield from parts((EVENTS, chunk) for chunk in self._file(name, PLACES.events))
+
+    def _file(self, container: str, path: str, offset: int = 0) -> Iterator[bytes]:
+        with suppress(NotFound):
+            yield from only_file(self._api.get_archive(container, path)[0], offset)
 
     def _exit_code(self, reader: str) -> int | None:
         # The engine learns of the exit a moment after the stream has ended.
@@ -268,8 +276,7 @@ class DockerSandbox:
         def is_same() -> bool:
             if self._size(self._inputs, inside) != path.stat().st_size:
                 return False
-            theirs = only_file(self._api.get_archive(self._inputs, inside)[0], 0)
-            return sha256_of_chunks(theirs) == current_sha256(path)
+            return sha256_of_chunks(self._file(self._inputs, inside)) == current_sha256(path)
 
         return self._may_have_inputs and self._persist(is_same)
 
@@ -281,15 +288,12 @@ class DockerSandbox:
 
     def _persist(self, call: Callable[[], T]) -> T:
         """Repeat a call while the connection fails, since the engine or the network may come back."""
-        since = None
-        while True:
-            try:
-                return call()
-            except (EngineFailed, *_CUT) as error:
-                if not _is_cut(error):
-                    raise
-                if not self._patience.pause(since := since or time.monotonic()):
-                    raise MachineLost(f"Docker on {self._description} no longer answers.") from error
+        try:
+            return self._patience.persist(call, _is_cut)
+        except (EngineFailed, *_CUT) as error:
+            if not _is_cut(error):
+                raise
+            raise MachineLost(f"Docker on {self._description} no longer answers.") from error
 
 
 def _is_cut(error: BaseException | None) -> bool:

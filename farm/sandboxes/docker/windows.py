@@ -14,11 +14,12 @@ from farm.images.oci.engine import engine_errors
 from farm.images.windows.engine import ensure_windows_image, require_windows_containers
 from farm.model.image import LockedImage
 from farm.recipes.context import places_of
-from farm.runner.tunnel import Multiplexer
+from farm.runner.control.tunnel import Multiplexer
 from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.docker.linux import DockerSandbox
 from farm.sandboxes.docker.stream import Stream
+from farm.sandboxes.output import Part
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import pack
 
@@ -44,7 +45,6 @@ class WindowsContainers(DockerSandbox):
             run=run,
             machine=machine,
             mirror=None,
-            reach=self._through_tunnel,
             patience=patience,
             description=description,
         )
@@ -61,7 +61,11 @@ class WindowsContainers(DockerSandbox):
             tag, isolation = self._persist(lambda: ensure_windows_image(self._client, image))
             self._isolations[image.identity], self._images[image.identity] = isolation, tag
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
+    def forward_port(self, port: int) -> str:
+        self._cache_port = port
+        return tunnel.ADDRESS
+
+    def follow(self, name: str, offset: int) -> Iterator[Part]:
         with ExitStack() as cleanup:
             if self._cache_port:
                 cleanup.callback(tunnel.keep_open(partial(self._carry, name, self._cache_port)))
@@ -116,10 +120,6 @@ class WindowsContainers(DockerSandbox):
         contents = {f"farm/job/{name}": content for name, content in files.items()}
         contents |= {f"farm/in/{name}": path for name, path in attempt.inputs.items()}
         self._persist(lambda: self._api.put_archive(attempt.name, "/", pack(contents)))
-
-    def _through_tunnel(self, port: int) -> str:
-        self._cache_port = port
-        return tunnel.ADDRESS
 
     def _carry(self, name: str, port: int) -> None:
         with engine_errors("reach into a container"), suppress(ValueError):

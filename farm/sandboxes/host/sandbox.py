@@ -1,4 +1,4 @@
-"""Jobs directly on a machine, Linux or Windows, near or far. farm/runner/host.py is the other half."""
+"""Jobs directly on a machine, Linux or Windows, near or far. The other half is the runner's `host`."""
 
 import base64
 import json
@@ -6,7 +6,6 @@ import re
 import shlex
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,10 +17,11 @@ from farm.files import sha256_of_file
 from farm.intact import current_sha256
 from farm.model.image import LockedImage
 from farm.recipes.context import places_of
-from farm.runner.host import REPLY
-from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine
+from farm.runner.protocol import EVENTS, LOG, REPLY, Host, encode
+from farm.sandboxes.base import OUTPUT_FILES, Attempt, MachineLost, blames_the_machine
 from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
+from farm.sandboxes.output import Part, parts, through_cuts
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import safe_path
 from farm.shorten import shortened
@@ -83,28 +83,25 @@ class HostSandbox:
                 "Describe the machine in an image with a [machine] table, and name that in build.image.",
             )
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         return self._persist(lambda: self._access.reach(port))
 
     def start(self, attempt: Attempt) -> None:
         self._begin(attempt, "start", ())
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        since = None
-        while True:
-            try:
-                for reply in self._replies(name, "follow", str(offset)):
-                    since = None
-                    if chunk := base64.b64decode(reply.get("log", "")):
-                        offset += len(chunk)
-                        yield chunk
-                return
-            except NoReply:
-                if self._exists(name):
-                    raise
-                return
-            except Cut as cut:
-                since = self._pause(cut, since)
+    def follow(self, name: str, offset: int) -> Iterator[Part]:
+        def read(offset: int) -> Iterator[Part]:
+            return parts(
+                (channel, base64.b64decode(reply.get(key, "")))
+                for reply in self._replies(name, "follow", str(offset))
+                for channel, key in ((LOG, "log"), (EVENTS, "events"))
+            )
+
+        try:
+            yield from through_cuts(read, offset, self._persist)
+        except NoReply:
+            if self._exists(name):
+                raise
 
     def collect(self, name: str, folder: Path) -> None:
         for path in self._ask(name, "files") if self._exists(name) else ():
@@ -164,14 +161,10 @@ class HostSandbox:
         files, image = attempt.job_files(), attempt.image
         python = attempt.job.env["FARM_PYTHON"]
         wanted = image.tools | {"python": python, "cuda": image.cuda, "glibc": image.glibc}
-        orders = {
-            "root": places_of(image).root,
-            "wanted": {name: version for name, version in wanted.items() if version},
-            "inputs": list(attempt.inputs),
-            "files": [name for name in files if name != "log"],
-            "command": command,
-        }
-        for name, content in (files | {"host.json": json.dumps(orders).encode()}).items():
+        wanted_versions = {name: version for name, version in wanted.items() if version}
+        copied = [name for name in files if name not in OUTPUT_FILES]
+        orders = Host(places_of(image).root, wanted_versions, copied, list(attempt.inputs), command)
+        for name, content in (files | {"host.json": encode(orders).encode()}).items():
             put(f"{self._machine}/{attempt.name}/job/{name}", content)
         put(self._script(attempt.name), _launcher(attempt.job.python, self._access.windows))
 
@@ -212,18 +205,10 @@ class HostSandbox:
         raise NoReply(shortened(noise.decode(errors="replace"), 300).rstrip("."))
 
     def _persist(self, call: Callable[[], T]) -> T:
-        since = None
-        while True:
-            try:
-                return call()
-            except Cut as cut:
-                since = self._pause(cut, since)
-
-    def _pause(self, cut: Cut, since: float | None) -> float:
-        since = since or time.monotonic()
-        if not self._patience.pause(since):
+        try:
+            return self._patience.persist(call, lambda fault: isinstance(fault, Cut))
+        except Cut as cut:
             raise MachineLost(f"{self._access.description} no longer answers. {cut}") from cut
-        return since
 
 
 def on_host(access: Access) -> list[Leftover]:

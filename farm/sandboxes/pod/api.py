@@ -1,9 +1,9 @@
 """One namespace of a cluster, with its faults as the farm's errors."""
 
 import json
+import logging
 import os
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.retries import retrying
 from farm.sandboxes.base import MachineLost
 from farm.shorten import shortened
 
 Json = dict[str, Any]
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 PERMISSIONS = (
     ("create", "jobs"),
@@ -108,6 +110,7 @@ class Cluster:
         def connect() -> Any:
             headers = self._authorization() | {"sec-websocket-protocol": _STREAMS}
             url = "ws" + settings.host.removeprefix("http").rstrip("/") + path
+            _log.info("Kubernetes: entering the pod %s", pod)
             try:
                 return create_websocket(settings, url, headers)  # type: ignore[no-untyped-call]
             except WebSocketBadStatusException as refusal:
@@ -136,6 +139,7 @@ class Cluster:
             try:
                 reply = client.call_api(method, url, headers, body, _request_timeout=_TIME_LIMITS)
                 content = reply.read()
+                _log.info("Kubernetes: %s %s: %s", method, path, reply.status)
                 if reply.status >= 300:
                     raise self._fault(reply.status, content)
                 return dict(json.loads(content))
@@ -149,18 +153,12 @@ class Cluster:
         return {auth["key"]: auth["value"] for auth in self._client.configuration.auth_settings().values()}
 
     def _persist(self, call: Callable[[], T]) -> T:
-        deadline, pause = time.monotonic() + (_OUTAGE if self._has_answered else 0), 0.25
-        while True:
-            try:
-                answer = call()
-            except _Passing as fault:
-                if time.monotonic() >= deadline:
-                    raise MachineLost(fault.message, fault.next_step) from None
-                time.sleep(pause)
-                pause = min(2 * pause, 5)
-            else:
-                self._has_answered = True
-                return answer
+        try:
+            answer = retrying(_Passing, seconds=_OUTAGE if self._has_answered else 0, longest_pause=5)(call)
+        except _Passing as fault:
+            raise MachineLost(fault.message, fault.next_step) from None
+        self._has_answered = True
+        return answer
 
     def _silence(self, cause: object) -> FarmError:
         problem = f"{self.place}: {self._client.configuration.host} does not answer: {cause}."

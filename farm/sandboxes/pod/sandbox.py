@@ -6,18 +6,22 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tarfile import TarError
+from typing import TypeVar
 
 from farm import progress
 from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.files import remove_tree
 from farm.model.image import LockedImage
+from farm.retries import retrying
+from farm.runner.control.tunnel import Multiplexer
 from farm.runner.places import Places
-from farm.runner.tunnel import Multiplexer
 from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
+from farm.sandboxes.output import Part, parts, through_cuts
 from farm.sandboxes.pod import agent
 from farm.sandboxes.pod import status as pod_status
 from farm.sandboxes.pod.api import Cluster, Json
@@ -26,6 +30,8 @@ from farm.sandboxes.pod.manifest import ATTEMPT, job_manifest, python_and_root
 from farm.sandboxes.pod.stream import ERRORS, Cut, Stream
 from farm.sandboxes.tar_streams import pack, unpack
 from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
+
+T = TypeVar("T")
 
 # A command line is part of a URL here, so the agent's text comes on standard input.
 _READ_AGENT = "import sys; read = sys.stdin.buffer; exec(read.read(int(read.readline())))"
@@ -55,7 +61,7 @@ class PodSandbox:
     def provide(self, image: LockedImage) -> None:
         self._images.find(image)
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         self._port = port
         return tunnel.ADDRESS
 
@@ -65,37 +71,36 @@ class PodSandbox:
         pod = self._launch(attempt, shell=False)
         self._send(attempt, pod, files, last={agent.READY: b""})
 
-    def follow(self, name: str, offset: int) -> Iterator[bytes]:
-        failures = 0
+    def follow(self, name: str, offset: int) -> Iterator[Part]:
+        return through_cuts(partial(self._read, name), offset, partial(_persist, "its log cannot be read"))
+
+    def _read(self, name: str, offset: int) -> Iterator[Part]:
         while pod := self._running(name):
             self._open_tunnel(name, pod)
             before, began = offset, time.monotonic()
             try:
                 with closing(self._agent(pod, "follow", str(offset))) as stream:
-                    for chunk in stream.output():
-                        offset += len(chunk)
-                        yield chunk
+                    for part in parts(stream.checked_frames()):
+                        offset += len(part) if isinstance(part, bytes) else 0
+                        yield part
                 # Some container runtimes drop the last output of a process, so only an empty rest is proof.
                 if offset == before:
                     return
-            except InfrastructureError as error:
-                worked = offset > before or time.monotonic() - began > _LONG_ENOUGH
-                failures = 0 if worked else failures + 1
-                self._pause_or_raise(error, failures, "its log cannot be read")
+            except Cut:
+                if time.monotonic() - began < _LONG_ENOUGH:
+                    raise
 
     def collect(self, name: str, folder: Path) -> None:
-        for failures in range(1, _TRIES + 1):
+        def fetch() -> None:
+            remove_tree(folder)
             if not (pod := self._running(name)):
                 self._explain_end(name, folder)
                 return
-            try:
-                with closing(self._agent(pod, "send")) as stream:
-                    unpack(stream.output(), folder)
-                    stream.end_input()
-                return
-            except (InfrastructureError, TarError) as error:
-                remove_tree(folder)
-                self._pause_or_raise(error, failures, "its files cannot be collected")
+            with closing(self._agent(pod, "send")) as stream:
+                unpack(stream.output(), folder)
+                stream.end_input()
+
+        _persist("its files cannot be collected", fetch)
 
     def remove(self, name: str) -> None:
         self._removed.add(name)
@@ -189,13 +194,6 @@ class PodSandbox:
         elif name not in self._removed:
             raise _lost(pod)
 
-    def _pause_or_raise(self, error: Exception, failures: int, problem: str) -> None:
-        if isinstance(error, Refused | MachineLost):
-            raise error
-        if failures >= _TRIES:
-            raise MachineLost(f"The pod runs, but {problem}: {error}") from None
-        time.sleep(min(0.1 * 2**failures, 15))
-
     def _runner(self, pod: Json, arguments: Sequence[str], terminal: bool = False) -> Stream:
         python, root = python_and_root(pod)
         return self._enter(pod, [python, "-I", Places(root).runner, *arguments], terminal)
@@ -230,3 +228,14 @@ class PodSandbox:
 def _lost(pod: Json | None) -> MachineLost:
     why = (pod_status.ending(pod) or "it had not started") if pod else "it was deleted"
     return MachineLost(f"the pod was lost: {why}")
+
+
+def _persist(problem: str, call: Callable[[], T]) -> T:
+    faults, final = (InfrastructureError, TarError), (Refused, MachineLost)
+    again = retrying(faults, when=lambda fault: not isinstance(fault, final), tries=_TRIES, longest_pause=15)
+    try:
+        return again(call)
+    except final:
+        raise
+    except faults as error:
+        raise MachineLost(f"The pod runs, but {problem}: {error}") from None

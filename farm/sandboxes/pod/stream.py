@@ -43,12 +43,14 @@ class Stream:
         self._send(bytes([_RESIZE]) + json.dumps({"Width": columns, "Height": lines}).encode())
 
     def output(self) -> Iterator[bytes]:
+        return (data for channel, data in self.checked_frames() if channel == OUTPUT)
+
+    def checked_frames(self) -> Iterator[tuple[int, bytes]]:
         """Ends only if the process succeeded."""
         complaint = b""
         for channel, data in self.frames():
-            if channel == OUTPUT:
-                yield data
-            else:
+            yield channel, data
+            if channel == ERRORS:
                 complaint = (complaint + data)[-1000:]
         if self.exit_code:
             last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,0 +1,1 @@
+"""What a job needs in an image that has Bazel."""

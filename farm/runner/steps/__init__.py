@@ -1,0 +1,1 @@
+"""One module for each command that a step of a job can name."""
