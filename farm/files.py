@@ -6,12 +6,12 @@ import os
 import secrets
 import shutil
 import stat
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
+from farm.platforms import here
 from farm.retries import retrying
 
 CHUNK = 1 << 20
@@ -64,8 +64,7 @@ def replacing(
                 os.fsync(stream.fileno())
         with guard or nullcontext():
             path.parent.mkdir(parents=True, exist_ok=True)
-            if sys.platform == "win32":
-                # Windows refuses for as long as a reader has the old file open.
+            if here.SYSTEM.holds_open_files:
                 retrying(PermissionError, seconds=5, pause=0.02, longest_pause=0.1)(partial.replace, path)
             else:
                 partial.replace(path)
@@ -96,8 +95,9 @@ def remove_tree(folder: Path) -> None:
     if not folder.exists():
         return
     for parent, folders, files in os.walk(folder):
-        # Windows also refuses to delete a read-only file.
-        for path in (Path(parent, name) for name in (folders + files if os.name == "nt" else folders)):
+        for path in (
+            Path(parent, name) for name in folders + (files if here.SYSTEM.holds_open_files else [])
+        ):
             if not path.is_symlink():
                 with suppress(OSError):
                     path.chmod(stat.S_IRWXU)

@@ -1,7 +1,11 @@
-"""The two folders that the farm keeps outside any project."""
+"""The folders that the farm has outside any project."""
 
 import os
 from pathlib import Path
+
+_INSTALLED = Path(__file__).resolve().parent / "shipped" / "images"
+SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _INSTALLED.parents[2] / "images"
+"""The folder of the built-in definitions and their locks."""
 
 
 def farm_home() -> Path:

@@ -8,13 +8,9 @@ from pydantic import ValidationError
 from farm.config.toml.text import read_toml
 from farm.errors import InputError
 from farm.files import write_atomically
+from farm.home import SHIPPED as SHIPPED
 from farm.images.conda.layout import ASSEMBLED_BY
 from farm.model.image import LockedImage
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_INSTALLED = _PACKAGE / "shipped" / "images"
-SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "images"
-"""The folder of the built-in definitions and their locks."""
 
 _HEADER = "# Written by `farm images lock`. Commit it, and do not edit it.\n\n"
 _LINE = re.compile(

@@ -4,6 +4,8 @@ from functools import cached_property
 
 from farm.files import sha256_of_data
 from farm.model.fields import Table
+from farm.platforms import TARGETS
+from farm.platforms.base import Target
 
 
 class Layer(Table):
@@ -54,6 +56,10 @@ class LockedImage(Table):
     """For Windows: one `FILE SHA256` for delvewheel and for each package that it needs."""
     root: str | None = None
     """For a machine that is kept by hand, and only then: the folder in which jobs run."""
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.platform]
 
     @cached_property
     def identity(self) -> str:

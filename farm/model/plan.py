@@ -7,7 +7,10 @@ from pydantic import Field
 
 from farm.model.gates import Gates
 from farm.model.image import LockedImage, MachineImage
+from farm.model.interpreter import INTERPRETERS, Interpreter
 from farm.model.job import Job, Wanted
+from farm.platforms import TARGETS
+from farm.platforms.base import Target
 
 BUILD, TEST, GPU_TEST = "build", "test", "gpu-test"
 
@@ -49,9 +52,16 @@ class CellPlan:
         return self.stages[0]
 
     @property
-    def python_order(self) -> tuple[int, bool]:
-        python = self.values["python"]
-        return int(python.removeprefix("3.").removesuffix("t")), python.endswith("t")
+    def interpreter(self) -> Interpreter:
+        return INTERPRETERS[self.values["python"]]
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.values["platform"]]
+
+    @property
+    def python_order(self) -> Interpreter:
+        return self.interpreter
 
     @property
     def wheel_group(self) -> tuple[str | None, tuple[str, ...]]:

@@ -1,21 +1,21 @@
 """The `[matrix]` table."""
 
-import platform
 import re
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, WithJsonSchema
 
 from farm.errors import did_you_mean
 from farm.model.fields import Listed, Table, not_empty
+from farm.model.interpreter import INTERPRETERS
+from farm.platforms import TARGETS, here
 
-Platform = Literal["linux_x86_64", "linux_aarch64", "win_amd64"]
-PLATFORMS: tuple[str, ...] = get_args(Platform)
+PLATFORMS: tuple[str, ...] = tuple(TARGETS)
 
 
 def native_platform() -> str:
     """Linux on this processor."""
-    return "linux_aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "linux_x86_64"
+    return here.default_target().name
 
 
 def axis_value(axis: str, value: object) -> str:
@@ -28,12 +28,12 @@ def axis_value(axis: str, value: object) -> str:
     if not isinstance(value, str | int):
         raise ValueError(f"{repr(value)[:60]} is of the wrong type. Write text in quotes.")
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    if axis == "python" and not re.fullmatch(r"3\.([6-9]|[1-9][0-9])t?", text):
+    if axis == "python" and text not in INTERPRETERS:
         raise ValueError(f'{text!r} is not a Python from 3.6 on. Write the version in two parts, as "3.12".')
     if axis == "accelerator" and not re.fullmatch(r"cpu|cu[1-9][0-9]{1,2}", text):
         raise ValueError(f'{text!r} is not an accelerator. Write "cpu", or for CUDA 12.9 "cu129".')
-    if axis == "platform" and text not in PLATFORMS:
-        raise ValueError(f"{text!r} is not a platform. {did_you_mean(text, PLATFORMS)}")
+    if axis == "platform" and text not in TARGETS:
+        raise ValueError(f"{text!r} is not a platform. {did_you_mean(text, TARGETS)}")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,47}", text):
         raise ValueError(
             f"{text[:60]!r} cannot be part of a cell's id. Use up to 48 letters, digits and _.+-"

@@ -3,11 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 from farm.config.matrix.expand import Values, combinations
-from farm.config.matrix.process_limits import check_lengths
 from farm.config.matrix.selectors import Selectors
 from farm.config.matrix.tables import Build, MatrixFile, Stage, Test
 from farm.config.toml.file import TomlFile
@@ -15,7 +13,9 @@ from farm.config.toml.lines import Key
 from farm.errors import did_you_mean
 from farm.model.fields import Table
 from farm.model.gates import Gates
-from farm.model.tags import python_tag
+from farm.model.interpreter import INTERPRETERS, Interpreter
+from farm.platforms import TARGETS
+from farm.platforms.base import Target
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
@@ -45,6 +45,14 @@ class Cell:
     @property
     def platform(self) -> str:
         return self.values["platform"]
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return INTERPRETERS[self.python]
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.platform]
 
     @property
     def cuda(self) -> str | None:
@@ -81,7 +89,7 @@ def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) ->
     cells = []
     for cell_id, row in rows.items():
         build, test, gates, origins = merged[applying[cell_id]]
-        values = blanks | row | {"cell": cell_id, "python_tag": python_tag(row["python"])}
+        values = blanks | row | {"cell": cell_id, "python_tag": INTERPRETERS[row["python"]].tag}
         build = _fill(build, "build", values, origins, file)
         cells.append(Cell(cell_id, row, build, _fill(test, "test", values, origins, file), gates, origins))
     _check_lengths(cells, file)
@@ -89,13 +97,11 @@ def cells_of(matrix: MatrixFile, file: TomlFile, warn: Callable[[str], None]) ->
 
 
 def _check_lengths(cells: list[Cell], file: TomlFile) -> None:
-    def complain(cell: Cell, table: str, setting: str, text: str) -> None:
-        file.complain(cell.origin(table, setting), text)
-
     for table in ("build", "test"):
         # Most cells have the very same settings.
         for cell in {(id(getattr(cell, table)), cell.platform): cell for cell in cells}.values():
-            check_lengths(getattr(cell, table), cell.platform, partial(complain, cell, table))
+            for setting, problem in cell.target.system.overlong(vars(getattr(cell, table))):
+                file.complain(cell.origin(table, setting), problem)
 
 
 def _merge(

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from difflib import get_close_matches
 
-from farm.config.matrix.axes import Axes, axis_value, native_platform
+from farm.config.matrix.axes import Axes, axis_value
 from farm.config.toml.file import TomlFile
 from farm.config.toml.lines import Key
 from farm.errors import did_you_mean
-from farm.model.tags import python_tag
+from farm.model.interpreter import INTERPRETERS
+from farm.platforms.here import default_target
 
 MOST_CELLS = 10_000
 # Excludes may bring a larger product under the limit, but one far past it is not worth walking.
@@ -42,7 +43,7 @@ def combinations(axes: Axes, file: TomlFile, warn: Callable[[str], None]) -> dic
         "python": axes.python,
         "accelerator": axes.accelerator,
         **further,
-        "platform": axes.platform or [native_platform()],
+        "platform": axes.platform or [default_target().name],
     }
     total = math.prod(map(len, declared.values()))
     if total > (_MOST_COMBINATIONS if axes.exclude else MOST_CELLS):
@@ -81,7 +82,7 @@ def _too_many(file: TomlFile, count: int) -> Exception:
 
 def _cell_id(row: Values) -> str:
     further = [value for name, value in row.items() if name not in _OWN_AXES]
-    return "-".join([python_tag(row["python"]), row["accelerator"], *further, row["platform"]])
+    return "-".join([INTERPRETERS[row["python"]].tag, row["accelerator"], *further, row["platform"]])
 
 
 def _is_axis(name: str, file: TomlFile, table: Key = ("matrix",)) -> bool:
@@ -153,7 +154,7 @@ def _include(
             rows[row].update(include)
         if matched:
             continue
-        defaults = {"accelerator": "cpu", "platform": native_platform()}
+        defaults = {"accelerator": "cpu", "platform": default_target().name}
         defaults |= {name: values[0] for name, values in declared.items() if len(values) == 1}
         values = defaults | include
         if "python" in values:

@@ -1,12 +1,12 @@
 """What the `ec2` and `gce` pools' tables share."""
 
+import math
 import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, model_validator
 
-from farm.config.matrix.axes import Platform
-from farm.config.pools.base import Count, PoolTable, Price
+from farm.config.pools.base import Count, Price, RemotePoolTable
 from farm.model.fields import Duration, Size, Text, matching, not_empty, one_or_many
 
 
@@ -41,12 +41,11 @@ NotOurs = AfterValidator(_not_ours)
 MachineTypes = some(r"[a-z][a-z0-9.-]*", 'Write a type such as "c7i.8xlarge" or "c3-standard-44".')
 
 
-class CloudPoolTable(PoolTable):
+class CloudPoolTable(RemotePoolTable):
     machine_types: MachineTypes  # type: ignore[valid-type]
     """In order of preference."""
     image: Text
     """The VM's image. The lock records what it resolved to."""
-    platform: Platform = "linux_x86_64"
     sandbox: Literal["docker", "host"] = "docker"
     """`host` runs jobs directly on a machine that has the toolchain."""
     registry: Text | None = None
@@ -80,7 +79,7 @@ class CloudPoolTable(PoolTable):
 
     @property
     def disk_gib(self) -> int:
-        return -(-self.disk >> 30)
+        return math.ceil(self.disk / 2**30)
 
     @model_validator(mode="after")
     def _priced(self) -> "CloudPoolTable":

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import model_validator
 
-from farm.config.matrix.axes import Platform
-from farm.config.pools.base import Count, PoolTable
+from farm.config.pools.base import Count, RemotePoolTable
 from farm.config.pools.ssh import Repository
 from farm.model.fields import Duration, Size, Table, Text, matching
 
@@ -29,7 +28,7 @@ class Toleration(Table):
     """By default any."""
 
 
-class KubernetesPoolConfig(PoolTable):
+class KubernetesPoolConfig(RemotePoolTable):
     """A Kubernetes cluster, which runs each attempt as a Job."""
 
     kind: Literal["kubernetes"]
@@ -38,7 +37,6 @@ class KubernetesPoolConfig(PoolTable):
     context: Text | None = None
     """By default the file's current one."""
     namespace: _Name = "wheelfarm"
-    platform: Platform = "linux_x86_64"
     registry: Repository | None = None
     """Where built-in images are pushed for the nodes to pull. Without one, the nodes must have them."""
     pull_secret: _Name | None = None

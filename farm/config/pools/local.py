@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from farm.config.matrix.axes import Platform
-from farm.config.pools.base import Count, PoolTable
+from farm.config.pools.base import Count, MachineName, PoolTable
 from farm.model.fields import Size
+from farm.platforms import MACHINES, here
+from farm.platforms.base import MachineKind
 
 
 class LocalPoolConfig(PoolTable):
@@ -13,7 +14,7 @@ class LocalPoolConfig(PoolTable):
     kind: Literal["local"]
     sandbox: Literal["auto", "docker", "bubblewrap", "host"] = "auto"
     """`auto` is Docker where an engine answers, and otherwise bubblewrap, or on Windows `host`."""
-    platform: Platform | None = None
+    platform: MachineName | None = None
     """By default this machine's. Set it where Docker runs the containers of another system."""
     cpus: Count | None = None
     """The cores that builds may use. By default all."""
@@ -21,3 +22,7 @@ class LocalPoolConfig(PoolTable):
     """The memory that builds may use. By default all."""
     gpu: bool | None = None
     """Whether tests can have a GPU here. By default the NVIDIA driver is looked for."""
+
+    @property
+    def machine(self) -> MachineKind:
+        return MACHINES[self.platform] if self.platform else here.machine_kind()

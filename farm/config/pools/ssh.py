@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from farm.config.matrix.axes import Platform
-from farm.config.pools.base import Count, PoolTable
+from farm.config.pools.base import Count, RemotePoolTable
 from farm.model.fields import Duration, Size, Text, matching, one_or_many
 
 REPOSITORY = r"([A-Za-z0-9][\w.-]*(:\d+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*"
@@ -42,7 +41,7 @@ _Hosts = one_or_many(Annotated[str, AfterValidator(_host)])
 Repository = Annotated[str, matching(REPOSITORY, "Write a repository with no tag, as in HOST/PATH.")]
 
 
-class SshPoolConfig(PoolTable):
+class SshPoolConfig(RemotePoolTable):
     """Machines that are always there, reached over SSH."""
 
     kind: Literal["ssh"]
@@ -54,7 +53,6 @@ class SshPoolConfig(PoolTable):
     """The file with the hosts' keys. By default those that `ssh` reads."""
     ssh_config: Text | None = None
     """A file to read instead of `~/.ssh/config`."""
-    platform: Platform = "linux_x86_64"
     sandbox: Literal["docker", "host"] = "docker"
     """`host` runs jobs with no container, and is for Windows."""
     cpus: Count | None = None
