@@ -40,7 +40,7 @@ def retrying(
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda fault: isinstance(fault, faults) and when(fault)),
         stop=tenacity.stop_any(*ends),
-        wait=tenacity.wait_exponential_jitter(initial=pause, max=longest_pause, jitter=pause),
+        wait=tenacity.wait_exponential(pause, longest_pause) + tenacity.wait_random(0, pause),
         sleep=wait,
         before_sleep=tenacity.before_sleep_log(_log, logging.INFO),
         reraise=True,

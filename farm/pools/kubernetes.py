@@ -76,10 +76,4 @@ class KubernetesPool:
         return Machine(sandbox, config.cpus, config.memory, description, config.hourly_price)
 
     def _sandbox(self, name: str) -> PodSandbox:
-        return PodSandbox(
-            self._cluster,
-            self._config,
-            self._images,
-            run=self._context.run,
-            machine=name,
-        )
+        return PodSandbox(self._cluster, self._config, self._images, run=self._context.run, machine=name)

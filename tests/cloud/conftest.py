@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 
 from farm.config.settings import load_settings
 from farm.files import remove_tree
 from farm.pools import open_pools
+from tests.rigs.aws import share_api_descriptions
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.ec2 import Ec2
@@ -10,14 +13,21 @@ from tests.rigs.gce import Gce
 from tests.rigs.namespaces import no_way_out
 
 
+@pytest.fixture
+def first_disk(tiny_disk):
+    """It has Docker and the tiny toolchain."""
+    return Disk(tiny_disk)
+
+
 @pytest.fixture(params=["ec2", "gce"])
-def cloud(request, tmp_path, monkeypatch, tiny_disk):
-    """Its first image has Docker and the tiny toolchain. From here on, the test can reach nothing else."""
+def cloud(request, tmp_path, monkeypatch, first_disk):
+    """From here on, a test that has the marker `cloud` can reach nothing else."""
     rig = {"ec2": Ec2, "gce": Gce}[request.param](tmp_path / "cloud")
+    share_api_descriptions(monkeypatch)
     for name, value in {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", **rig.environment}.items():
         monkeypatch.setenv(name, value)
-    with no_way_out(), rig.serving():
-        rig.prepare(Disk(tiny_disk))
+    with no_way_out() if request.node.get_closest_marker("cloud") else nullcontext(), rig.serving():
+        rig.prepare(first_disk)
         yield rig
     remove_tree(rig.folder)
 
@@ -28,14 +38,15 @@ def farm(tmp_path):
 
 
 @pytest.fixture
-def open_pool(cloud, tmp_path):
+def open_pool(cloud, tmp_path, monkeypatch):
     """For tests of the pool alone, which save the start of a controller."""
+    monkeypatch.setattr("farm.pools.cloud.api._FIRST_PAUSE", 0.01)
     pools = []
 
     def opened(**settings):
         (tmp_path / "config.toml").write_text(cloud.pool(**settings))
-        site, run = load_settings(tmp_path / "config.toml"), f"run{len(pools)}"
-        pools.append(open_pools(site, run, tmp_path / run)["cloud"])
+        loaded, run = load_settings(tmp_path / "config.toml"), f"run{len(pools)}"
+        pools.append(open_pools(loaded, run, tmp_path / run)["cloud"])
         return pools[-1]
 
     yield opened

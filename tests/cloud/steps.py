@@ -1,5 +1,7 @@
 """Small runs whose builds wait until the test lets them go."""
 
+import tomllib
+
 import pytest
 
 from tests.rigs.tiny import MAKE, in_tiny_image
@@ -33,6 +35,17 @@ def fetched(farm):
     return sorted(int(wheel.parent.name.split("-")[2]) for wheel in farm.home.parent.glob("fetched/*/*.whl"))
 
 
+def pinned(farm):
+    (image,) = tomllib.loads((farm.project / "release.lock").read_text())["machine_images"]
+    return image
+
+
 def only(kind):
     """For what the two clouds share to the last line, or what only one has."""
     return pytest.mark.parametrize("cloud", [kind], indirect=True)
+
+
+def in_ci(kind):
+    """The other cloud repeats it in the long tier. What differs between them is in test_launching.py."""
+    kinds = [pytest.param(each, marks=[] if each == kind else pytest.mark.long) for each in ("ec2", "gce")]
+    return pytest.mark.parametrize("cloud", kinds, indirect=True)

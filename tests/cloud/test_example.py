@@ -6,7 +6,7 @@ from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.minio import running_minio
 
-pytestmark = pytest.mark.cloud
+pytestmark = [pytest.mark.cloud, pytest.mark.long]
 CELL = "cp313-cpu-linux_x86_64"
 
 

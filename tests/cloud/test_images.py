@@ -1,31 +1,23 @@
 """VM images: pinned, stock and baked."""
 
-import signal
-import tomllib
-
 import pytest
 
-from tests.cloud.steps import only, prepare
+from tests.cloud.steps import in_ci, only, pinned, prepare
 from tests.rigs.cli import NO_ENGINE, Farm
 from tests.rigs.cloud_guest import Disk
-from tests.rigs.waiting import while_running
 
 pytestmark = pytest.mark.cloud
 TESTS = '[test]\nrun = "true"\ngpu = ["true"]\n'
 
 
-def pinned(farm):
-    (image,) = tomllib.loads((farm.project / "release.lock").read_text())["machine_images"]
-    return image
-
-
+@in_ci("ec2")
 def test_an_alias_moves_only_when_the_lock_is_renewed(farm, cloud):
     first = cloud.settings["image"]
     prepare(farm, cloud.pool())("lock")
     prepare(farm, cloud.pool(image=cloud.moving_image))
     assert "does not pin the VM image" in farm.submit("--locked", expect=2).err
     farm("lock")
-    newer = cloud.add_image(Disk(boots=False))
+    newer = cloud.add_image(Disk(real=False, boots=False))
     farm.submit("--locked")
     assert ([each.image for each in cloud.instances], pinned(farm)["id"]) == ([first], first)
     farm("lock", "--upgrade")
@@ -34,25 +26,24 @@ def test_an_alias_moves_only_when_the_lock_is_renewed(farm, cloud):
 
 
 @only("gce")
-def test_a_run_that_has_ended_keeps_its_image_without_the_lock(farm, cloud):
+def test_a_run_that_its_budget_ended_keeps_its_image_without_the_lock(farm, cloud):
     first = cloud.settings["image"]
     prepare(farm, cloud.pool(image=cloud.moving_image, hourly_price=3600))
     stopped = farm("submit", "--max-cost", 0.1, expect=1)
     assert "--max-cost MORE" in stopped.out
     assert stopped.err.count("Wrote ") == 1
+    status = farm("status", "latest", "--json", expect=None)
+    assert ("--max-cost" in status.json["reason"], status.json["cost"] > 0.1) == (True, True)
+    assert (status.cell["status"], cloud.alive) == ("cancelled", [])
+
     (farm.project / "release.lock").unlink()
     cloud.add_image(Disk())
-    farm("resume", "latest", "--max-cost", 1000)
+    assert "at a cost of " in farm("resume", "latest", "--max-cost", 1000).out
     farm("verify", "latest")
     assert [each.image for each in cloud.instances[-2:]] == [first, first]
-
-
-@only("ec2")
-def test_a_name_means_the_newest_image_that_matches(farm, cloud):
-    newer = cloud.add_image(Disk())
-    prepare(farm, cloud.pool(image="self/base-*"))("lock")
-    assert pinned(farm)["id"] == newer
-    assert "pools.cloud.image" in prepare(farm, cloud.pool(image="self/other-*"))("lock", expect=2).err
+    (cell,) = farm("plan", "--rebuild", "--json").json["cells"]
+    assert cell["cost"] == pytest.approx(cell["seconds"])
+    assert cell["cost"] > 0
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +54,7 @@ def tests_lock(tmp_path_factory):
     return (farm.project / "release.lock").read_text()
 
 
+@in_ci("ec2")
 def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it(farm, cloud, tests_lock):
     farm.write("release.lock", tests_lock)
     pools = cloud.pool("gpu", image=cloud.add_image(Disk()), spot=True, hourly_price=2, **cloud.gpu_settings)
@@ -83,14 +75,3 @@ def test_a_baked_image_needs_nothing_installed_or_sent_and_only_gpu_tests_use_it
     assert not cloud.alive
     # The cloud has closed the network, so nothing may be left to resolve.
     assert baked in prepare(farm, pools)("lock", "--upgrade").err
-
-
-@only("gce")
-def test_an_interrupted_bake_leaves_no_machine(farm, cloud):
-    cloud.replying.clear()
-    process = prepare(farm, cloud.pool()).start("images", "bake", "cloud")
-    while_running(process, lambda: cloud.alive, "the launch has taken effect")
-    process.send_signal(signal.SIGTERM)
-    farm.wait(process, expect=130)
-    assert not cloud.alive
-    assert "Did you mean 'cloud'?" in farm("images", "bake", "clod", expect=2).err

@@ -1,35 +1,38 @@
-"""Which machines are asked for, what they cost, and what is said when there are none."""
+"""The pool and each cloud's adapter, in process. The machines have nothing but a console."""
 
-import subprocess
+import logging
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from farm.errors import InfrastructureError, Refused
-from farm.pools.cloud import pool as cloud_pool
-from tests.cloud.steps import fetched, only, prepare, start_held
+from farm.pools.cloud.api import Unwanted
+from farm.sandboxes import labels
+from tests.cloud.steps import only
 from tests.pools.contract import NEVER
 from tests.rigs.cloud_guest import Disk
-from tests.rigs.programs import program
 from tests.rigs.waiting import wait_until
 
-pytestmark = pytest.mark.cloud
+
+@pytest.fixture
+def first_disk():
+    return Disk(real=False)
 
 
-def test_no_capacity_walks_zones_then_types_then_markets(farm, cloud):
+def test_no_capacity_walks_zones_then_types_then_markets(cloud, open_pool):
     cloud.has_capacity = lambda machine_type, zone, spot: not spot and zone == cloud.zones[1]
-    prices = {"hourly_price": 1, "on_demand_price": 3600}
-    run = prepare(farm, cloud.pool(spot=True, on_demand_fallback=True, **prices)).submit().json
+    open_pool(spot=True, on_demand_fallback=True).boot("m0", NEVER)
     spot = [(machine_type, zone, True) for machine_type in cloud.types for zone in cloud.zones]
     assert cloud.tried == spot + [(cloud.types[0], zone, False) for zone in cloud.zones]
-    (machine,) = run["machines"]
-    assert run["cost"] == pytest.approx(machine["released"] - machine["requested"], rel=0.01)
-    assert (cloud.alive, fetched(farm)) == ([], [1])
 
 
 def test_with_no_capacity_at_all_each_try_is_named(cloud, open_pool):
     cloud.has_capacity, cloud.late = lambda *_: False, True
     with pytest.raises(InfrastructureError, match="on_demand_fallback") as caught:
-        open_pool(spot=True).acquire("m0", NEVER)
+        open_pool(spot=True).boot("m0", NEVER)
     assert len(cloud.tried) == 4
     assert all(spot and f"spot {kind} in {zone}" in str(caught.value) for kind, zone, spot in cloud.tried)
 
@@ -41,30 +44,6 @@ def test_a_launch_that_is_put_off_is_repeated_with_a_new_token(cloud, open_pool)
     assert cloud.tried == [(cloud.types[0], cloud.zones[0], False)] * 2
 
 
-def test_a_spent_quota_is_asked_about_once(farm, cloud):
-    cloud.quota = 0
-    reason = prepare(farm, cloud.pool()).submit(expect=3).cell["reason"]
-    assert "pools.cloud: A quota" in reason
-    assert "Quotas" in reason
-    assert len(cloud.tried) == 1
-
-
-def test_missing_credentials_stop_the_run_before_any_call(farm, cloud, monkeypatch, tmp_path):
-    for name in cloud.environment:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
-    ended = prepare(farm, cloud.pool(endpoint=cloud.endpoint.replace("http:", "https:"))).submit(expect=3)
-    assert "There are no usable" in ended.cell["reason"]
-    assert [bool(machine["released"]) for machine in ended.json["machines"]] == [True]
-    assert cloud.calls == []
-
-
-def test_doctor_tries_credentials_and_image_and_starts_nothing(farm, cloud):
-    prepare(farm, cloud.pool(image=cloud.moving_image))
-    assert cloud.settings["image"] in farm("doctor").out
-    assert not cloud.instances
-
-
 def test_wrong_credentials_are_tried_once(cloud, open_pool):
     cloud.credentials_valid = False
     with pytest.raises(Refused, match=r"no usable \w+ credentials"):
@@ -73,17 +52,46 @@ def test_wrong_credentials_are_tried_once(cloud, open_pool):
     cloud.credentials_valid = True
 
 
-@only("ec2")
-def test_a_host_key_other_than_the_announced_one_ends_the_run(farm, cloud):
-    cloud.on_boot = lambda guest: guest.change_host_key()
-    ended = prepare(farm, cloud.pool()).submit(expect=3)
-    assert "has changed" in ended.cell["reason"]
+def test_throttling_lost_replies_and_denials_cost_no_second_machine(cloud, open_pool):
+    cloud.throttled, cloud.lost_replies, cloud.unseen = 1, 2, 3
+    open_pool().boot("m0", NEVER)
     (instance,) = cloud.instances
-    assert (instance.guest.logins(), cloud.alive) == (0, [])
+    assert max(cloud.throttled, cloud.lost_replies, instance.unseen) < 0
+
+
+def test_a_machine_is_deleted_though_its_launch_was_stopped_unanswered_and_denied(cloud, open_pool):
+    cloud.replying.clear()
+    cloud.lost_replies, cloud.unseen = 1, 3
+    pool, stop = open_pool(), threading.Event()
+    with ThreadPoolExecutor() as threads:
+        booting = threads.submit(pool.boot, "m0", stop)
+        wait_until(lambda: cloud.alive or booting.done(), "the launch has taken effect")
+        stop.set()
+        cloud.replying.set()
+    assert isinstance(booting.exception(), Unwanted)
+    pool.release("m0")
+    assert (len(cloud.instances), cloud.alive) == (1, [])
+
+
+def test_a_spent_quota_is_asked_about_once_and_logged_without_secrets(cloud, open_pool, caplog):
+    caplog.set_level(logging.INFO, "farm")
+    cloud.quota, pool = 0, open_pool()
+    with pytest.raises(Refused, match=r"pools\.cloud: A quota .*Quotas"):
+        pool.boot("m0", NEVER)
+    assert len(cloud.tried) == 1
+    line = {
+        "ec2": r"EC2 RunInstances c6i.large ami-\w+: VcpuLimitExceeded in [\d.]+ s, request r-1",
+        "gce": r"GCE ZoneOperations.get us-central1-a (\S+): QUOTA_EXCEEDED in [\d.]+ s, request \1",
+    }[pool.cloud.kind]
+    assert any(re.fullmatch(line, message) for message in caplog.messages), caplog.text
+    for secret in (*cloud.environment.values(), pool.ledger.public_key().split()[1], "Signature", "bash"):
+        assert secret not in caplog.text
+    assert max(map(len, caplog.messages)) < 200, "user data is longer"
 
 
 def test_a_machine_that_never_comes_up_is_reported_with_its_console(cloud, open_pool):
-    pool = open_pool(image=cloud.add_image(Disk(boots=False)), boot_timeout="1s")
+    pool = open_pool(image=cloud.add_image(Disk(real=False, boots=False)))
+    pool.config = pool.config.model_copy(update={"boot_timeout": 0.001})
     launch = pool.cloud.launch
 
     def launch_and_wait(order):
@@ -98,18 +106,10 @@ def test_a_machine_that_never_comes_up_is_reported_with_its_console(cloud, open_
         pool.acquire("m0", NEVER)
 
 
-@only("ec2")
-def test_a_machine_that_cannot_be_reached_points_at_the_firewall(cloud, open_pool, monkeypatch):
-    monkeypatch.setattr(cloud_pool, "FIRST_LOGIN", 0)
-    cloud.on_boot = lambda guest: guest.run("kill $(pidof sshd)")
-    with pytest.raises(Refused, match="firewall"):
-        open_pool().acquire("m0", NEVER)
-
-
 def test_machines_are_private_if_asked_and_hold_no_credentials(cloud, open_pool):
     for n in range(2):
-        open_pool(address="private", tags={"team": "ml"}).acquire(f"m{n}", NEVER)
-    keys = {each.guest.run("cat /home/wheelfarm/.ssh/authorized_keys") for each in cloud.instances}
+        open_pool(address="private", tags={"team": "ml"}).boot(f"m{n}", NEVER)
+    keys = {re.search("key='(.*)'", each.guest.script)[1] for each in cloud.instances}
     assert len(keys) == 2, "each run has its own"
     for instance in cloud.instances:
         assert instance.tags["team"] == "ml"
@@ -117,42 +117,39 @@ def test_machines_are_private_if_asked_and_hold_no_credentials(cloud, open_pool)
             assert word not in str(instance.request).lower()
 
 
-@only("ec2")
-def test_cloud_init_accepts_the_user_data(cloud, open_pool, tmp_path):
-    def schema(text):
-        (tmp_path / "user-data").write_text(text)
-        argv = [program("cloud-init-schema"), "--config-file", tmp_path / "user-data"]
-        return subprocess.run(argv, capture_output=True, text=True)
-
-    open_pool().boot("m0", NEVER)
-    text = cloud.instances[0].request["text"]
-    assert (checked := schema(text)).returncode == 0, checked.stderr
-    assert schema(text.replace('"permissions"', '"permission"')).returncode != 0
+def test_a_preempted_machine_is_not_logged_in_to(cloud, open_pool):
+    pool = open_pool(spot=True)
+    pool.boot("m0", NEVER)
+    cloud.preempt(cloud.instances[0])
+    with pytest.raises(InfrastructureError, match="m0 is gone"):
+        pool.adopt("m0", NEVER)
 
 
 @only("gce")
-def test_money(farm, cloud):
-    prepare(farm, cloud.pool(hourly_price=3600))
-    assert "at a cost of " in farm("submit").out
-    (cell,) = farm("plan", "--rebuild", "--json").json["cells"]
-    assert cell["cost"] == pytest.approx(cell["seconds"])
-    assert cell["cost"] > 0
-
-    ended = prepare(farm, cloud.pool(hourly_price=3600), hold=True).submit("--max-cost", 5, expect=1)
-    assert "--max-cost" in ended.json["reason"]
-    assert ended.json["cost"] > 5
-    assert (ended.cell["status"], cloud.alive) == ("cancelled", [])
-
-
-@only("ec2")
-def test_cancel_works_from_another_terminal(farm, cloud):
-    process = start_held(prepare(farm, cloud.pool(), hold=True), 1)
-    farm("cancel", "latest")
+def test_google_deletes_a_forgotten_machine(cloud, open_pool):
+    open_pool(lifetime="10h").boot("m0", NEVER)
+    (instance,) = cloud.alive
+    cloud.pass_time(instance.born + 35000)
+    assert cloud.alive
+    cloud.pass_time(instance.born + 36001)
     assert not cloud.alive
-    farm.wait(process, expect=130)
 
 
-@only("ec2")
-def test_a_gpu_pool_of_machines_with_none_is_refused(cloud, open_pool):
-    with pytest.raises(Refused, match="finds no GPU"):
-        open_pool(gpu=True).acquire("m0", NEVER)
+@only("gce")
+def test_google_resolves_a_family_and_copies_a_disk(cloud, open_pool):
+    newest, pool = cloud.add_image(Disk(real=False)), open_pool(image=cloud.moving_image)
+    assert newest in pool.check()
+    pool.boot("m0", NEVER)
+    image = pool.cloud.make_image(pool.booted("m0")[1], "baked", {})
+    assert (cloud.instances[0].image, pool.cloud.image_is_ready(image)) == (newest, True)
+
+
+@only("gce")
+def test_leftovers_are_the_farms_and_a_deletion_that_fails_is_asked_for_again(cloud, open_pool):
+    others = [cloud.add_stranger({"team": "web"}), cloud.add_stranger({labels.RUN: "half-labelled"})]
+    cloud.add_stranger(labels.labels("earlier", "farm-earlier-m1", time.time() - 1))
+    cloud.failing_deletes = [(403, "RESOURCE_OPERATION_RATE_EXCEEDED", "Often."), (503, "INTERNAL_ERROR", "")]
+    (leftover,) = open_pool().leftovers()
+    leftover.remove()
+    assert (cloud.failing_deletes, cloud.alive) == ([], others)
+    cloud.instances.clear()

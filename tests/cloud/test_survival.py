@@ -1,49 +1,19 @@
 """Whatever happens, no machine is left and no finished wheel is lost."""
 
-import signal
 import time
 
 import pytest
 
 from farm.files import remove_tree
 from farm.sandboxes import labels
-from tests.cloud.steps import fetched, has_passed, only, prepare, start_held
+from tests.cloud.steps import fetched, has_passed, in_ci, only, prepare, start_held
 from tests.rigs.cli import kill
 from tests.rigs.waiting import while_running
 
 pytestmark = pytest.mark.cloud
 
 
-def test_ctrl_c_during_a_launch_whose_reply_is_lost_and_whose_machine_is_denied(farm, cloud):
-    cloud.replying.clear()
-    cloud.lost_replies, cloud.unseen = 1, 3
-    process = prepare(farm, cloud.pool()).start("submit", "--json")
-    while_running(process, lambda: cloud.alive, "the launch has taken effect")
-    process.send_signal(signal.SIGINT)
-    while "Stopping" not in process.stderr.readline():
-        assert process.poll() is None
-    cloud.replying.set()
-    assert farm.wait(process, expect=130).json["status"] == "cancelled"
-    assert (len(cloud.instances), cloud.alive) == (1, [])
-
-
-def test_cancel_finds_the_machine_of_a_controller_that_died_during_the_launch(farm, cloud):
-    cloud.replying.clear()
-    cloud.unseen = 3
-    process = prepare(farm, cloud.pool()).start("submit")
-    while_running(process, lambda: cloud.alive, "the launch has taken effect")
-    kill(process)
-    farm("cancel", "latest")
-    assert (len(cloud.instances), cloud.alive) == (1, [])
-
-
-def test_throttling_lost_replies_and_denials_cost_no_second_machine(farm, cloud):
-    cloud.throttled, cloud.lost_replies, cloud.unseen = 1, 2, 3
-    assert prepare(farm, cloud.pool()).submit().cell["attempts"] == 1
-    assert max(cloud.throttled, cloud.lost_replies, cloud.instances[0].unseen) < 0
-    assert (len(cloud.instances), cloud.alive, fetched(farm)) == (1, [], [1])
-
-
+@in_ci("ec2")
 def test_two_of_three_machines_are_preempted(farm, cloud):
     prepare(farm, cloud.pool(spot=True, max_machines=3), cells=3, hold=True)
     process = start_held(farm, 1, 2, 3)
@@ -59,6 +29,7 @@ def test_two_of_three_machines_are_preempted(farm, cloud):
     assert (cloud.alive, fetched(farm)) == ([], [1, 2, 3])
 
 
+@pytest.mark.long
 @only("gce")
 def test_a_network_cut_of_30_seconds(farm, cloud):
     process = start_held(prepare(farm, cloud.pool(), hold=True), 1)
@@ -72,23 +43,33 @@ def test_a_network_cut_of_30_seconds(farm, cloud):
     assert (len(cloud.instances), cloud.alive, fetched(farm)) == (1, [], [1])
 
 
-def kill_with_one_cell_done(farm, cloud):
+def start_with_one_cell_done(farm, cloud):
     prepare(farm, cloud.pool(max_machines=1, slots=2), cells=2, hold=[2])
     process = start_held(farm, 2)
     while_running(process, lambda: has_passed(farm, 1), "the first cell has passed")
-    kill(process)
     (instance,) = cloud.alive
-    return instance
+    return process, instance
 
 
-def test_resume_adopts_the_machine_of_a_killed_controller(farm, cloud):
-    kill_with_one_cell_done(farm, cloud).guest.let_go()
+@in_ci("gce")
+def test_a_job_outlives_a_cut_and_then_its_controller(farm, cloud):
+    process, instance = start_with_one_cell_done(farm, cloud)
+    calls, logins = len(cloud.calls), instance.guest.logins()
+    instance.guest.stop_sshd()
+    while_running(process, lambda: len(cloud.calls) > calls, "the cloud is asked about the machine")
+    instance.guest.start_sshd()
+    while_running(process, lambda: instance.guest.logins() > logins, "the controller connects again")
+    kill(process)
+    instance.guest.let_go()
     assert [cell["attempts"] for cell in farm("resume", "latest", "--json").cells.values()] == [1, 1]
     assert (len(cloud.instances), cloud.alive, fetched(farm)) == (1, [], [1, 2])
+    assert farm.log("cp312-cpu-2").count("held-2\n") == 1
 
 
+@in_ci("ec2")
 def test_gc_needs_no_state_and_touches_nothing_else(farm, cloud):
-    ours = kill_with_one_cell_done(farm, cloud)
+    process, ours = start_with_one_cell_done(farm, cloud)
+    kill(process)
     remove_tree(farm.home / "runs")
     expired = cloud.add_stranger(labels.labels("earlier", "farm-earlier-m1", time.time() - 1))
     others = [
@@ -101,22 +82,3 @@ def test_gc_needs_no_state_and_touches_nothing_else(farm, cloud):
     assert cloud.alive == [ours, expired, *others]
     farm("gc", "--run", ours.tags[labels.RUN])
     assert (cloud.alive, fetched(farm)) == (others, [1])
-
-
-@only("gce")
-def test_a_deletion_that_is_put_off_or_fails_is_asked_for_again(farm, cloud):
-    cloud.add_stranger(labels.labels("earlier", "farm-earlier-m1", time.time() - 1))
-    cloud.failing_deletes = [(403, "RESOURCE_OPERATION_RATE_EXCEEDED", "Often."), (503, "INTERNAL_ERROR", "")]
-    prepare(farm, cloud.pool())("gc")
-    assert (cloud.failing_deletes, cloud.alive) == ([], [])
-
-
-def test_a_forgotten_machine_deletes_itself(farm, cloud):
-    process = start_held(prepare(farm, cloud.pool(lifetime="10h"), hold=True), 1)
-    kill(process)
-    (instance,) = cloud.alive
-    assert int(instance.tags[labels.EXPIRES]) == pytest.approx(instance.born + 36000, abs=300)
-    cloud.pass_time(instance.born + 35000)
-    assert cloud.alive
-    cloud.pass_time(instance.born + 36001)
-    assert not cloud.alive

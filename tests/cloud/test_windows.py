@@ -6,7 +6,7 @@ import pytest
 
 from farm.errors import InfrastructureError, Refused
 from farm.pools.cloud.bake import install, seal
-from tests.cloud.steps import only
+from tests.cloud.steps import in_ci, only
 from tests.pools.contract import NEVER
 from tests.rigs.cloud_guest import Disk
 from tests.rigs.programs import ROOT
@@ -14,6 +14,7 @@ from tests.rigs.programs import ROOT
 pytestmark = pytest.mark.cloud
 
 
+@in_ci("gce")
 def test_windows_machines_say_their_host_key_and_delete_themselves(cloud, open_pool):
     image = cloud.add_image(Disk(windows=True))
     pool = open_pool(image=image, platform="win_amd64", sandbox="host", lifetime="10h")

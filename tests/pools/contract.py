@@ -5,7 +5,7 @@ import secrets
 import shutil
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from hashlib import sha256
 
@@ -73,6 +73,11 @@ class Rig:
         return [found for found in self.pool("no-state").leftovers() if found.run == self.run]
 
 
+def log_of(sandbox, name, offset):
+    with closing(sandbox.follow(name, offset)) as parts:
+        yield from (part for part in parts if isinstance(part, bytes))
+
+
 def read_until(chunks, text):
     log = b""
     while text not in log:
@@ -100,20 +105,20 @@ class PoolContract:
         good = rig.start(sandbox, script, inputs={"a/b": rig.folder / "input"})
         bad = rig.start(sandbox, "exit 7")
 
-        log = b"".join(sandbox.follow(good, 0))
+        log = b"".join(log_of(sandbox, good, 0))
         assert b"".join(b"%d\n" % n for n in range(1, 100001)) + sha256(content).hexdigest().encode() in log
         for offset in (1, 300_001, len(log)):
-            assert b"".join(sandbox.follow(good, offset)) == log[offset:]
+            assert b"".join(log_of(sandbox, good, offset)) == log[offset:]
         result = rig.result(sandbox, good)
         assert (result["status"], result["log_size"]) == ("passed", len(log))
         assert (rig.folder / good / "copy").read_bytes() == content
         shutil.rmtree(rig.folder / good)
         assert rig.result(sandbox, good) == result, "a later controller can collect it again"
-        assert b"exit code 7" in b"".join(sandbox.follow(bad, 0))
+        assert b"exit code 7" in b"".join(log_of(sandbox, bad, 0))
         assert rig.result(sandbox, bad)["status"] == "failed"
 
         endless = rig.start(sandbox, "echo $((6 * 7)); sleep 600")
-        chunks = sandbox.follow(endless, 0)
+        chunks = log_of(sandbox, endless, 0)
         read_until(chunks, b"42\n")
         sandbox.remove(endless)
         sandbox.remove(endless)
@@ -126,13 +131,13 @@ class PoolContract:
     def test_a_new_controller_adopts_a_running_job(self, rig):
         first = rig.machine(rig.pool()).sandbox
         name = rig.start(first, "for n in $(seq 40); do echo line $n; sleep 0.1; done")
-        chunks = first.follow(name, 0)
+        chunks = log_of(first, name, 0)
         log = read_until(chunks, b"line 2\n")
         chunks.close()
 
         pool = rig.pool()
         second = pool.adopt(rig.name, NEVER).sandbox
-        log += b"".join(second.follow(name, len(log)))
+        log += b"".join(log_of(second, name, len(log)))
         assert log.endswith(b"done\n" + b"".join(b"line %d\n" % n for n in range(1, 41)))
         assert rig.result(second, name)["log_size"] == len(log)
 

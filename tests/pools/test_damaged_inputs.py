@@ -10,8 +10,10 @@ import pytest
 from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.host.sandbox import HostSandbox
 from farm.sandboxes.tar_streams import pack
-from tests.pools.contract import NEVER, PLACES, Rig
+from tests.pools.contract import NEVER, PLACES, Rig, log_of
 from tests.rigs.engine import docker_engine
+
+pytestmark = pytest.mark.real
 
 
 class InDocker:
@@ -62,7 +64,7 @@ def test_a_damaged_input_is_never_used(tmp_path, monkeypatch, kind):
         def run():
             attempt = replace(machine.attempt(), inputs={"a/b": tmp_path / "input"})
             machine.sandbox.start(attempt)
-            log = b"".join(machine.sandbox.follow(attempt.name, 0))
+            log = b"".join(log_of(machine.sandbox, attempt.name, 0))
             assert b"WRONG" not in log
             result = rig.result(machine.sandbox, attempt.name)
             return result["status"], b"RIGHT" in log, "a/b is damaged" in str(result["reason"])

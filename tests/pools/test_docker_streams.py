@@ -22,7 +22,7 @@ class Hasty(HttpHandler):
         self.wfile.write(b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n" + FRAMED)
 
 
-@pytest.fixture(params=["tcp", "tls", "ssh"])
+@pytest.fixture(params=["tcp", *(pytest.param(kind, marks=pytest.mark.real) for kind in ("tls", "ssh"))])
 def api(request, tmp_path, monkeypatch):
     engine, tls = HttpServer(Hasty), None
     address = f"tcp://{engine.host}"

@@ -6,6 +6,8 @@ from farm.errors import InfrastructureError
 from tests.pools.contract import PoolContract
 from tests.rigs.engine import docker_engine
 
+pytestmark = pytest.mark.real
+
 
 # A controller that the tests take for dead lives on in this process, and never waits for its jobs.
 @pytest.mark.filterwarnings("ignore:subprocess .* is still running:ResourceWarning")

@@ -11,6 +11,8 @@ from tests.rigs.standin import StandIn
 from tests.rigs.tiny import in_tiny_image
 from tests.rigs.waiting import wait_until
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture
 def farm(farm):

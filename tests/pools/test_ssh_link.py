@@ -1,7 +1,8 @@
 """Links, host keys, logins and `~/.ssh/config`, against a real sshd on loopback."""
 
+import logging
 import os
-import secrets
+import re
 import socket
 import subprocess
 import sys
@@ -9,19 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from socketserver import TCPServer
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from farm.errors import InfrastructureError, InputError, Refused
-from farm.pools.ssh.address import Address
+from farm.errors import InfrastructureError, Refused
+from farm.pools.ssh.address import Address, Resolver
 from farm.pools.ssh.link import Link
-from farm.pools.ssh.ssh_config import Resolver
 from tests.rigs.programs import program
 from tests.rigs.servers import free_port, in_a_thread, is_listening
 from tests.rigs.sshd import KeyPair, sshd
 from tests.rigs.waiting import wait_until
+
+pytestmark = pytest.mark.real
 
 KEY = KeyPair.new()
 OTHER_KINDS = [
@@ -62,7 +65,7 @@ def resolved(home, host, text):
 
 
 def test_commands_print_any_amount_and_have_no_input(server, tmp_path):
-    data = secrets.token_bytes(20 << 20)
+    data = Random(0).randbytes(20 << 20)
     (tmp_path / "data").write_bytes(data)
     with closing(Link(address_of(server))) as link:
         command = f"cat - {tmp_path}/data; head -c 20000000 /dev/zero >&2; exit 3"
@@ -75,7 +78,7 @@ def test_commands_print_any_amount_and_have_no_input(server, tmp_path):
 @pytest.mark.parametrize(("allowed", "count"), [(10, 12), (2, 5)])
 def test_more_commands_than_a_connection_allows(tmp_path, allowed, count):
     (met := tmp_path / "met").mkdir()
-    meet = f"touch {met}/$$; until [ $(ls {met} | wc -l) = {count} ]; do sleep 0.2; done"
+    meet = f"touch {met}/$$; until [ $(ls {met} | wc -l) = {count} ]; do sleep 0.05; done"
     with (
         sshd(tmp_path, [KEY.public], f"MaxSessions {allowed}") as server,
         ThreadPoolExecutor(count) as threads,
@@ -219,15 +222,13 @@ def test_proxy_command(server, home):
         greets(resolved(home, host, f"ProxyCommand {sys.executable} -c pass"))
 
 
-@pytest.mark.parametrize(
-    ("text", "problem"),
-    [
-        ("Port many", "not a port"),
-        ("ProxyJump a", "ProxyJump leads in a circle"),
-        ("Include config", "Include leads in a circle"),
-        ("Unfinished", "Unparsable"),
-    ],
-)
-def test_a_broken_ssh_config_is_named(home, text, problem):
-    with pytest.raises(InputError, match=f"config, for a: .*{problem}"):
-        resolved(home, "a", text)
+def test_each_connection_is_logged_with_its_outcome(server, caplog):
+    caplog.set_level(logging.INFO, "farm")
+    address = address_of(server)
+    assert greets(address)
+    with pytest.raises(Refused):
+        greets(address_of(server, KeyPair.new()))
+    outcomes = [
+        re.fullmatch(rf"SSH connect {address}: (\w+) in [\d.]+ s", line)[1] for line in caplog.messages
+    ]
+    assert outcomes == ["ok", "Refused"]

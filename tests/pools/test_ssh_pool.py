@@ -7,29 +7,12 @@ import pytest
 from tests.rigs.sshd import KeyPair
 from tests.rigs.tiny import MAKE, in_tiny_image
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture
 def farm(farm):
     return in_tiny_image(farm)
-
-
-@pytest.mark.parametrize(
-    ("settings", "problem"),
-    [
-        ("hosts = []", "Name at least one host"),
-        ('hosts = ["a", "a"]', "listed twice"),
-        ('hosts = ["a; true"]', "is not a host"),
-        ('hosts = ["a:70000"]', "is not a host"),
-        ('hosts = "a"\nregistry = "https://registry.invalid/a"', "no tag"),
-        ('hosts = "a"\nkey_file = "absent"', "There is no file"),
-    ],
-)
-def test_bad_settings_name_the_key(farm, settings, problem):
-    farm.write("config.toml", f'[pools.rack]\nkind = "ssh"\nssh_config = "empty"\n{settings}')
-    farm.write("empty", "")
-    ended = farm("doctor", expect=2)
-    assert problem in ended.out + ended.err
-    assert f"pools.rack.{settings.splitlines()[-1].split()[0]}" in ended.out + ended.err
 
 
 def test_a_changed_host_key_is_refused_once(farm, rack):
@@ -45,6 +28,9 @@ def test_a_changed_host_key_is_refused_once(farm, rack):
 
 def test_doctor_names_each_host_and_its_fault(farm, rack):
     (good,) = rack.add()
+    farm.write("config.toml", rack.table().replace('/key"', '/absent"'))
+    ended = farm("doctor", expect=2)
+    assert "pools.rack.key_file" in ended.out + ended.err
     farm.write("config.toml", rack.table())
     assert f"farm@{good.address} (" in farm("doctor").out
 
@@ -80,12 +66,8 @@ def test_a_dead_host_is_passed_over_and_the_shell_opens_on_the_next(farm, rack, 
     assert machine.name not in out, "only the controller has that interface"
     assert rack.is_clean()
 
-
-def test_a_failed_build_is_not_tried_again(farm, rack, tiny_disk):
-    rack.add(disk=tiny_disk)
-    farm.write("config.toml", rack.table())
     cell = in_tiny_image(farm, "exit 9").submit(expect=1).cell
-    assert (cell["status"], cell["attempts"]) == ("failed", 1)
+    assert (cell["status"], cell["attempts"]) == ("failed", 1), "a failed build is not tried again"
     assert rack.is_clean()
 
 

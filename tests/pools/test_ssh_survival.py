@@ -10,6 +10,8 @@ import pytest
 from tests.rigs.tiny import MAKE, in_tiny_image
 from tests.rigs.waiting import wait_until
 
+pytestmark = pytest.mark.real
+
 # It counts until the test lets it go, and then asks the embedded cache whether it is there.
 BUILD = """
 import itertools, json, os, time, urllib.error, urllib.request
@@ -21,14 +23,14 @@ for count in itertools.count():
     time.sleep(0.02)
 print("counted to", count)
 url = json.load(open("/farm/job/attempt.json"))["cache"]["bazel"]["url"]
-for _ in range(120):
+for _ in range(600):
     try:
         urllib.request.urlopen(url + "/ac/" + 64 * "0", timeout=2)
     except urllib.error.HTTPError:
         print("the cache answers")
         break
     except OSError:
-        time.sleep(1)
+        time.sleep(0.2)
 """
 
 
@@ -66,11 +68,14 @@ def assert_whole(log):
     assert log.count("==> prepare") == 1
 
 
-def test_a_network_cut_of_30_seconds(farm, rack, machine):
+@pytest.mark.parametrize("seconds", [0, pytest.param(30, marks=pytest.mark.long)])
+def test_a_network_cut(farm, rack, machine, seconds):
+    rack.ssh_config.write_text("" if seconds else "ServerAliveInterval 1")
     with building(farm) as controller:
         logins = machine.logins()
         machine.cut_network()
-        time.sleep(30)
+        time.sleep(seconds)
+        wait_until(lambda: not machine.connections_from_here(), "the controller gives the connection up")
         machine.restore_network()
         wait_until(lambda: machine.logins() > logins, "the controller connects again")
         machine.let_go()
@@ -80,8 +85,8 @@ def test_a_network_cut_of_30_seconds(farm, rack, machine):
 
 
 def test_a_job_that_ends_during_a_cut_loses_no_output(farm, rack, machine):
-    rack.ssh_config.write_text("ServerAliveInterval 2")
-    farm.write("count.py", BUILD.replace("range(120)", "range(0)"))
+    rack.ssh_config.write_text("ServerAliveInterval 1")
+    farm.write("count.py", BUILD.replace("range(600)", "range(0)"))
     with building(farm) as controller:
         machine.cut_network()
         machine.let_go()
@@ -99,7 +104,7 @@ def test_a_job_that_ends_during_a_cut_loses_no_output(farm, rack, machine):
 def test_the_cell_of_a_dead_host_runs_elsewhere(farm, rack, tiny_disk):
     doomed, spare = rack.add(2, disk=tiny_disk)
     spare.let_go()
-    farm.write("config.toml", rack.table('patience = "2s"'))
+    farm.write("config.toml", rack.table('patience = "1s"'))
     with building(farm) as controller:
         doomed.kill()
         ended = farm.wait(controller)

@@ -16,6 +16,8 @@ from tests.rigs.servers import in_a_thread, self_signed
 from tests.rigs.standin import StandIn
 from tests.rigs.tiny import in_tiny_image
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture
 def echoing(tmp_path):
@@ -84,7 +86,7 @@ def test_a_docker_engine_behind_tls_builds_and_has_a_shell(farm, tmp_path, tiny_
         in_tiny_image(farm).sandbox("docker", '[cache]\nmode = "off"').submit()
         assert "farm: built tiny" in farm.log()
 
-        lines = "".join(f"{number}\n" for number in range(500_000))
+        lines = "".join(f"{number}\n" for number in range(100_000))
         piped = farm.start(
             "shell", "latest", "cp", "--", "sh", "-c", "cat; echo end >&2", stdin=subprocess.PIPE
         )

@@ -9,7 +9,7 @@ from functools import partial
 
 import tomli_w
 
-from tests.rigs.cloud_guest import Guest
+from tests.rigs.cloud_guest import Console, Guest
 from tests.rigs.servers import HttpHandler, HttpServer, in_a_thread
 
 
@@ -21,7 +21,7 @@ class Instance:
     image: str
     tags: dict[str, str]
     request: dict
-    guest: Guest | None = None
+    guest: Guest | Console | None = None
     state: str = "starting"
     unseen: int = 0
     born: float = field(default_factory=time.time)
@@ -96,7 +96,9 @@ class FakeCloud:
                     self.on_boot(instance.guest)
                     instance.state = "running"
 
-        instance.guest, instance.unseen = Guest(self.folder, self.disks[instance.image], gpu), self.unseen
+        disk = self.disks[instance.image]
+        instance.guest = Guest(self.folder, disk, gpu) if disk.real else Console(disk)
+        instance.unseen = self.unseen
         self.instances.append(instance)
         self._threads.append(threading.Thread(target=self._noting_bugs, args=[work]))
         self._threads[-1].start()

@@ -4,16 +4,19 @@ Accounts, keys, sshd and Docker are real. It has no systemd, package servers or 
 for `systemctl`, `systemd-run`, `apt-get`, `curl` and NVIDIA's programs. Its /etc and /usr/sbin are overlays.
 """
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.rigs.programs import program
+from tests.rigs.sshd import KeyPair
 from tests.rigs.standin import StandIn
 from tests.rigs.waiting import wait_until
 
 WINDOWS_CMDLETS = Path(__file__).with_name("cloud_guest.psm1")
 
+_PANIC = "\x1b[31mKernel panic - unable to mount root fs\x1b[0m\r\n"
 _OWN_SYSTEM = """
 set -e
 mkdir /run/sbin
@@ -78,8 +81,32 @@ class Disk:
     docker: Path | None = None
     """The engine's images. None if there is no engine."""
     boots: bool = True
+    """Only a `Console` can fail to."""
     programs: Path | None = None
     windows: bool = False
+    real: bool = True
+    """Otherwise its machines are a `Console`."""
+
+
+class Console:
+    """A machine that only prints what its boot script would. It needs no root, and nothing can reach it."""
+
+    address = "machine.invalid"
+
+    def __init__(self, disk):
+        self.disk, self.console, self.script = disk, "", ""
+
+    def power_on(self, files, commands):
+        (self.script,) = files.values()
+        name = re.search("^machine=(.*)", self.script, re.MULTILINE)[1]
+        ready = f"wheelfarm: {name} is ready: {KeyPair.new().public}\r\n"
+        self.console = ready if self.disk.boots else _PANIC
+
+    def snapshot(self, folder):
+        return self.disk
+
+    def close(self):
+        pass
 
 
 class Guest(StandIn):
@@ -120,9 +147,6 @@ class Guest(StandIn):
             self.run(f"cp -an {self.disk.programs}/. /usr/local/sbin")
         if self._gpu:
             (self.folder / "gpu").touch()
-        if not self.disk.boots:
-            (self.folder / "console").write_text("\x1b[31mKernel panic - unable to mount root fs\x1b[0m\n")
-            return
         for path, content in files.items():
             assert path.startswith("/run/"), "only that is the machine's own"
             self.run(f"printf %s {shlex.quote(content)} >{path}")

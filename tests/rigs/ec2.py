@@ -28,7 +28,7 @@ def _moto(service):
 
 def _error(status, code, message="As ordered."):
     error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
-    return Answer(status, f"<Response><Errors>{error}</Errors></Response>".encode())
+    return Answer(status, f"<Response><Errors>{error}</Errors><RequestID>r-1</RequestID></Response>".encode())
 
 
 def _numbered(form, prefix):
@@ -47,7 +47,7 @@ class Ec2(FakeCloud):
     types = ("c6i.large", "m6i.large")
     gpu_settings = {"machine_types": ["g4dn.xlarge"], "gpu": True}
     moving_image = f"ssm:{_PARAMETER}"
-    environment = {"AWS_ACCESS_KEY_ID": "rig", "AWS_SECRET_ACCESS_KEY": "rig"}
+    environment = {"AWS_ACCESS_KEY_ID": "the-rigs-key", "AWS_SECRET_ACCESS_KEY": "the-rigs-secret"}
 
     def prepare(self, disk):
         from moto.ec2.models import ec2_backends
@@ -72,9 +72,8 @@ class Ec2(FakeCloud):
     def client(self, service="ec2"):
         import boto3
 
-        return closing(
-            boto3.Session("rig", "rig", region_name=REGION).client(service, endpoint_url=self.endpoint)
-        )
+        session = boto3.Session("rig", "rig", region_name=REGION)
+        return closing(session.client(service, endpoint_url=self.endpoint))
 
     def add_image(self, disk):
         """It becomes what `moving_image` means."""

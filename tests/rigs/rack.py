@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -40,10 +41,12 @@ class Rack:
             if machine.alive
         )
 
+    def close(self):
+        for machine in self.machines:
+            machine.close()
+
 
 @pytest.fixture
 def rack(tmp_path):
-    made = Rack(tmp_path / "rack")
-    yield made
-    for machine in made.machines:
-        machine.close()
+    with closing(Rack(tmp_path / "rack")) as made:
+        yield made

@@ -83,7 +83,7 @@ class StandIn:
             self._boot()
             if self._engine:
                 self.start_engine()
-            self._start_sshd()
+            self.start_sshd()
         except BaseException:
             self.close()
             raise
@@ -119,6 +119,11 @@ class StandIn:
     def logins(self):
         return (self.folder / "sshd.log").read_text().count("Accepted publickey")
 
+    def connections_from_here(self):
+        """The SSH connections that this side takes for open."""
+        argv = [program("ss"), "-Htn", "state", "established", "dst", f"{self.address}:22"]
+        return subprocess.check_output(argv).splitlines()
+
     def load(self, image):
         """Put a locked image into the engine."""
         with self.client() as client:
@@ -136,6 +141,10 @@ class StandIn:
         holders = re.findall(r"pid=(\d+)", self.run("ss -Htnp state established sport = :22"))
         assert holders, "there is no connection to drop"
         self.run(f"kill -9 {' '.join(holders)}", check=False)
+
+    def stop_sshd(self):
+        """Connections end, and new ones are refused until `start_sshd`."""
+        self.run("kill -9 $(pidof sshd)")
 
     def let_go(self):
         """Make /farm/downloads/go appear, for the job that runs here and all that follow."""
@@ -209,7 +218,7 @@ class StandIn:
         self.restore_network()
         self.run("ip link set eth0 up")
 
-    def _start_sshd(self):
+    def start_sshd(self):
         argv = configure(
             self.folder, "0.0.0.0", self.host_key, self._authorized, self._settings, "/run/machine"
         )

@@ -1,6 +1,7 @@
 """The calls that the product makes to a cloud, read from its source."""
 
 import ast
+from functools import cache
 
 from botocore import xform_name
 from botocore.session import get_session
@@ -18,6 +19,7 @@ def sources_that_import(package):
     return [path for path in files if f"import {package}" in path.read_text(encoding="utf-8")]
 
 
+@cache
 def aws_calls():
     """Such as `("ec2", "RunInstances")`, for each service that any source makes a client for."""
     found = set()
@@ -35,11 +37,10 @@ def aws_calls():
 def gce_calls():
     """Such as `("Instances", "insert")`."""
     return {
-        (service, call.func.attr.removesuffix("_unary"))
+        (call.args[0].value, call.args[1].value.removesuffix("_unary"))
         for path in sources_that_import("compute_v1")
         for call in _method_calls(path)
-        if isinstance(inner := call.func.value, ast.Call) and isinstance(inner.func, ast.Attribute)
-        for service in _first_arguments([inner], "_client")
+        if call.func.attr == "_call"
     }
 
 

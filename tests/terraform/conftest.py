@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.rigs.aws import share_api_descriptions
 from tests.rigs.namespaces import no_way_out
 from tests.rigs.servers import free_port, serving
 from tests.terraform.module import CACHE, REGION, SSH_RANGE, SUBJECT, Module
@@ -60,6 +61,7 @@ def aws(account, applied, monkeypatch):
     """Makes clients for the account, in which the module has been applied."""
     import boto3
 
+    share_api_descriptions(monkeypatch)
     for name, value in account.items():
         monkeypatch.setenv(name, value)
     return boto3.Session().client

@@ -1,15 +1,16 @@
 """The seam between the pool and a cloud's API."""
 
-import random
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar, TypeVarTuple
 
 from farm.errors import InfrastructureError
+from farm.retries import retrying
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 PATIENCE = 300.0
 """For how long a call is repeated while the cloud is busy."""
@@ -17,7 +18,7 @@ NO_IMAGE_ADVICE = (
     "Correct it. If the lock pins one that is gone, run `farm lock --upgrade`, "
     "or for a stored run name another image here."
 )
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
+_FIRST_PAUSE = 0.25
 
 
 class Busy(InfrastructureError):
@@ -36,7 +37,11 @@ class Throttled(InfrastructureError):
     """A launch was accepted, and then dropped because there are too many. Its token is used up."""
 
 
-class Stopped(InfrastructureError):
+class _NotYet(Exception):
+    pass
+
+
+class Unwanted(InfrastructureError):
     def __init__(self) -> None:
         super().__init__("The machine is no longer wanted.")
 
@@ -61,7 +66,7 @@ class Order:
     deadline: int
     """When the machine is to delete itself, in seconds since 1970."""
     repeat: int = 0
-    """How often this launch was put off."""
+    """How often this launch was throttled."""
 
     @property
     def variant(self) -> str:
@@ -130,16 +135,30 @@ class Cloud(Protocol):
     def image_is_ready(self, image: str) -> bool: ...
 
 
-def persist(call: Callable[[], T], stop: threading.Event | None = None, patience: float = PATIENCE) -> T:
+def persist(
+    call: Callable[[*Arguments], T],
+    *arguments: *Arguments,
+    stop: threading.Event | None = None,
+    patience: float = PATIENCE,
+) -> T:
     """Back off while the cloud is busy."""
-    deadline, pause = time.monotonic() + patience, _FIRST_PAUSE
-    while True:
-        try:
-            return call()
-        except Busy:
-            if time.monotonic() > deadline:
-                raise
-        # Machines are started together, and should not all ask again together.
-        if (stop or threading.Event()).wait(pause * random.uniform(0.5, 1)):
-            raise Stopped
-        pause = min(pause * 2, _LONGEST_PAUSE)
+    patiently = retrying(Busy, seconds=patience, pause=_FIRST_PAUSE, longest_pause=20, stop=stop)
+    try:
+        return patiently(call, *arguments)
+    except Busy:
+        if stop and stop.is_set():
+            raise Unwanted from None
+        raise
+
+
+def poll(ask: Callable[[], T], seconds: float, pause: float, stop: threading.Event | None = None) -> T | None:
+    """The first true answer, or None if there is none in time. `pause` is the longest."""
+    with suppress(_NotYet):
+        for attempt in retrying(_NotYet, seconds=seconds, pause=_FIRST_PAUSE, longest_pause=pause, stop=stop):
+            with attempt:
+                if answer := ask():
+                    return answer
+                raise _NotYet
+    if stop and stop.is_set():
+        raise Unwanted
+    return None

@@ -2,20 +2,18 @@
 
 import base64
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import partial
 
 from farm import progress
 from farm.errors import FarmError, InfrastructureError
 from farm.images.windows.install import install_files
 from farm.model.image import LockedImage, MachineImage
-from farm.pools.cloud.api import persist
+from farm.pools.cloud.api import persist, poll
 from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
+from farm.pools.ssh.connection import BROKEN
 from farm.pools.ssh.link import Link
-from farm.pools.ssh.streams import BROKEN
 
 _COPYING_SECONDS = 4 * 3600
 _POWERSHELL = "powershell -NoProfile -NonInteractive -ExecutionPolicy Bypass"
@@ -84,12 +82,8 @@ def _run(link: Link, command: str, purpose: str) -> None:
 def _copy_disk(pool: CloudPool, machine: str) -> str:
     cloud, name = pool.cloud, f"wheelfarm-{pool.context.run}"
     tags = pool.config.tags | {"wheelfarm-baked": pool.context.run}
-    image = persist(partial(cloud.make_image, pool.booted(machine)[1], name, tags))
+    image = persist(cloud.make_image, pool.booted(machine)[1], name, tags)
     progress.note(f"Copying the disk to {image}. It costs until you delete it")
-    deadline, pause = time.monotonic() + _COPYING_SECONDS, 0.5
-    while not persist(partial(cloud.image_is_ready, image)):
-        if time.monotonic() > deadline:
-            raise InfrastructureError(f"{image} is still not ready.", "Delete it, and bake again.")
-        time.sleep(pause)
-        pause = min(pause * 1.5, 15)
+    if not poll(lambda: persist(cloud.image_is_ready, image), _COPYING_SECONDS, 15):
+        raise InfrastructureError(f"{image} is still not ready.", "Delete it, and bake again.")
     return image

@@ -7,10 +7,10 @@ from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import InfrastructureError, Refused
 from farm.images.locks import SHIPPED
 from farm.shorten import shortened
+from farm.text import printable
 
 USER = "wheelfarm"
 _SHOWN_LINES = 40
-_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def shipped_script(name: str) -> str:
@@ -34,13 +34,13 @@ def announced_key(name: str, console: str) -> str | None:
     if ready := re.search(rf"{said} is ready: (ssh-ed25519 [A-Za-z0-9+/]{{68}})", console):
         return ready[1]
     if failed := re.search(rf"{said} (is unfit|failed): ([^\r\n]*)[\r\n]", console):
-        text = f"{name} could not be set up: {_CONTROLS.sub('', failed[2])}{excerpt(console)}"
+        text = f"{name} could not be set up: {printable(failed[2])}{excerpt(console)}"
         raise Refused(text) if failed[1] == "is unfit" else InfrastructureError(text)
     return None
 
 
 def excerpt(console: str) -> str:
-    lines = [line for line in _CONTROLS.sub("", console).splitlines() if line.strip()][-_SHOWN_LINES:]
+    lines = [line for line in printable(console).splitlines() if line.strip()][-_SHOWN_LINES:]
     if not lines:
         return " Its console is empty."
     return " The end of its console:" + "".join(f"\n  | {shortened(line, 300)}" for line in lines)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from farm.calls import log_aws_calls
 from farm.config.pools.ec2 import Ec2PoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.pools.base import PoolContext
@@ -229,9 +230,9 @@ class Ec2:
                     read_timeout=30,
                     max_pool_connections=64,
                 )
-                self._clients[service] = session.client(
-                    service, endpoint_url=self._config.endpoint, config=once
-                )
+                client = session.client(service, endpoint_url=self._config.endpoint, config=once)
+                log_aws_calls(client)
+                self._clients[service] = client
             return self._clients[service]
 
     @contextmanager

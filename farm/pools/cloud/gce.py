@@ -1,21 +1,29 @@
 """Google Compute Engine. Every call that the pool makes to Google is in this file."""
 
 import threading
-import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from farm.calls import logged
 from farm.config.pools.gce import GcePoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.pools.base import PoolContext
-from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, Throttled, Unanswered, Vm
+from farm.pools.cloud.api import (
+    NO_IMAGE_ADVICE,
+    Busy,
+    Handle,
+    NoCapacity,
+    Order,
+    Throttled,
+    Unanswered,
+    Vm,
+    poll,
+)
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 
-# The pool repeats calls itself, since it has to know of each one that went unanswered.
-_ONCE: dict[str, Any] = {"timeout": 30, "retry": None}
+_NAMES = ("zone", "instance", "operation", "image", "family")
 _OPERATION_SECONDS = 900
 _THROTTLED = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
 _STATES: dict[str, Any] = {"PENDING": "starting", "PROVISIONING": "starting", "STAGING": "starting"}
@@ -49,37 +57,33 @@ class Gce:
         request = {"project": self.place, "zone": zone, "instance_resource": self._instance(order)}
         request["request_id"] = _token(order.name, order.variant)
         # The plain `insert` would poll through a client of its own, which ignores the endpoint.
-        with self._explained(409):
-            return Handle(order.name, zone, self._client("Instances").insert_unary(request, **_ONCE).name)
-        return Handle(order.name, zone)
+        operation = self._call("Instances", "insert_unary", request, 409)
+        return Handle(order.name, zone, operation.name if operation else "")
 
     def look(self, handle: Handle) -> Vm | None:
-        with self._explained(404):
-            vm = self._vm(self._client("Instances").get(self._about(handle), **_ONCE))
-            if vm.state == "running":
-                return vm
+        if (vm := self._get(handle)) and vm.state == "running":
+            return vm
         # A launch that fails shows an instance for a while, in any state.
         if handle.operation and not self._is_done(handle.zone, handle.operation):
             return Vm(handle, "starting", {})
-        with self._explained(404):
-            return self._vm(self._client("Instances").get(self._about(handle), **_ONCE))
-        return None
+        return self._get(handle)
 
     def console(self, handle: Handle) -> str:
-        with self._explained(404):
-            output = self._client("Instances").get_serial_port_output(self._about(handle), **_ONCE)
-            return str(output.contents)
-        return ""
+        output = self._call("Instances", "get_serial_port_output", self._about(handle), 404)
+        return str(output.contents) if output else ""
 
     def find(self, name: str) -> list[Vm]:
         found = [self.look(Handle(name, zone)) for zone in self.zones]
         return [vm for vm in found if vm and vm.tags.get(labels.MACHINE) == name]
 
     def tagged(self) -> list[Vm]:
-        request = {"project": self.place, "filter": f"labels.{labels.RUN}:*"}
-        with self._explained():
-            zones = self._client("Instances").aggregated_list(request, **_ONCE)
-            return [self._vm(instance) for _, zone in zones for instance in zone.instances]
+        request, found = {"project": self.place, "filter": f"labels.{labels.RUN}:*"}, list[Vm]()
+        while True:
+            page = self._call("Instances", "aggregated_list", request)
+            found += [self._vm(instance) for zone in page.items.values() for instance in zone.instances]
+            if not page.next_page_token:
+                return found
+            request["page_token"] = page.next_page_token
 
     def delete(self, handle: Handle) -> bool:
         if handle.operation and self._await(handle.zone, handle.operation):
@@ -88,44 +92,43 @@ class Gce:
         return self._delete(handle)
 
     def make_image(self, handle: Handle, name: str, tags: Mapping[str, str]) -> str:
-        with self._explained():
-            stopping = self._client("Instances").stop_unary(self._about(handle), **_ONCE)
+        stopping = self._call("Instances", "stop_unary", self._about(handle))
         if fault := self._await(handle.zone, stopping.name):
             raise _without_token(fault)
         image = {"name": name, "labels": dict(tags)}
         image["source_disk"] = f"projects/{self.place}/zones/{handle.zone}/disks/{handle.id}"
         request = {"project": self.place, "image_resource": image, "request_id": _token(name, "image")}
-        with self._explained(409):
-            self._client("Images").insert_unary(request, **_ONCE)
+        self._call("Images", "insert_unary", request, 409)
         return f"projects/{self.place}/global/images/{name}"
 
     def image_is_ready(self, image: str) -> bool:
         request = {"project": self.place, "image": image.rpartition("/")[2]}
-        with self._explained():
-            status = self._client("Images").get(request, **_ONCE).status
+        status = self._call("Images", "get", request).status
         if status not in ("PENDING", "READY"):
             raise InfrastructureError(f"Google could not make {image}: it is {status}.", "Bake again.")
         return bool(status == "READY")
 
+    def _get(self, handle: Handle) -> Vm | None:
+        instance = self._call("Instances", "get", self._about(handle), 404)
+        return self._vm(instance) if instance else None
+
     def _delete(self, handle: Handle) -> bool:
-        with self._explained(404):
-            deleting = self._client("Instances").delete_unary(self._about(handle), **_ONCE)
-            # It fails if the instance was preempted or deleted meanwhile, which is just as good.
-            fault = self._await(handle.zone, deleting.name)
-            if fault and self.look(Handle(handle.id, handle.zone)):
-                raise _without_token(fault)
-            return True
-        return False
+        deleting = self._call("Instances", "delete_unary", self._about(handle), 404)
+        fault = self._await(handle.zone, deleting.name) if deleting else None
+        # It fails if the instance was preempted or deleted meanwhile, which is just as good.
+        if fault and self.look(Handle(handle.id, handle.zone)):
+            raise _without_token(fault)
+        return deleting is not None
 
     def _image(self, path: str) -> str:
         project, name = path.split("/")[1], path.rpartition("/")[2]
-        with self._explained(404):
-            if "/images/family/" in path:
-                image = self._client("Images").get_from_family({"project": project, "family": name}, **_ONCE)
-            else:
-                image = self._client("Images").get({"project": project, "image": name}, **_ONCE)
-            return f"projects/{project}/global/images/{image.name}"
-        raise InputError(f"{self._table}.image: There is no {path}.", NO_IMAGE_ADVICE)
+        if "/images/family/" in path:
+            image = self._call("Images", "get_from_family", {"project": project, "family": name}, 404)
+        else:
+            image = self._call("Images", "get", {"project": project, "image": name}, 404)
+        if image is None:
+            raise InputError(f"{self._table}.image: There is no {path}.", NO_IMAGE_ADVICE)
+        return f"projects/{project}/global/images/{image.name}"
 
     def _instance(self, order: Order) -> dict[str, Any]:
         config, choice = self._config, order.choice
@@ -176,13 +179,12 @@ class Gce:
 
     def _outcome(self, zone: str, name: str) -> tuple[bool, FarmError | None]:
         """Whether the operation is done, and how it failed. Old ones are forgotten."""
-        with self._explained(404):
-            request = {"project": self.place, "zone": zone, "operation": name}
-            operation = self._client("ZoneOperations").get(request, **_ONCE)
-            for error in operation.error.errors:
-                return True, self._failure(error.code, error.message, operation.http_error_status_code)
-            return operation.status.name == "DONE", None
-        return True, None
+        request = {"project": self.place, "zone": zone, "operation": name}
+        if (operation := self._call("ZoneOperations", "get", request, 404)) is None:
+            return True, None
+        for error in operation.error.errors:
+            return True, self._failure(error.code, error.message, operation.http_error_status_code)
+        return operation.status.name == "DONE", None
 
     def _is_done(self, zone: str, name: str) -> bool:
         done, fault = self._outcome(zone, name)
@@ -191,13 +193,12 @@ class Gce:
         return done
 
     def _await(self, zone: str, name: str) -> FarmError | None:
-        deadline, pause = time.monotonic() + _OPERATION_SECONDS, 0.2
-        while not (outcome := self._outcome(zone, name))[0]:
-            if time.monotonic() > deadline:
-                raise InfrastructureError(f"Google has still not finished {name}.", "Try again.")
-            time.sleep(pause)
-            pause = min(pause * 1.5, 5)
-        return outcome[1]
+        def done() -> tuple[bool, FarmError | None] | None:
+            return outcome if (outcome := self._outcome(zone, name))[0] else None
+
+        if outcome := poll(done, _OPERATION_SECONDS, 5):
+            return outcome[1]
+        raise InfrastructureError(f"Google has still not finished {name}.", "Try again.")
 
     def _client(self, service: str) -> Any:
         from google.auth.credentials import AnonymousCredentials
@@ -214,26 +215,38 @@ class Gce:
                 )
             return self._clients[service]
 
-    @contextmanager
-    def _explained(self, *tolerated: int) -> Iterator[None]:
+    def _call(self, service: str, method: str, request: dict[str, Any], tolerated: int = 0) -> Any:
+        """The reply, or None if it has the tolerated status."""
         import requests
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth.exceptions import GoogleAuthError, TransportError
+        from google.cloud.compute_v1 import Operation
         from google.protobuf.json_format import ParseError
 
-        try:
-            yield
-        except GoogleAPICallError as error:
-            if error.code not in tolerated:
-                reasons = [each.get("reason", "") for each in error.errors if isinstance(each, dict)]
+        resource = " ".join(request[name] for name in _NAMES if name in request) or self.place
+        with logged(f"GCE {service}.{method}", resource) as call:
+            call.request = request.get("request_id", "")
+            try:
+                # The pool repeats calls itself, since it has to know of each one that went unanswered.
+                reply = getattr(self._client(service), method)(request, timeout=30, retry=None)
+            except GoogleAPICallError as error:
+                reason = next((each.get("reason", "") for each in error.errors if isinstance(each, dict)), "")
+                call.outcome = reason or type(error).__name__
+                if error.code == tolerated:
+                    return None
                 # The library puts the request's address in front.
                 message = error.message.partition(": ")[2] or error.message
-                raise self._fault(reasons[0] if reasons else "", message, error.code or 500) from error
-        except (requests.RequestException, TransportError, ParseError) as error:
-            problem = f"Compute Engine did not answer ({type(error).__name__})."
-            raise Unanswered(problem, "Check the network and the pool's endpoint.") from error
-        except GoogleAuthError as error:
-            raise self._no_credentials(str(error).partition(". ")[0]) from error
+                raise self._fault(reason, message, error.code or 500) from error
+            except (requests.RequestException, TransportError, ParseError) as error:
+                call.outcome = type(error).__name__
+                problem = f"Compute Engine did not answer ({call.outcome})."
+                raise Unanswered(problem, "Check the network and the pool's endpoint.") from error
+            except GoogleAuthError as error:
+                call.outcome = type(error).__name__
+                raise self._no_credentials(str(error).partition(". ")[0]) from error
+            if isinstance(reply, Operation):
+                call.request, call.outcome = reply.name, " ".join(each.code for each in reply.error.errors)
+            return reply
 
     def _failure(self, code: str, message: str, status: int) -> FarmError:
         """An operation's. Its token would only bring the same one back, so this is never `Busy`."""

@@ -1,14 +1,18 @@
-"""One machine, from the first launch call until it has said its host key."""
+"""One machine, from the first launch call until it has said its host key, and the record of that."""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
 
 from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
-from farm.errors import FarmError, InfrastructureError
+from farm.errors import FarmError, InfrastructureError, ignoring
+from farm.files import write_atomically
 from farm.pools.cloud.api import (
     Busy,
     Choice,
@@ -16,24 +20,71 @@ from farm.pools.cloud.api import (
     Handle,
     NoCapacity,
     Order,
-    Stopped,
     Throttled,
     Unanswered,
+    Unwanted,
     persist,
+    poll,
 )
 from farm.pools.cloud.boot import announced_key, excerpt
-from farm.pools.cloud.ledger import Entry, Ledger
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+
+class LaunchRecord(BaseModel):
+    choice: Choice
+    handle: Handle | None = None
+    asked: float | None = None
+    """When a launch was last asked for whose machine the cloud may not show yet."""
+    address: str | None = None
+    host_key: str | None = None
+
+
+class Ledger:
+    """What a run has asked of a cloud, kept on the controller's disk for `farm resume` and `farm cancel`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.key_file = folder / "key"
+        self._making_key = threading.Lock()
+
+    def read(self, name: str) -> LaunchRecord | None:
+        try:
+            return LaunchRecord.model_validate_json((self._folder / f"{name}.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def write(self, name: str, record: LaunchRecord) -> None:
+        write_atomically(self._folder / f"{name}.json", record.model_dump_json().encode())
+
+    def forget(self, name: str) -> None:
+        (self._folder / f"{name}.json").unlink(missing_ok=True)
+
+    @property
+    def image(self) -> str | None:
+        file = self._folder / "image"
+        return file.read_text() if file.exists() else None
+
+    def keep_image(self, image: str) -> None:
+        write_atomically(self._folder / "image", image.encode())
+
+    def public_key(self) -> str:
+        """The run's own key is made when it is first needed."""
+        from cryptography.hazmat.primitives import serialization as s
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        with self._making_key:
+            if not self.key_file.exists():
+                key = Ed25519PrivateKey.generate()
+                private = key.private_bytes(s.Encoding.PEM, s.PrivateFormat.OpenSSH, s.NoEncryption())
+                write_atomically(self.key_file, private, 0o600)
+        public = s.load_ssh_private_key(self.key_file.read_bytes(), None).public_key()
+        return public.public_bytes(s.Encoding.OpenSSH, s.PublicFormat.OpenSSH).decode()
 
 
 def choices(config: CloudPoolTable, cloud: Cloud) -> Iterator[Choice]:
     markets = [True, False] if config.spot and config.on_demand_fallback else [config.spot]
     machine_types: list[str] = config.machine_types
-    for spot in markets:
-        for machine_type in machine_types:
-            for zone in cloud.zones:
-                yield Choice(machine_type, zone, spot)
+    for spot, machine_type, zone in product(markets, machine_types, cloud.zones):
+        yield Choice(machine_type, zone, spot)
 
 
 class Launch:
@@ -42,20 +93,20 @@ class Launch:
         self._config, self._cloud, self._ledger, self._stop = config, cloud, ledger, stop
         self._unanswered: float | None = None
 
-    def first_available(self, order: Order) -> Entry:
+    def first_available(self, order: Order) -> LaunchRecord:
         refusals = []
         for choice in dict.fromkeys(choices(self._config, self._cloud)):
             try:
                 return self._try(replace(order, choice=choice))
             except NoCapacity as refusal:
-                self._ledger.write(order.name, Entry(choice=choice, asked=self._unanswered))
+                self._ledger.write(order.name, LaunchRecord(choice=choice, asked=self._unanswered))
                 refusals.append(f"\n  {choice}: {refusal}")
         fallback = self._config.spot and not self._config.on_demand_fallback
         advice = f"Add zones or machine_types{', set on_demand_fallback,' if fallback else ''} or try later."
         raise InfrastructureError(f"No machine is to be had. {advice}{''.join(refusals)}")
 
-    def _try(self, order: Order) -> Entry:
-        def call() -> Entry:
+    def _try(self, order: Order) -> LaunchRecord:
+        def call() -> LaunchRecord:
             nonlocal order
             try:
                 return self._await_boot(order.name, order.choice, self._launch(order))
@@ -63,14 +114,14 @@ class Launch:
                 order = replace(order, repeat=order.repeat + 1)
                 raise Busy(error.message, error.next_step) from error
 
-        return persist(call, self._stop)
+        return persist(call, stop=self._stop)
 
     def _launch(self, order: Order) -> Handle:
         def call() -> Handle:
             if self._stop.is_set():
-                raise Stopped
+                raise Unwanted
             # If the controller dies during the call, this tells the next one to keep looking.
-            self._ledger.write(order.name, Entry(choice=order.choice, asked=time.time()))
+            self._ledger.write(order.name, LaunchRecord(choice=order.choice, asked=time.time()))
             try:
                 return self._cloud.launch(order)
             except FarmError as error:
@@ -79,35 +130,37 @@ class Launch:
                     progress.note(f"{order.name}: {error.message} Trying again")
                 if isinstance(error, Unanswered):
                     self._unanswered = time.time()
-                self._ledger.write(order.name, Entry(choice=order.choice, asked=self._unanswered))
+                self._ledger.write(order.name, LaunchRecord(choice=order.choice, asked=self._unanswered))
                 raise
 
-        handle = persist(call, self._stop)
-        self._ledger.write(order.name, Entry(choice=order.choice, handle=handle, asked=time.time()))
+        handle = persist(call, stop=self._stop)
+        self._ledger.write(order.name, LaunchRecord(choice=order.choice, handle=handle, asked=time.time()))
         progress.note(f"Starting {order.name}: {order.choice}")
         return handle
 
-    def _await_boot(self, name: str, choice: Choice, handle: Handle) -> Entry:
+    def _await_boot(self, name: str, choice: Choice, handle: Handle) -> LaunchRecord:
         limit = self._config.boot_timeout or (30 if self._config.is_windows else 15) * 60
-        deadline, pause, console, seen = time.monotonic() + limit, _FIRST_PAUSE, "", False
-        while time.monotonic() < deadline:
-            vm = persist(lambda: self._cloud.look(handle), self._stop)
+        console, seen = "", False
+
+        def booted() -> LaunchRecord | None:
+            nonlocal console, seen
+            vm = persist(self._cloud.look, handle, stop=self._stop)
             if vm and vm.state == "ended":
-                with suppress(FarmError):
+                with ignoring(FarmError):
                     console = self._cloud.console(handle) or console
                 raise InfrastructureError(f"{name} ended while it started ({vm.reason}).{excerpt(console)}")
             if seen and not vm:
                 raise InfrastructureError(f"{name} was deleted while it started.{excerpt(console)}")
             if vm and vm.state == "running":
                 seen = True
-                console = persist(lambda: self._cloud.console(handle), self._stop) or console
+                console = persist(self._cloud.console, handle, stop=self._stop) or console
                 if vm.address and (host_key := announced_key(name, console)):
-                    entry = Entry(choice=choice, handle=handle, address=vm.address, host_key=host_key)
-                    self._ledger.write(name, entry)
-                    return entry
-            if self._stop.wait(pause):
-                raise Stopped
-            pause = min(pause * 1.2, _LONGEST_PAUSE)
+                    return LaunchRecord(choice=choice, handle=handle, address=vm.address, host_key=host_key)
+            return None
+
+        if record := poll(booted, limit, 5, self._stop):
+            self._ledger.write(name, record)
+            return record
         advice = "Check the pool's image, or raise boot_timeout."
         raise InfrastructureError(
             f"{name} ({choice}) did not come up in {limit:.0f} s. {advice}{excerpt(console)}"

@@ -1,22 +1,21 @@
 """Machines that are rented for a run, whichever the cloud."""
 
-import itertools
+import math
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
-from farm.errors import FarmError, InfrastructureError, Refused
+from farm.errors import FarmError, InfrastructureError, Refused, ignoring
 from farm.model.image import MachineImage
 from farm.pools.base import Machine, Offer, PoolContext
-from farm.pools.cloud.api import Cloud, Handle, Order, Stopped, persist
+from farm.pools.cloud.api import Cloud, Handle, Order, persist, poll
 from farm.pools.cloud.boot import USER, boot_script, excerpt
-from farm.pools.cloud.launch import Launch, choices
-from farm.pools.cloud.ledger import Entry, Ledger
+from farm.pools.cloud.launch import Launch, LaunchRecord, Ledger, choices
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.patience import Patience
@@ -48,8 +47,7 @@ class CloudPool:
 
     def check(self) -> str:
         image = persist(self.cloud.resolve_image, patience=_ASKING)
-        order = self._order("farm-doctor", image)
-        persist(partial(self.cloud.check, order), patience=_ASKING)
+        persist(self.cloud.check, self._order("farm-doctor", image), patience=_ASKING)
         return f"{self.cloud.kind.upper()} in {self.cloud.place} has {image}"
 
     def pin(self) -> None:
@@ -75,7 +73,7 @@ class CloudPool:
                 "instance",
                 vm.tags.get(labels.MACHINE, vm.handle.id),
                 vm.tags,
-                partial(persist, partial(self.cloud.delete, vm.handle)),
+                partial(persist, self.cloud.delete, vm.handle),
             )
         ]
 
@@ -85,86 +83,88 @@ class CloudPool:
 
     def boot(self, name: str, stop: threading.Event) -> None:
         """Launch a machine, and wait until it has said its host key."""
-        launch = Launch(self.config, self.cloud, self.ledger, stop)
-        launch.first_available(self._order(name, self._image()))
+        Launch(self.config, self.cloud, self.ledger, stop).first_available(self._order(name, self._image()))
 
     def adopt(self, name: str, stop: threading.Event) -> Machine:
         from farm.pools.ssh.machine import Remote
 
-        config, (entry, handle) = self.config, self.booted(name)
+        config, (record, handle) = self.config, self.booted(name)
         link, is_gone = self.log_in(name, stop), _Watch(self, name, handle)
-        remote = Remote(link, config, self.context, f"{entry.choice} ({entry.address})")
+        remote = Remote(link, config, self.context, f"{record.choice} ({record.address})")
         machine = remote.open(name, Patience(_CUT, is_gone))
 
         def hang_up() -> None:
             # The disk is about to go, so nothing on it is worth waiting for.
             is_gone.gone = True
             link.close()
-            with suppress(FarmError):
+            with ignoring(FarmError):
                 machine.sandbox.close()
 
         self._opened[name].callback(hang_up)
-        dearer = config.on_demand_price if config.spot and not entry.choice.spot else None
-        return replace(machine, hourly_price=dearer or config.hourly_price)
+        on_demand = config.on_demand_price if config.spot and not record.choice.spot else None
+        return replace(machine, hourly_price=on_demand or config.hourly_price)
 
-    def booted(self, name: str) -> tuple[Entry, Handle]:
-        entry = self.ledger.read(name)
-        if not (entry and entry.handle and entry.host_key):
+    def booted(self, name: str) -> tuple[LaunchRecord, Handle]:
+        record = self.ledger.read(name)
+        if not (record and record.handle and record.host_key):
             raise InfrastructureError(f"{name} is not known here to have come up, so there is no key to it.")
-        return entry, entry.handle
+        return record, record.handle
 
     def log_in(self, name: str, stop: threading.Event) -> "Link":
         """`release` closes the link."""
         from farm.pools.ssh.address import Address
         from farm.pools.ssh.link import Link
 
-        entry, handle = self.booted(name)
-        link = Link(Address(str(entry.address), 22, USER, self.ledger.key_file, [str(entry.host_key)]))
+        record, handle = self.booted(name)
+        link = Link(Address(str(record.address), 22, USER, self.ledger.key_file, [str(record.host_key)]))
         self._opened.setdefault(name, ExitStack()).callback(link.close)
-        deadline = time.monotonic() + FIRST_LOGIN
-        while True:
+        faults = []
+
+        def is_in() -> bool:
             # Otherwise its address might by now be somebody else's.
-            vm = persist(lambda: self.cloud.look(handle), stop)
+            vm = persist(self.cloud.look, handle, stop=stop)
             if not vm or vm.state != "running":
                 raise InfrastructureError(f"{name} is gone ({vm.reason if vm else 'deleted'}).")
             try:
                 link.run("exit")
-                return link
+                return True
             except Refused as error:
                 advice = "Check that the image leaves SSH keys alone after boot, and what lies in between."
                 raise Refused(f"{name}: {error.message}", advice) from error
             except InfrastructureError as error:
-                if time.monotonic() > deadline:
-                    advice = "Check that the firewall admits SSH from here, and the pool's `address`."
-                    console = excerpt(persist(lambda: self.cloud.console(handle), stop))
-                    raise Refused(f"{name} is up. {error.message} {advice}{console}") from error
-            if stop.wait(_BETWEEN_LOOKS):
-                raise Stopped
+                faults.append(error)
+                return False
+
+        if poll(is_in, FIRST_LOGIN, _BETWEEN_LOOKS, stop):
+            return link
+        advice = "Check that the firewall admits SSH from here, and the pool's `address`."
+        console = excerpt(persist(self.cloud.console, handle, stop=stop))
+        raise Refused(f"{name} is up. {faults[-1].message} {advice}{console}")
 
     def release(self, name: str) -> None:
         try:
             self._opened.pop(name, ExitStack()).close()
         finally:
-            entry = self.ledger.read(name)
+            record = self.ledger.read(name)
             # Where every launch was turned down there is nothing to find, and perhaps no right to look.
-            if not entry or entry.handle or entry.asked:
-                self._delete(name, entry)
+            if not record or record.handle or record.asked:
+                self._delete(name, record)
                 self.ledger.forget(name)
 
-    def _delete(self, name: str, entry: Entry | None) -> None:
-        """With no entry, either nothing was launched, or it was by a controller that has long been silent."""
-        known = [entry.handle] if entry and entry.handle else []
-        visible = entry.asked + UNSEEN if entry and entry.asked else 0
-        for look in itertools.count():
+    def _delete(self, name: str, record: LaunchRecord | None) -> None:
+        """With no record, nothing was launched, or else by a controller that has long been silent."""
+        known = [record.handle] if record and record.handle else []
+        visible = record.asked + UNSEEN if record and record.asked else 0
+
+        def is_deleted() -> bool:
             last_look = time.time() > visible
-            deleted = [persist(partial(self.cloud.delete, handle)) for handle in known]
-            found = persist(partial(self.cloud.find, name))
-            deleted += [persist(partial(self.cloud.delete, vm.handle)) for vm in found]
-            if last_look or (deleted and all(deleted)):
-                return
-            if not look:
-                progress.note(f"{name} may have been launched. Looking for it, to delete it")
-            time.sleep(min(0.5 * 1.5**look, 10))
+            deleted = [persist(self.cloud.delete, handle) for handle in known]
+            deleted += [persist(self.cloud.delete, vm.handle) for vm in persist(self.cloud.find, name)]
+            return last_look or (bool(deleted) and all(deleted))
+
+        if not is_deleted():
+            progress.note(f"{name} may have been launched. Looking for it, to delete it")
+            poll(is_deleted, math.inf, 10)
 
     def _image(self) -> str:
         """The same for all of a run, also if the lock changes before `farm resume`."""
@@ -193,7 +193,7 @@ class _Watch:
         self._asking = threading.Lock()
 
     def __call__(self) -> bool:
-        with self._asking, suppress(FarmError):
+        with self._asking, ignoring(FarmError):
             if not self.gone and time.monotonic() >= self._next_look:
                 self._next_look = time.monotonic() + _BETWEEN_LOOKS
                 vm = self._pool.cloud.look(self._handle)

@@ -12,8 +12,8 @@ from pathlib import Path
 from paramiko import SFTPClient
 
 from farm.errors import InfrastructureError, Refused
+from farm.pools.ssh.connection import BROKEN, PIECE, copy, in_background
 from farm.pools.ssh.link import Link
-from farm.pools.ssh.streams import BROKEN, PIECE, copy, in_background
 from farm.sandboxes.base import MachineLost
 from farm.sandboxes.host.sandbox import Cut
 from farm.sandboxes.terminal import forward_input, show
@@ -96,11 +96,11 @@ class RemoteAccess:
                 yield sftp
             except BaseException as error:
                 channel = sftp.get_channel()
-                is_answer = isinstance(error, OSError) and channel and not channel.closed
+                is_disk_fault = isinstance(error, OSError) and channel and not channel.closed
                 with suppress(*BROKEN):
                     sftp.close()
-                if is_answer:
-                    raise _Answer(error) from error
+                if is_disk_fault:
+                    raise _DiskFault(error) from error
                 raise
             with self._lock:
                 self._idle.append(sftp)
@@ -109,7 +109,7 @@ class RemoteAccess:
     def _cuts(self, lost_if_refused: bool = True) -> Iterator[None]:
         try:
             yield
-        except _Answer as error:
+        except _DiskFault as error:
             raise InfrastructureError(
                 f"Files could not be copied to or from {self.description}: {error}.", "Check both disks."
             ) from error
@@ -122,7 +122,7 @@ class RemoteAccess:
             raise Cut(f"The connection to {self.description} broke.") from error
 
 
-class _Answer(Exception):
+class _DiskFault(Exception):
     """A fault of a disk, which connecting again would not cure."""
 
 

@@ -1,4 +1,4 @@
-"""One SSH connection, which ends by itself when the host falls silent."""
+"""One SSH connection, which ends by itself when the host falls silent, and copying to and from it."""
 
 import errno
 import logging
@@ -11,19 +11,52 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import fabric  # type: ignore[import-untyped]
-from paramiko import Channel, SSHConfig, Transport
+from paramiko import Channel, SSHConfig, SSHException, Transport
 from paramiko.ssh_exception import IncompatiblePeer
 
-from farm.errors import InfrastructureError, Refused
+from farm.calls import logged
+from farm.errors import InfrastructureError, Refused, ignoring
 from farm.pools.ssh.address import Address
-from farm.pools.ssh.host_keys import HostKeyCheck
-from farm.pools.ssh.login import Login
-from farm.pools.ssh.streams import BROKEN, copy, in_background
+from farm.pools.ssh.keys import HostKeyCheck, Login
 
 # With no handler, Python would print paramiko's tracebacks.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 _WINDOW = 16 << 20
+BROKEN = (OSError, EOFError, SSHException)
+# What four SSH packets hold. paramiko copies the rest of a buffer for each packet that it sends.
+PIECE = 4 * (32768 - 64)
+
+
+def in_background(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def copy(read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
+    """Until the data ends or either side breaks."""
+    with suppress(*BROKEN, ValueError):
+        while data := read(PIECE):
+            write(data)
+
+
+def splice(near: socket.socket, far: Channel) -> None:
+    """Carry bytes both ways until the far side has no more, and close both."""
+
+    def outwards() -> None:
+        copy(near.recv, far.sendall)
+        with suppress(*BROKEN):
+            far.shutdown_write()
+
+    with near:
+        sender = in_background(outwards)
+        copy(far.recv, near.sendall)
+        with suppress(OSError):
+            near.shutdown(socket.SHUT_RDWR)
+        with suppress(*BROKEN):
+            far.close()
+        sender.join()
 
 
 class Connection:
@@ -35,7 +68,8 @@ class Connection:
         self._ended = threading.Event()
         self._parts = ExitStack()
         try:
-            self.transport = self._open()
+            with logged("SSH connect", str(address)):
+                self.transport = self._open()
         except BaseException as error:
             self.close()
             if isinstance(error, IncompatiblePeer):
@@ -54,7 +88,7 @@ class Connection:
 
     def close(self) -> None:
         self._ended.set()
-        with suppress(*BROKEN):
+        with ignoring(*BROKEN):
             self._parts.pop_all().close()
 
     def dial(self, host: str, port: int) -> Channel:
@@ -137,7 +171,7 @@ class Connection:
         return self._parts.enter_context(ours)
 
     def _keep_alive(self) -> None:
-        with suppress(*BROKEN):
+        with ignoring(*BROKEN):
             while not self._ended.wait(self._address.silence / 5) and self.is_open:
                 with self.requests:
                     self.transport.global_request("keepalive@openssh.com")

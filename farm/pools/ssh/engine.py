@@ -12,8 +12,8 @@ from urllib3.connection import HTTPConnection
 
 from farm.errors import InfrastructureError, Refused
 from farm.images.oci.engine import REQUEST_SECONDS
+from farm.pools.ssh.connection import in_background, splice
 from farm.pools.ssh.link import Link
-from farm.pools.ssh.streams import in_background, splice
 from farm.sandboxes.base import MachineLost
 
 _IDLE_CONNECTIONS = 4
@@ -22,15 +22,19 @@ _IDLE_CONNECTIONS = 4
 def engine_of(link: Link) -> DockerClient:
     """It raises unless the engine answers now. Closing the client leaves the link open."""
     link.run("exit")  # So that a refusal is reported as itself.
-    client = DockerClient("unix:///unused", version=MINIMUM_DOCKER_API_VERSION, timeout=REQUEST_SECONDS)
-    client.api.trust_env = False
-    client.api.mount("http+docker://", _Adapter(link))
+    adapter = _Adapter(link)
+
+    def client(version: str) -> DockerClient:
+        made = DockerClient("unix:///unused", version=version, timeout=REQUEST_SECONDS)
+        made.api.trust_env = False
+        made.api.mount("http+docker://", adapter)
+        return made
+
     try:
-        vars(client.api)["_version"] = client.api.version(api_version=False)["ApiVersion"]
+        return client(client(MINIMUM_DOCKER_API_VERSION).api.version(api_version=False)["ApiVersion"])
     except (DockerException, OSError) as error:
-        client.close()
+        adapter.close()
         raise _why_not(link) from error
-    return client
 
 
 def _why_not(link: Link) -> InfrastructureError:

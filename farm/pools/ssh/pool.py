@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from farm.config.pools.ssh import SshPoolConfig
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.files import write_atomically
 from farm.pools.base import Machine, Offer, PoolContext
+from farm.retries import retrying
 from farm.sandboxes.leftovers import Leftover
 from farm.sandboxes.patience import Patience
 
@@ -49,15 +49,8 @@ class SshPool:
 
     def offer(self) -> Offer:
         config = self._config
-        return Offer(
-            config.platform,
-            len(self._hosts),
-            config.slots or 1,
-            config.cpus,
-            config.memory,
-            config.gpu,
-            config.hourly_price,
-        )
+        shape = len(self._hosts), config.slots or 1, config.cpus, config.memory
+        return Offer(config.platform, *shape, config.gpu, config.hourly_price)
 
     def check(self) -> str:
         cache = self._context.settings.config.cache
@@ -124,13 +117,15 @@ class SshPool:
     def adopt(self, name: str, stop: threading.Event) -> Machine:
         if not self._record(name).exists():
             raise InfrastructureError(f"{name} was on none of the pool's hosts.")
-        deadline = time.monotonic() + self._config.patience
-        while name not in self._opened:
-            try:
-                self._opened[name] = self._open(name, self._record(name).read_text())
-            except InfrastructureError as error:
-                if isinstance(error, Refused) or time.monotonic() > deadline or stop.wait(_PAUSE):
-                    raise
+        if name not in self._opened:
+            patiently = retrying(
+                InfrastructureError,
+                when=lambda fault: not isinstance(fault, Refused),
+                seconds=self._config.patience,
+                longest_pause=_PAUSE,
+                stop=stop,
+            )
+            self._opened[name] = patiently(self._open, name, self._record(name).read_text())
         return self._opened[name].machine
 
     def release(self, name: str) -> None:
@@ -173,8 +168,8 @@ class SshPool:
         return _Opened(replace(found, cpus=cpus, memory=memory, hourly_price=config.hourly_price), link)
 
     def _link(self, host: str) -> "Link":
+        from farm.pools.ssh.address import Resolver
         from farm.pools.ssh.link import Link
-        from farm.pools.ssh.ssh_config import Resolver
 
         config = self._config
         resolver = Resolver(
