@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,11 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
 
 
-def set_up(group: str) -> None:
-    """Install `requirements/GROUP.txt` and the checkout itself, unless that has been done."""
+def set_up(group: str, *, with_uv: bool = False) -> None:
+    """Install `requirements/GROUP.txt` and the checkout itself, unless that has been done.
+
+    uv is several times as quick as pip, but knows nothing of pip's settings, such as a company's index.
+    """
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"wheelfarm needs Python 3.11 or newer, and python3 is {sys.version.split()[0]}.")
     # Only what is used gets compiled, on first use. Unsaved, that would double every command's start.
@@ -34,15 +38,22 @@ def set_up(group: str) -> None:
             # Two first commands at once would empty each other's environment.
             fcntl.flock(turn, fcntl.LOCK_EX)
         if not is_done():
-            _install(pins)
+            _install(pins, with_uv)
             stamp.write_text(wanted)
 
 
-def _install(pins: Path) -> None:
+def _install(pins: Path, with_uv: bool) -> None:
     print(f"Setting up {VENV} (once)", file=sys.stderr)
     if not PYTHON.exists():
         _run([sys.executable, "-m", "venv", "--clear", "--without-pip", VENV])
-    _run([*_pip(), "install", "--quiet", "--require-hashes", "--no-deps", "--no-compile", "-r", pins])
+    install = ["install", "--quiet", "--require-hashes", "--no-deps", "--no-compile", "-r"]
+    if with_uv:
+        only_uv = VENV / "uv.txt"
+        only_uv.write_text(re.search(r"^uv==(.*\\\n)*.*", pins.read_text(), re.MULTILINE)[0])
+        _run([*_pip(), *install, only_uv])
+        _run([BIN / "uv", "--system-certs", "pip", *install, pins, "--python", PYTHON])
+    else:
+        _run([*_pip(), *install, pins])
     site_packages = next(VENV.glob("[lL]ib/**/site-packages"))
     (site_packages / "wheelfarm.pth").write_text(f"{ROOT}\n", encoding="utf-8")
 
