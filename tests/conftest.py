@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 from hypothesis import settings
 
-from tests.rigs import tiers
+from tests.rigs import order, tiers
 from tests.rigs.buildgrid import buildgrid
 from tests.rigs.cli import Farm
 from tests.rigs.display import told
@@ -52,37 +52,12 @@ for variable in ("FARM_CONFIG", "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
 settings.register_profile("seeded", settings(derandomize=True, database=None, deadline=None))
 settings.load_profile("seeded")
 
-# The real tests of each of these folders share a rig that takes long to start.
-SHARING = ("kubernetes", "windows", "terraform")
-# The longest groups start first, so that no worker is left alone with one at the end.
-LONGEST = (
-    *SHARING,
-    "run.test_example",
-    "cloud.",
-    "run.test_caches",
-    "pools.",
-    "simulation.",
-    "images.",
-    "run.",
-)
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests that share fixtures on one worker. The default tier's short files fill the end."""
-
-    def group(item):
-        folder = item.path.parent.name
-        return folder if folder in SHARING and not tiers.is_default(item) else f"{folder}.{item.path.stem}"
-
-    def rank(item):
-        place = next((n for n, start in enumerate(LONGEST) if group(item).startswith(start)), len(LONGEST))
-        return tiers.is_default(item), place
-
     for item in items:
         tiers.mark(item)
-        item.add_marker(pytest.mark.xdist_group(group(item) + "-default" * tiers.is_default(item)))
-    items.sort(key=rank)
+    order.arrange(items)
 
 
 @pytest.hookimpl(wrapper=True)
