@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli.output import warn
+from farm.diagnostics import hide
 from farm.errors import FarmError, InputError, describe
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def announcing(
         key = settings.describe("notify.webhook_env")
         warn(f"{key}: {variable} is not set, so nobody will hear of a failure.")
     webhook = os.environ.get(variable or "")
+    hide(webhook)
 
     def announce(run: "RunRecord") -> None:
         location = runs.location(run.run)

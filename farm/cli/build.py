@@ -10,7 +10,6 @@ import typer
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only
-from farm.cli.ending import conclude
 from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.stored import open_settings
 from farm.errors import InputError
@@ -49,16 +48,17 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Build, test and store the wheels of a matrix file."""
-    from farm.execution import submit as running
-    from farm.execution.session import Options
+    from farm.cli.ending import conclude
+    from farm.execution import lifecycle
+    from farm.execution.run import Options
     from farm.report.watch import Watch
 
     settings, runs = open_settings(config)
     options = Options(rebuild, no_cache, locked, fail_fast, max_cost, verify=verify, nightly=nightly)
     with announcing(settings, runs, junit, markdown) as announce:
         with output.showing_progress():
-            record = running.submit(matrix, settings, runs, only or (), options, Watch(runs))
-        conclude(record, settings, runs, announce, as_json)
+            ending = lifecycle.submit(matrix, settings, runs, only or (), options, Watch)
+        conclude(ending, runs, announce, as_json)
 
 
 @app.command()

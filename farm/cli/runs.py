@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.arguments import CellName, ConfigPath, Only, RunName
+from farm.cli.arguments import ConfigPath, Only, RunName
 from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.stored import find_run, open_settings, print_run
 from farm.cli.terminal import has_reader
@@ -61,24 +61,36 @@ def status(
 @app.command()
 def logs(
     run: RunName,
-    cell: CellName,
+    cell: Annotated[
+        str | None, typer.Argument(metavar="[CELL]", help="An id, or a unique start of one.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the cell ends.")] = False,
     attempt: Annotated[int | None, typer.Option(min=1, help="The log of that lost attempt instead.")] = None,
+    diagnostic: Annotated[
+        bool, typer.Option("--diagnostic", help="The run's diagnostic log, in place of a cell's.")
+    ] = False,
     config: ConfigPath = None,
 ) -> None:
     """Print a cell's raw log."""
-    from farm.operations.logs import follow_log, read_log
+    from farm.operations.logs import follow_log, read_diagnostic_log, read_log
     from farm.store.runs import cell_key, find_cell
 
+    if diagnostic and (cell is not None or follow or attempt):
+        raise InputError("--diagnostic is for a whole run.", "Leave out the cell, --follow and --attempt.")
+    if cell is None and not diagnostic:
+        raise InputError("No cell is named.", "Name one, or give --diagnostic for the run's own log.")
     _, runs = open_settings(config)
     record = find_run(runs, run)
-    found = find_cell(record, cell)
-    chunks = (follow_log if follow else read_log)(runs, record.run, found.id)
-    if attempt:
+    if cell is None:
+        chunks = read_diagnostic_log(runs, record.run)
+    elif attempt:
+        found = find_cell(record, cell)
         lost = [span.log for span in found.spans if span.log]
         if attempt > len(lost):
             raise InputError(f"{found.id} has lost {len(lost)} attempts.", "Leave --attempt out for its log.")
         chunks = runs.store.open(cell_key(record.run, found.id, lost[attempt - 1])) or iter(())
+    else:
+        chunks = (follow_log if follow else read_log)(runs, record.run, find_cell(record, cell).id)
     for chunk in chunks:
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

@@ -59,7 +59,7 @@ def has_reader() -> bool:
 
 def interrupt_on_hangup() -> None:
     """A closed terminal counts as Ctrl-C, except under nohup."""
-    if sys.platform == "win32" or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         return
 
     def interrupt(number: int, _: object) -> None:

@@ -1,11 +1,13 @@
 """The loop that owns a run. Workers report through one queue, and only the loop changes the run's state."""
 
+import logging
 import queue
+import signal
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import assert_never
@@ -17,8 +19,9 @@ from farm.execution.context import RunContext
 from farm.execution.local_state import save_journal
 from farm.execution.machines import Machines
 from farm.execution.recorder import Recorder
+from farm.execution.recovery import machines_left
 from farm.model.plan import BUILD, CellPlan
-from farm.model.records import CellRecord, RunRecord
+from farm.model.records import CellRecord, Result, RunRecord
 from farm.planning.sharing import serves
 from farm.pools import offers_of
 from farm.pools.base import Pool
@@ -27,11 +30,10 @@ from farm.scheduling import events as e
 from farm.scheduling.scheduler import Rules, Scheduler
 from farm.scheduling.tasks import Task
 
-INTERRUPTED, ASKED, BUDGET_EXCEEDED = (
-    "interrupted",
-    "`farm cancel` stopped the run",
-    "the run reached --max-cost",
-)
+INTERRUPTED = "interrupted"
+ASKED = "`farm cancel` stopped the run"
+BUDGET_EXCEEDED = "the run reached --max-cost"
+_log = logging.getLogger(__name__)
 _TICK = 0.25
 _STORING_THREADS = 16
 
@@ -58,30 +60,61 @@ class Controller:
         self._records = {cell.id: cell for cell in record.cells}
         self._machines = Machines(context.run, pools, record.machines)
         self._storing = ThreadPoolExecutor(_STORING_THREADS)
-        self._waiting: list[Callable[[], object]] = []
+        self._waiting: list[e.Acquire | _Saving] = []
+        """What may go on only when the journal has been written."""
         self._changed = False
         self._cancelled: str | None = None
         self.cells = {
             plan.id: Pipeline(context, plan, self._records[plan.id], self._inbox.put, self._save)
             for plan in context.plan.cells
         }
-        self._twins: dict[object, list[CellPlan]] = {}
+        self._wheel_groups: dict[object, list[CellPlan]] = {}
         for plan in context.plan.cells:
-            self._twins.setdefault(plan.wheel_group, []).append(plan)
-        self.followed: set[str] = set()
-        """The cells that were started by the end of their leader's compiling, or later."""
-        self._compiled: set[tuple[str, ...]] = set()
+            self._wheel_groups.setdefault(plan.wheel_group, []).append(plan)
 
     def cancel(self, reason: str) -> None:
         """Any thread, or a signal handler, may call this."""
         self._cancelled = self._cancelled or reason
         self._inbox.put(e.Cancel(reason))
 
+    @contextmanager
+    def cancelling_on_signals(self) -> Iterator[None]:
+        """Ctrl-C, SIGTERM and a closed terminal all stop the builds and release the machines."""
+        count, run = 0, self._context.run
+
+        def stop(advice: str = "") -> None:
+            self.cancel(INTERRUPTED)
+            # The loop may be in the middle of printing.
+            threading.Thread(target=progress.note, args=[f"Stopping the builds.{advice}"]).start()
+
+        def interrupt(*_: object) -> None:
+            nonlocal count
+            count += 1
+            if count > 2:
+                raise KeyboardInterrupt
+            stop(f" Once more quits at once; `farm cancel {run}` then cleans up." if count == 2 else "")
+
+        def hang_up(number: int, _: object) -> None:
+            # The shell and the kernel each send one. That is no impatience, and the run's end must be stored.
+            signal.signal(number, signal.SIG_IGN)
+            stop()
+
+        before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+        # Under nohup it is ignored, and the run goes on.
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            before[signal.SIGHUP] = signal.signal(signal.SIGHUP, hang_up)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    signal.signal(number, handler)
+
     def run(
         self, tasks: list[Task], rules: Rules, max_cost: float | None, cancelled: str | None
     ) -> RunRecord:
-        offers = offers_of(self._pools)
-        scheduler = Scheduler(tasks, offers, rules, self._machines.new_name, self._machines.unreleased())
+        inherited = machines_left(self._record.machines)
+        scheduler = Scheduler(tasks, offers_of(self._pools), rules, self._machines.new_name, inherited)
         recorder = Recorder(self._context.runs, self._record, partial(self.cancel, ASKED))
         try:
             self._perform(scheduler.start(time.time(), cancelled or self._cancelled))
@@ -110,7 +143,7 @@ class Controller:
             # The loop is lost, but its machines must not be. A release waits for its launch to be tried.
             self._write_journal(recorder)
             with ThreadPoolExecutor(_STORING_THREADS) as workers:
-                for name, pool in self._machines.unreleased().items():
+                for name, pool in machines_left(self._machines.records.values()).items():
                     workers.submit(self._machines.release, name, pool)
             raise
         finally:
@@ -128,11 +161,20 @@ class Controller:
         # `farm resume` takes the copy with the later time, so the recorder must have this state before
         # the journal's time is read. Otherwise its heartbeat could put a later time on an older state.
         recorder.latest = record = self._snapshot()
-        with suppress(OSError):
+        fault = None
+        try:
             save_journal(record.model_copy(update={"updated": time.time()}))
+        except OSError as error:
+            _log.info("The journal could not be written: %s", error)
+            fault = error
         waiting, self._waiting = self._waiting, []
-        for proceed in waiting:
-            proceed()
+        for item in waiting:
+            if isinstance(item, _Saving):
+                # A job may start all the same, since it ends with its machine.
+                item.done.set()
+            else:
+                failed = partial(e.MachineFailed, item.machine, final=True)
+                self._spawn(partial(self._acquire, item, fault), failed)
 
     def _save(self, record: CellRecord) -> None:
         saving = _Saving(record, threading.Event())
@@ -142,11 +184,12 @@ class Controller:
     def _receive(self, message: e.Event | CellRecord | _Saving, scheduler: Scheduler) -> None:
         self._changed = True
         if isinstance(message, _Saving):
-            self._waiting.append(message.done.set)
+            self._waiting.append(message)
             message = message.record
         if isinstance(message, CellRecord):
             self._records[message.id] = message
             return
+        _log.debug("%s", message)
         now, warn = time.time(), progress.warn
         if isinstance(message, e.MachineReady | e.MachineReleased):
             self._machines.note(message, now)
@@ -156,26 +199,21 @@ class Controller:
             warn(f"pool {self._machines.records[message.machine].pool}: {message.reason}")
         elif isinstance(message, e.JobEnded) and message.outcome in ("lost", "machine lost"):
             warn(f"{message.cell}: {message.reason}")
-        elif isinstance(message, e.Compiled):
-            self._compiled.add(self.cells[message.cell].plan.cache_group)
         self._perform(scheduler.handle(message, now))
 
     def _perform(self, actions: list[e.Action]) -> None:
         for action in actions:
+            _log.debug("%s", action)
             match action:
                 case e.Acquire():
                     self._machines.intend(action)
-                    failed = partial(e.MachineFailed, action.machine, final=True)
-                    self._waiting.append(partial(self._spawn, partial(self._acquire, action), failed))
+                    self._waiting.append(action)
                 case e.Release():
                     pool = self._machines.records[action.machine].pool
                     release = partial(self._machines.release, action.machine, pool)
                     self._spawn(release, partial(e.MachineReleased, action.machine))
                 case e.Start():
-                    cell = self.cells[action.cell]
-                    cell.stop.clear()
-                    if action.stage == BUILD and cell.plan.cache_group in self._compiled:
-                        self.followed.add(action.cell)
+                    self.cells[action.cell].stop.clear()
                     job = partial(self._run_job, action, self._machines.ready[action.machine].sandbox)
                     self._spawn(job, partial(e.JobEnded, action.cell, "refused"))
                 case e.Share():
@@ -198,8 +236,8 @@ class Controller:
         except Exception as error:
             self._inbox.put(on_fault(describe(error)))
 
-    def _acquire(self, order: e.Acquire) -> e.Event:
-        event = self._machines.acquire(order)
+    def _acquire(self, order: e.Acquire, journal_fault: OSError | None) -> e.Event:
+        event = self._machines.acquire(order, journal_fault)
         if order.adopt and (machine := self._machines.ready.get(order.machine)):
             for name in self.cells.keys() - order.keep:
                 self.cells[name].remove_from(order.machine, machine.sandbox)
@@ -208,15 +246,15 @@ class Controller:
     def _run_job(self, order: e.Start, sandbox: Sandbox) -> e.JobEnded:
         cell = self.cells[order.cell]
         ended = cell.run_job(order, sandbox)
-        return replace(ended, serves=self.served_by(cell)) if order.stage == BUILD else ended
+        if order.stage == BUILD and cell.result:
+            return replace(ended, serves=self.served_by(cell.plan, cell.result))
+        return ended
 
-    def served_by(self, cell: Pipeline) -> frozenset[str]:
-        if not (cell.result and cell.result.shareable):
+    def served_by(self, builder: CellPlan, result: Result) -> frozenset[str]:
+        if not result.shareable:
             return frozenset()
-        sharing_key = self._twins[cell.plan.wheel_group]
-        return frozenset(
-            [cell.plan.id, *(plan.id for plan in sharing_key if serves(cell.result, cell.plan, plan))]
-        )
+        group = self._wheel_groups[builder.wheel_group]
+        return frozenset([builder.id, *(plan.id for plan in group if serves(result, builder, plan))])
 
     def _share(self, order: e.Share) -> e.JobEnded:
         self.cells[order.cell].share(self.cells[order.leader])

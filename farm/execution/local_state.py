@@ -14,6 +14,8 @@ from farm.files import write_atomically
 from farm.home import farm_home
 from farm.model.records import RunRecord
 
+DIAGNOSTIC_LOG = "diagnostic.log"
+
 
 def run_folder(run: str) -> Path:
     return farm_home() / "runs" / run

@@ -4,9 +4,11 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 
-from farm.errors import FarmError, InputError, Refused
+from farm.errors import FarmError, InputError, Refused, describe
+from farm.execution.crash_points import Point, reached
 from farm.model.records import MachineRecord
 from farm.pools.base import Machine, Pool
+from farm.retries import retrying
 from farm.sandboxes.base import MachineLost
 from farm.scheduling import events as e
 
@@ -28,9 +30,6 @@ class Machines:
         self._count += 1
         return f"farm-{self._run}-m{self._count}"
 
-    def unreleased(self) -> dict[str, str]:
-        return {name: record.pool for name, record in self.records.items() if not record.released}
-
     def cost(self, now: float) -> float:
         return sum(record.cost(now) for record in self.records.values())
 
@@ -43,12 +42,18 @@ class Machines:
             )
             self.records[order.machine] = record
 
-    def acquire(self, order: e.Acquire) -> e.Event:
+    def acquire(self, order: e.Acquire, journal_fault: OSError | None) -> e.Event:
         pool, name = self._pools[order.pool], order.machine
         try:
-            machine = self.ready[name] = (pool.adopt if order.adopt else pool.acquire)(
-                name, self._stops[name]
-            )
+            if journal_fault and not order.adopt:
+                # After a crash, nothing would know of the machine.
+                reason = (
+                    f"no machine is started while the journal cannot be written: {describe(journal_fault)}"
+                )
+                return e.MachineFailed(name, reason)
+            get = pool.adopt if order.adopt else pool.acquire
+            machine = self.ready[name] = get(name, self._stops[name])
+            reached(Point.MACHINE_ACQUIRED)
         except (FarmError, OSError) as error:
             return e.MachineFailed(name, str(error), final=isinstance(error, Refused | InputError))
         finally:
@@ -61,17 +66,18 @@ class Machines:
             # A launch that is under way could otherwise go through after the release.
             self._settled[name].wait()
         self.ready.pop(name, None)
-        fault = None
-        for attempt in range(_RELEASE_TRIES):
-            time.sleep(attempt)
-            try:
-                self._pools[pool].release(name)
-                return e.MachineReleased(name)
-            except (FarmError, OSError) as error:
-                fault = str(error)
-                if isinstance(error, Refused | InputError | MachineLost):
-                    break
-        return e.MachineReleased(name, fault)
+        trying = retrying(
+            (FarmError, OSError),
+            when=lambda error: not isinstance(error, Refused | InputError | MachineLost),
+            tries=_RELEASE_TRIES,
+            pause=1,
+        )
+        try:
+            trying(self._pools[pool].release, name)
+        except (FarmError, OSError) as error:
+            return e.MachineReleased(name, str(error))
+        reached(Point.MACHINE_RELEASED)
+        return e.MachineReleased(name)
 
     def note(self, event: e.MachineReady | e.MachineReleased, now: float) -> None:
         record = self.records[event.machine]

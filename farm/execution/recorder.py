@@ -3,9 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from farm.errors import FarmError
+from farm.errors import FarmError, ignoring
 from farm.model.records import RunRecord
 from farm.store.runs import Runs
 
@@ -33,7 +32,7 @@ class Recorder:
             # In this order, the record has all that any journal with an earlier time has.
             began, record = time.time(), self.latest
             # The cells and the end of the run say so if the store stays out of reach.
-            with suppress(FarmError, OSError):
+            with ignoring(FarmError, OSError):
                 if self._runs.is_asked_to_cancel(record.run):
                     self._cancel()
                 if record is not saved or began - saved_at > HEARTBEAT:

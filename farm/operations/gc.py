@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from farm.config.settings import Settings
-from farm.errors import FarmError
+from farm.errors import FarmError, ignoring
 from farm.execution.local_state import has_controller, is_running_here, run_folder
 from farm.files import remove_tree
 from farm.home import farm_images
@@ -47,7 +47,7 @@ def collect(settings: Settings, runs: Runs, scope: Scope, dry_run: bool) -> Iter
 
     @cache
     def is_controlled(run: str) -> bool:
-        with suppress(FarmError, OSError):
+        with ignoring(FarmError, OSError):
             return is_running_here(run) or bool((record := runs.run(run)) and has_controller(record))
         return False
 

@@ -1,21 +1,29 @@
-"""A cell's raw log, from the controller's disk while it runs here, and otherwise from the store."""
+"""Logs, from the controller's disk while their run goes on here, and otherwise from the store."""
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
-from farm.execution.local_state import cell_folder, has_controller
+from farm.execution.local_state import DIAGNOSTIC_LOG, cell_folder, has_controller, run_folder
 from farm.files import chunks_of
 from farm.model.records import UNFINISHED
 from farm.store.runs import LOG, Runs, cell_key, find_cell
 
 
 def read_log(runs: Runs, run: str, cell: str, offset: int = 0) -> Iterator[bytes]:
+    return _read(runs, cell_folder(run, cell) / LOG, cell_key(run, cell, LOG), offset)
+
+
+def read_diagnostic_log(runs: Runs, run: str) -> Iterator[bytes]:
+    return _read(runs, run_folder(run) / DIAGNOSTIC_LOG, f"runs/{run}/{DIAGNOSTIC_LOG}", 0)
+
+
+def _read(runs: Runs, path: Path, key: str, offset: int) -> Iterator[bytes]:
     try:
-        with (cell_folder(run, cell) / LOG).open("rb") as log:
+        with path.open("rb") as log:
             log.seek(offset)
             yield from chunks_of(log)
     except FileNotFoundError:
-        key = cell_key(run, cell, LOG)
         if (stored := runs.store.stat(key)) and stored.size > offset:
             yield from runs.store.open(key, offset) or ()
 

@@ -2,17 +2,14 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack
 
 from farm.config.settings import Settings
 from farm.errors import InputError
-from farm.execution.local_state import controlling, run_folder
-from farm.execution.resume import stored_context
-from farm.execution.session import Options
-from farm.files import remove_tree
+from farm.execution.local_state import PrivateState, run_folder
+from farm.execution.run import Options, open_run
 from farm.model.plan import BUILD
 from farm.planning.pinning import stored_lock
-from farm.pools import open_pools
 from farm.scheduling.events import Start
 from farm.store.runs import Runs, new_run_id
 
@@ -30,18 +27,16 @@ def open_shell(
     machine_name = f"farm-{own_id}-m1"
     with ExitStack() as cleanup:
         with showing():
-            context = stored_context(run, settings, runs, Options())
-            cleanup.enter_context(closing(context.cache))
-            stage = next(plan.build for plan in context.plan.cells if plan.id == cell)
-            image = context.plan.images[stage.job.image]
-            lock = stored_lock(context.plan, context.folder)
-            pools = open_pools(settings, own_id, run_folder(own_id) / "pools", lock)
+            plan = runs.plan(run)
+            lock, private = stored_lock(plan, run_folder(run)), PrivateState.load(run)
+            opened = cleanup.enter_context(open_run(own_id, settings, runs, Options(), lock, private))
+            context, pools = opened.context(plan), opened.pools
+            stage = next(each.build for each in plan.cells if each.id == cell)
+            image = plan.images[stage.job.image]
             fitting = {name: pool for name, pool in pools.items() if pool.offer().platform == image.platform}
             pool = fitting.get(stage.pool or "") or next(iter(fitting.values()), None)
             if not pool:
                 raise InputError(f"No pool has {image.platform} machines.", "Give a --config that has one.")
-            cleanup.callback(remove_tree, run_folder(own_id))
-            cleanup.enter_context(controlling(own_id))
             cleanup.callback(pool.release, machine_name)
             machine = pool.acquire(machine_name, threading.Event())
             machine.sandbox.provide(image)

@@ -39,11 +39,6 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class LeavesCoresIdle:
-    cell: str
-
-
-@dataclass(frozen=True)
 class JobEnded:
     cell: str
     outcome: Outcome
@@ -67,17 +62,7 @@ class Tick:
     """Time has passed."""
 
 
-Event = (
-    MachineReady
-    | MachineFailed
-    | MachineReleased
-    | Compiled
-    | LeavesCoresIdle
-    | JobEnded
-    | CellStored
-    | Cancel
-    | Tick
-)
+Event = MachineReady | MachineFailed | MachineReleased | Compiled | JobEnded | CellStored | Cancel | Tick
 
 
 @dataclass(frozen=True)
@@ -109,7 +94,6 @@ class Start:
     memory: int
     memory_limit: int
     first_cpu: int = 0
-    leads: bool = False
     reattach: bool = False
 
 

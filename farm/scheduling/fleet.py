@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from dataclasses import dataclass, field
 
 from farm.pools.base import Offer
@@ -103,4 +104,4 @@ class Fleet:
         shares = [offer.slots]
         shares += [offer.cpus // need.cpus] if offer.cpus and need.cpus else []
         shares += [offer.memory // need.memory] if offer.memory and need.memory else []
-        return -(-self.queued // max(1, min(shares)))
+        return math.ceil(self.queued / max(1, min(shares)))

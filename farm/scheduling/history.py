@@ -6,15 +6,15 @@ from typing import Protocol
 
 from farm.model.plan import BUILD, CellPlan
 from farm.model.records import CellHistory, CellRecord, History, PastBuild, Result
-from farm.scheduling.tasks import Hold
 
 _KEPT_BUILDS = 20
-_SHARES_MUCH = 0.3
 
 
 class Built(Protocol):
     plan: CellPlan
-    result: Result | None
+
+    @property
+    def result(self) -> Result | None: ...
 
     @property
     def record(self) -> CellRecord: ...
@@ -26,34 +26,15 @@ def estimate(history: History, cell: str) -> float | None:
     return statistics.median(build.seconds for build in builds) if builds else None
 
 
-def hold_for(past: CellHistory | None, may_share: bool, cache_is_on: bool) -> Hold:
-    if past is None:
-        return Hold.A_WHILE if may_share or cache_is_on else Hold.NEVER
-    if may_share and past.shareable:
-        return Hold.TO_THE_END
-    if not cache_is_on:
-        return Hold.NEVER
-    if past.followed_with is None:
-        return Hold.A_WHILE
-    return Hold.WHILE_BUSY if past.followed_with >= _SHARES_MUCH else Hold.NEVER
-
-
-def learn(history: History, run: str, cells: Iterable[Built], followed: set[str]) -> History:
-    """`followed` names the cells that started only when their leader had filled the cache."""
+def learn(history: History, run: str, cells: Iterable[Built]) -> History:
     changed = dict(history.cells)
     for cell in cells:
         if not cell.result:
             continue
         past = changed.get(cell.plan.id) or CellHistory()
-        update: dict[str, object] = {
-            "key_parts": cell.plan.build.job.key_parts,
-            "shareable": cell.result.shareable,
-        }
+        update: dict[str, object] = {"key_parts": cell.plan.build.job.key_parts}
         if build := _build_of(cell.record, run):
             update["builds"] = [*(b for b in past.builds if b.run != run), build][-_KEPT_BUILDS:]
-            # A poor rate says little if the cell ran beside its leader.
-            if build.hit_rate is not None and (cell.plan.id in followed or build.hit_rate >= _SHARES_MUCH):
-                update["followed_with"] = build.hit_rate
         changed[cell.plan.id] = past.model_copy(update=update)
     return history.model_copy(update={"cells": changed})
 

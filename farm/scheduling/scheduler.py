@@ -9,10 +9,9 @@ from farm.model.plan import BUILD
 from farm.model.records import Status
 from farm.pools.base import Offer
 from farm.scheduling import events as e
-from farm.scheduling.cache_groups import Families
 from farm.scheduling.fleet import Fleet, Host
+from farm.scheduling.groups import CacheGroups, WheelGroups
 from farm.scheduling.tasks import State, Task
-from farm.scheduling.wheel_groups import Twins
 
 _WAITING_TO_BUILD = (State.HELD, State.QUEUED, State.DELAYED)
 
@@ -37,8 +36,8 @@ class Scheduler:
         self.cancelled: str | None = None
         self._fleets = {pool: Fleet(offer) for pool, offer in offers.items()}
         self._rules, self._new_name = rules, new_name
-        self._families = Families(self.tasks.values())
-        self._twins = Twins(self.tasks.values())
+        self._cache_groups = CacheGroups(self.tasks.values())
+        self._wheel_groups = WheelGroups(self.tasks.values())
         self._pools = dict(inherited or {})
         self._returning: dict[str, list[Task]] = {}
         self._delayed: list[tuple[float, str]] = []
@@ -56,7 +55,7 @@ class Scheduler:
     def start(self, now: float, cancelled: str | None = None) -> list[e.Action]:
         """With a reason in `cancelled`, it only ends the cells and releases the machines."""
         self.cancelled = cancelled
-        held = set() if cancelled else self._families.held()
+        held = set() if cancelled else self._cache_groups.held()
         for task in self.tasks.values():
             if task.needs and task.running_on in self._pools and not cancelled:
                 self._set(task, State.REATTACHING)
@@ -84,9 +83,7 @@ class Scheduler:
             case e.MachineReleased():
                 self._machine_released(event)
             case e.Compiled():
-                self._free(self._families.free_all(event.cell))
-            case e.LeavesCoresIdle():
-                self._free(self._families.free_one(event.cell))
+                self._free_followers(event.cell)
             case e.JobEnded():
                 self._job_ended(self.tasks[event.cell], event)
             case e.CellStored():
@@ -95,7 +92,7 @@ class Scheduler:
             case e.Cancel():
                 self._cancel(event.reason)
             case e.Tick():
-                self._free(self._families.free_overdue(now))
+                pass
             case _:
                 assert_never(event)
         while self._delayed and self._delayed[0][0] <= now:
@@ -117,15 +114,17 @@ class Scheduler:
         if state is State.QUEUED:
             fleet = self._fleets[task.needs[0].pool]
             fleet.queued += 1
-            seconds, leads = self._families.urgency(task)
+            seconds, leads = self._cache_groups.urgency(task)
             # Tests go first: they are short, and they end a cell.
             fleet.enqueue(task, (task.needs[0].stage == BUILD, -seconds, not leads))
-        elif state is State.DELAYED or (state is State.SHARING and task.needs[1:]):
-            self._fleets[task.needs[state is State.SHARING].pool].expected.add(task.cell)
+        elif state is State.DELAYED:
+            self._fleets[task.needs[0].pool].expected.add(task.cell)
+        elif state is State.SHARING and task.needs[1:]:
+            self._fleets[task.needs[1].pool].expected.add(task.cell)
 
     def _advance(self, task: Task) -> None:
         task.running_on = None
-        is_awaiting = task.serves is not None and self._twins.is_undecided(task)
+        is_awaiting = task.serves is not None and self._wheel_groups.is_undecided(task)
         if not (task.needs or task.takes or is_awaiting):
             self._finish(task, "passed")
         elif self.cancelled:
@@ -140,8 +139,8 @@ class Scheduler:
         else:
             self._set(task, State.QUEUED)
 
-    def _free(self, tasks: Iterable[Task]) -> None:
-        for task in tasks:
+    def _free_followers(self, leader: str) -> None:
+        for task in self._cache_groups.free(leader):
             if task.state is State.HELD:
                 self._advance(task)
 
@@ -152,7 +151,7 @@ class Scheduler:
             self._cancel(f"{task.cell} did not pass, and --fail-fast is on")
         if not self.cancelled:
             self._decide(task.wheel_group)
-            self._free(self._families.free_all(task.cell))
+            self._free_followers(task.cell)
 
     def _cancel(self, reason: str) -> None:
         if self.cancelled:
@@ -183,7 +182,7 @@ class Scheduler:
                 self._decide(task.wheel_group)
             self._advance(task)
             if is_built:
-                self._free(self._families.free_all(task.cell))
+                self._free_followers(task.cell)
         elif event.outcome == "failed":
             self._finish(task, "failed", event.reason)
         elif self.cancelled:
@@ -203,7 +202,7 @@ class Scheduler:
             heapq.heappush(self._delayed, (self._now + min(2.0 ** (task.losses - 1), 60), task.cell))
 
     def _decide(self, wheel_group: Hashable) -> None:
-        decided = self._twins.decide(wheel_group)
+        decided = self._wheel_groups.decide(wheel_group)
         for task, builder in decided:
             task.takes = None if task is builder else builder.cell
         for task, _ in decided:
@@ -265,13 +264,11 @@ class Scheduler:
         task.running_on = host.name
         first_cpu = host.add(task.cell, need)
         fleet.refresh(host)
-        leads = need.stage == BUILD and self._families.is_awaited(task.cell)
-        self._families.started(task.cell, self._now)
         cpus = min(need.cpus or host.cpus, host.cpus)
         limit = min(need.memory or host.memory, host.memory)
         told = limit if need.memory else host.memory // min(fleet.offer.slots, self._unfinished)
         self._actions.append(
-            e.Start(task.cell, need.stage, host.name, cpus, told, limit, first_cpu, leads, reattach)
+            e.Start(task.cell, need.stage, host.name, cpus, told, limit, first_cpu, reattach)
         )
 
     def _resize(self, pool: str, fleet: Fleet) -> None:

@@ -28,18 +28,6 @@ class State(Enum):
     DONE = auto()
 
 
-class Hold(Enum):
-    """How long a cell waits for the leader of its cache group."""
-
-    NEVER = auto()
-    WHILE_BUSY = auto()
-    """Until the leader has compiled, or leaves cores idle."""
-    A_WHILE = auto()
-    """The same, but no longer than `Families.PATIENCE`: nothing shows yet that they share work."""
-    TO_THE_END = auto()
-    """The leader's wheel is expected to serve this cell too."""
-
-
 @dataclass(eq=False)
 class Task:
     cell: str
@@ -47,8 +35,7 @@ class Task:
     """The jobs that are left, in order."""
     estimate: float = 0.0
     cache_group: Hashable = None
-    """None for a cell that builds nothing. The first task of a cache group leads it."""
-    hold: Hold = Hold.NEVER
+    """The first task of a group leads it, and the rest wait. None for a cell that has nothing to wait for."""
     running_on: str | None = None
     """The machine of the present job. Given at the start, it is one that an earlier controller left."""
     avoid: set[str] = field(default_factory=set)

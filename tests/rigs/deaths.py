@@ -1,29 +1,30 @@
-"""Kill a controller at an exact step, which a signal from outside hits only by luck."""
+"""Kill or stall a controller at a crash point, which a signal from outside hits only by luck."""
 
 import signal
 
-_DYING = """
-import os, pkgutil, signal
+_AT = """
+import itertools, os, signal, threading
+from farm.execution import crash_points
 
-owner = pkgutil.resolve_name({owner!r})
-real, calls = getattr(owner, {name!r}), []
+def listen(point, calls=itertools.count(1)):
+    if point is crash_points.{point} and {call} in (None, next(calls)):
+        {action}
 
-def step(*arguments, **options):
-    calls.append(real(*arguments, **options))
-    if len(calls) == {call}:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return calls[-1]
-
-setattr(owner, {name!r}, step)
+crash_points.listeners.append(listen)
 """
 
 
-def dying_after(step, call=1):
-    """A value for `altered_by`. `step` is a function or a method, by its path inside `farm`."""
-    owner, _, name = f"farm.{step}".rpartition(".")
-    return _DYING.format(owner=owner, name=name, call=call)
+def dying_at(point, call=1):
+    """A value for `altered_by`. Several can be added together."""
+    return _AT.format(point=point, call=call, action="os.kill(os.getpid(), signal.SIGKILL)")
 
 
-def die_after(farm, step, *arguments, call=1):
-    """Run `submit`, or another command, up to that step."""
-    farm(*arguments or ["submit"], altered_by=dying_after(step, call), expect=-signal.SIGKILL)
+def stalling_at(point):
+    """The same, but each thread that gets there stays."""
+    return _AT.format(point=point, call=None, action="threading.Event().wait()")
+
+
+def die_at(farm, point, *arguments, call=1, stalled=None):
+    """Run `submit`, or another command, up to that point."""
+    altered_by = dying_at(point, call) + (stalling_at(stalled) if stalled else "")
+    farm(*arguments or ["submit"], altered_by=altered_by, expect=-signal.SIGKILL)

@@ -45,6 +45,8 @@ class FakeFarm(Farm):
         self.sandbox("bubblewrap")
 
     def __call__(self, *arguments, expect=0, **options):
+        if "altered_by" in options:
+            return self.wait(self.start(*arguments, **options), expect)
         streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
         code = self._main(arguments, *streams, **options)
         out, err = (stream.buffer.getvalue().decode(errors="replace") for stream in streams)
@@ -54,7 +56,7 @@ class FakeFarm(Farm):
         self.forks.append(Fork(lambda out, err: self._main(arguments, out, err, **options), self.pool.folder))
         return self.forks[-1]
 
-    def _main(self, arguments, out, err, env=None, cwd=None):
+    def _main(self, arguments, out, err, env=None, cwd=None, altered_by=""):
         changes = [
             chdir(cwd or self.project),
             redirect_stdout(out),
@@ -75,6 +77,7 @@ class FakeFarm(Farm):
             stack.callback(gc.unfreeze)
             stack.callback(gc.set_threshold, *gc.get_threshold())
             stack.callback(signal.signal, signal.SIGHUP, signal.getsignal(signal.SIGHUP))
+            exec(altered_by, {})
             try:
                 main()
             except SystemExit as end:

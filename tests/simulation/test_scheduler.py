@@ -8,9 +8,8 @@ import pytest
 
 from farm.pools.base import Offer
 from farm.scheduling import events as e
-from farm.scheduling.cache_groups import Families
 from farm.scheduling.scheduler import Rules, Scheduler
-from farm.scheduling.tasks import Hold, Need, Task
+from farm.scheduling.tasks import Need, Task
 from tests.simulation.world import Cell, World, calm_run, random_run
 
 SEEDS = int(os.environ.get("FARM_SIMULATION_SEEDS", "400"))
@@ -50,7 +49,7 @@ class RetriesFailedBuilds(Scheduler):
 
 
 class LeavesFollowersWaiting(Scheduler):
-    def _free(self, tasks):
+    def _free_followers(self, leader):
         pass
 
 
@@ -80,28 +79,30 @@ def start_times(cells, slots):
     return {order.cell: round(time - starts[0][0]) for time, order in starts}
 
 
-def cell(name, seconds, cache_group, hold=Hold.WHILE_BUSY):
-    return Cell(name, [Need("build", "pool")], seconds, cache_group, hold)
+def cell(name, seconds, cache_group, waits=True):
+    return Cell(name, [Need("build", "pool")], seconds, cache_group, waits)
 
 
-def test_one_cell_leads_its_family_while_unrelated_ones_fill_the_other_slots():
+def test_one_cell_leads_its_group_while_unrelated_ones_fill_the_other_slots():
     cells = [cell("leader", 1000, 1), cell("follower", 1000, 1), cell("short", 10, 2), cell("long", 500, 3)]
     assert start_times(cells, slots=2) == {"leader": 0, "long": 0, "short": 500, "follower": 900}
 
 
-def test_followers_that_may_share_nothing_do_not_wait_for_long():
-    cells = [cell("leader", 9000, 1), cell("unknown", 10, 1, Hold.A_WHILE), cell("apart", 10, 1, Hold.NEVER)]
-    times = start_times(cells, slots=3)
-    assert times["apart"] == 0
-    assert Families.PATIENCE <= times["unknown"] <= Families.PATIENCE + 60
+def test_a_cell_with_little_to_share_does_not_wait_for_the_leader():
+    cells = [cell("leader", 9000, 1), cell("follower", 10, 1), cell("apart", 10, 1, waits=False)]
+    assert start_times(cells, slots=3) == {"leader": 0, "apart": 0, "follower": 8100}
 
 
-def test_a_leader_that_leaves_cores_idle_lets_one_follower_go():
-    tasks = [Task(name, [Need("build", "pool")], cache_group=1, hold=Hold.WHILE_BUSY) for name in "abc"]
+def test_all_followers_start_when_their_leader_has_compiled():
+    tasks = [Task(name, [Need("build", "pool")], cache_group=1) for name in "abc"]
     scheduler = Scheduler(tasks, {"pool": Offer("linux_x86_64", 1, 3)}, Rules(), lambda: "machine")
     scheduler.start(0)
-    events = [e.MachineReady("machine", 8, 1 << 35), e.LeavesCoresIdle("a"), e.Compiled("a")]
-    assert [[start.cell for start in scheduler.handle(event, 1)] for event in events] == [["a"], ["b"], ["c"]]
+    events = [e.MachineReady("machine", 8, 1 << 35), e.Tick(), e.Compiled("a")]
+    assert [[start.cell for start in scheduler.handle(event, 1)] for event in events] == [
+        ["a"],
+        [],
+        ["b", "c"],
+    ]
 
 
 def test_machines_start_in_parallel_only_for_work_and_take_further_cells():

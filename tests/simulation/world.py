@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from farm.pools.base import Offer
 from farm.scheduling import events as e
 from farm.scheduling.scheduler import Rules, Scheduler
-from farm.scheduling.tasks import Hold, Need, Task
+from farm.scheduling.tasks import Need, Task
 
 GIB = 1 << 30
 
@@ -23,7 +23,8 @@ class Cell:
     needs: list[Need]
     seconds: float
     cache_group: int
-    hold: Hold
+    waits: bool = True
+    """Whether it takes part in its cache group."""
     broken_stage: str | None = None
     shareable: bool = False
     stored: set[str] = field(default_factory=set)
@@ -50,7 +51,7 @@ def random_run(seed):
     for n in range(chance.randint(1, 25)):
         stages = ["build", "test", "gpu-test"][: chance.randint(1, 3)]
         cell = Cell(
-            f"cell{n}", list(map(need, stages)), chance.uniform(1, 3000), n % 4, chance.choice(list(Hold))
+            f"cell{n}", list(map(need, stages)), chance.uniform(1, 3000), n % 4, chance.random() < 0.75
         )
         cell.broken_stage = chance.choice(stages) if chance.random() < 0.1 else None
         cell.shareable = chance.random() < 0.2
@@ -61,7 +62,7 @@ def random_run(seed):
 
 def calm_run(cell_count, machines):
     cells = [
-        Cell(f"cell{n}", [Need("build", "pool"), Need("test", "pool")], 100 + n % 50, n // 5, Hold.WHILE_BUSY)
+        Cell(f"cell{n}", [Need("build", "pool"), Need("test", "pool")], 100 + n % 50, n // 5)
         for n in range(cell_count)
     ]
     return World(
@@ -119,8 +120,7 @@ class World:
                         cell.name,
                         needs,
                         cell.seconds,
-                        cache_group,
-                        cell.hold,
+                        cache_group if cell.waits else None,
                         (resumable and cell.journal[1]) or None,
                         wheel_group=cache_group,
                     )
@@ -234,8 +234,6 @@ class World:
             self._after(seconds, end("failed" if cell.broken_stage == order.stage else "passed"))
             if order.stage == "build" and not cell.shareable:
                 self._after(seconds * 0.9, meanwhile(e.Compiled(cell.name)))
-        if order.leads and self.fault_rate and self.chance.random() < 0.3:
-            self._after(seconds / 2, meanwhile(e.LeavesCoresIdle(cell.name)))
 
     def _check_start(self, cell, order):
         assert not cell.status and cell.name not in self._ending, f"{cell.name} starts after its end"  # noqa: PT018

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from farm.execution.crash_points import Point, reached
 from farm.execution.local_state import is_running_here
 from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
 from farm.home import farm_home
@@ -53,6 +54,7 @@ class CellFiles:
         if has_a_part:
             os.truncate(self.log, start)
         self._store.put(self.key(name), aside, TEXT)
+        reached(Point.LOG_SET_ASIDE)
 
     def store_build(self, key: str, result: Result, files: Path) -> None:
         """Store what a build made. Until that is done, the files wait where any later run finds them."""
@@ -62,6 +64,7 @@ class CellFiles:
         waiting.parent.mkdir(parents=True, exist_ok=True)
         remove_tree(waiting)
         files.rename(waiting)
+        reached(Point.BEFORE_UPLOAD)
         self._upload(key, result, waiting)
 
     def recover(self, key: str, only_ours: bool) -> Result | None:
@@ -90,6 +93,7 @@ class CellFiles:
             if path.is_file() and name != RESULT:
                 self._store.put(self.key(name), path, TEXT if name == LOG else None)
         self._runs.save_result(key, result)
+        reached(Point.RESULT_STORED)
         for wheel in result.wheels:
             (waiting / wheel.name).replace(self.folder / wheel.name)
         _clear(waiting)

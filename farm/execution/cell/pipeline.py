@@ -7,18 +7,22 @@ from another.
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe
+from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe, ignoring
+from farm.execution import recovery
 from farm.execution.cell.files import CellFiles
 from farm.execution.cell.job_output import follow_job, require_passed
 from farm.execution.cell.results import examine_build
-from farm.execution.cell.state import CellState
+from farm.execution.cell.state import CellState, Phase
 from farm.execution.context import RunContext
+from farm.execution.crash_points import Point, reached
 from farm.execution.local_state import cell_folder
+from farm.execution.recovery import Place
 from farm.files import remove_tree
+from farm.model.job import Job
 from farm.model.plan import BUILD, CellPlan, Stage
 from farm.model.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.planning.sharing import shared_key
@@ -32,7 +36,7 @@ from farm.wheels.provenance import check_signed
 
 _SUPERSEDED = "the cell took wheels that were already built"
 # Hundreds of threads that all compute would spend their time waking each other for the interpreter.
-_HARVESTING = threading.Semaphore(max(2, this_machine.cpus()))
+_CHECKING = threading.Semaphore(max(2, this_machine.cpus()))
 
 
 class Stopped(Exception):
@@ -49,74 +53,68 @@ class Pipeline:
         save: Callable[[CellRecord], None],
     ) -> None:
         self.plan = plan
-        self.result: Result | None = None
         self.files = CellFiles(context.runs, context.run, plan.id, cell_folder(context.run, plan.id))
         self.stop = threading.Event()
         self._context, self._state = context, CellState(context.run, record, self.files, tell, save)
         self._key = plan.build.job.key
-        self._gate: str | None = None
-        """Why the wheels miss a gate: empty if they miss none, and None until that is known."""
+        self._missed: list[str] | None = None
+        """The gates that the wheels miss. None until they have been checked."""
         self._running: tuple[Sandbox, str] | None = None
 
     @property
     def record(self) -> CellRecord:
         return self._state.record
 
+    @property
+    def result(self) -> Result | None:
+        return self._state.result
+
     def reuse(self, rebuild: bool) -> None:
         """Take what the store, or this machine, already has for the cell's key."""
-        context = self._context
-        own = (
-            context.runs.cell_result(context.run, self.plan.id)
-            if self.record.spans or self.record.reused
-            else None
-        )
-        resumed = bool(self.record.spans)
-        found = own or self.files.recover(self._key, only_ours=rebuild)
-        if not (
-            found := found or (None if rebuild or resumed else stored_result(context.runs.result, self.plan))
-        ):
+        run, runs = self._context.run, self._context.runs
+        look = {
+            Place.THIS_RUN: partial(runs.cell_result, run, self.plan.id),
+            Place.UNSTORED: partial(self.files.recover, self._key, only_ours=rebuild),
+            Place.EARLIER_RUNS: partial(stored_result, runs.result, self.plan),
+        }
+        for place in recovery.places_to_look(self.record, rebuild):
+            if found := look[place]():
+                break
+        else:
             return
         try:
             self._take_over(found)
         except CheckFailed as refusal:
             self._state.change(notes=[*self.record.notes, f"built again: {refusal.message}"])
             return
-        if resumed and not self._last_job_had(found):
-            self._state.end_attempt("stopped", _SUPERSEDED)
-        self._have(self.files.as_ours(found), reused=found.built_in != context.run)
+        before = self.record
+        self._have(self.files.as_ours(found), reused=found.built_in != run)
+        if outcome := recovery.end_of_last_job(run, before, found, self.stages_left()):
+            self._state.end_attempt(outcome, None if outcome == "passed" else _SUPERSEDED)
         self._recall_verdict(found)
-        if not (found.run == context.run and self.files.log.exists()):
+        if not (found.run == run and self.files.log.exists()):
             self.files.take_log(found, whole=self._test_keys() == found.passed_tests)
-        if not own and self.stages_left():
+        if place is not Place.THIS_RUN and self.stages_left():
             # `farm resume` must find the wheels that are about to be tested.
-            context.runs.save_cell_result(self.files.as_ours(found))
-        if resumed:
-            # The last controller may have died between storing a job's work and noting that it had.
+            runs.save_cell_result(self.files.as_ours(found))
+        if before.spans:
             self.files.forget_waiting(self._key)
-            if all(stage.name != self.record.spans[-1].stage for stage in self.stages_left()):
-                self._state.end_attempt("passed", None)
 
     def recall(self) -> None:
         """For a cell that an earlier controller has ended, so that it can still share its wheels."""
-        with suppress(CheckFailed):
+        with ignoring(CheckFailed):
             if (found := self._context.runs.cell_result(self._context.run, self.plan.id)) and found.shareable:
                 self._take_over(found)
-                self.result = found
+                self._state.enter(Phase.ENDED, found)
 
     def _take_over(self, found: Result) -> None:
         if signer := self._context.signer:
             check_signed(found, signer.public, self._context.runs)
         self.files.take_over(found)
 
-    def _last_job_had(self, found: Result) -> bool:
-        """Whether these are the wheels that it was building or testing."""
-        if self.record.spans[-1].stage == BUILD:
-            return (found.built_in, found.built_by) == (self._context.run, self.plan.id)
-        return self.record.held_wheels == found.wheels
-
     def _recall_verdict(self, result: Result) -> None:
         """Bytes that a rebuild did not give stay suspect. A gated cell gets a rebuild of its own."""
-        with suppress(Damaged):
+        with ignoring(Damaged):
             earlier = self._context.runs.cell(result.run, result.cell)
             if earlier and earlier.verdict == "different" and not self.record.must_reproduce:
                 notes = [*self.record.notes, f"the rebuild in {earlier.verified_in} gave other bytes"]
@@ -141,11 +139,12 @@ class Pipeline:
     def share(self, leader: "Pipeline", may_skip_tests: bool = False) -> None:
         """Take the leader's wheels, in place of any that the cell has."""
         assert leader.result
+        reached(Point.BEFORE_SHARING)
         runs, theirs = self._context.runs, leader.result
         self._state.end_attempt("stopped", _SUPERSEDED)
         if own := self.result:
-            self.result, self._gate = None, None
-            self._state.change(verdict=None, verified_in=None, held_wheels=[], warnings=[])
+            self._missed = None
+            self._state.enter(Phase.UNBUILT, verdict=None, verified_in=None, held_wheels=[], warnings=[])
             self.files.log.unlink(missing_ok=True)
             runs.forget_result(self._key, own)
             runs.store.delete(self.files.key(file.name) for file in own.files)
@@ -162,6 +161,7 @@ class Pipeline:
         else:
             self.files.take_log(theirs, whole=False)
         runs.save_result(self._result_key(), result)
+        reached(Point.WHEELS_SHARED)
 
     def _result_key(self) -> str:
         assert self.result
@@ -172,13 +172,15 @@ class Pipeline:
         stage = next(stage for stage in self.plan.stages if stage.name == order.stage)
         span = self.record.spans[-1] if order.reattach else self._state.begin_attempt(order)
         self._running = sandbox, span.name
+        self._state.enter(Phase.BUILDING if stage.name == BUILD else Phase.TESTING)
         try:
-            self._attempt(stage, order, span, sandbox)
+            (self._build if stage.name == BUILD else self._test)(stage, order, span, sandbox)
             ended = e.JobEnded(self.plan.id, "passed")
         except (FarmError, OSError, Stopped) as error:
-            ended = e.JobEnded(
-                self.plan.id, self._outcome_of(error), None if self.stop.is_set() else describe(error)
-            )
+            reason = None if self.stop.is_set() else describe(error)
+            ended = e.JobEnded(self.plan.id, self._outcome_of(error), reason)
+        finally:
+            self._state.enter(Phase.BUILT if self.result else Phase.UNBUILT)
         self._running = None
         if ended.outcome in ("passed", "stopped"):
             # The next job need not wait for this. A job that was stopped as it started may still run.
@@ -200,6 +202,7 @@ class Pipeline:
             threading.Thread(target=_remove, args=running, daemon=True).start()
 
     def finish(self, status: Status, reason: str | None) -> None:
+        reached(Point.BEFORE_CELL_ENDS)
         context, wheels = self._context, self.result.wheels if self.result else []
         self._state.end_attempt("stopped", reason)
         tests = self._verdict_of_tests(status)
@@ -209,7 +212,7 @@ class Pipeline:
                 status, reason = "failed", missed
         except (FarmError, OSError) as error:
             status, reason = "error", f"the gates could not be checked: {error}"
-        end: dict[str, object] = {"status": status, "reason": reason, "tests": tests}
+        end: dict[str, Any] = {"status": status, "reason": reason, "tests": tests}
         end |= {"step": None, "progress": None}
         if status == "passed" and (result := self.result):
             end |= {"wheels": wheels, "outputs": result.outputs, "attestations": result.attestations}
@@ -220,15 +223,17 @@ class Pipeline:
             self.files.store_log()
             if self.result:
                 context.runs.save_result(self._result_key(), self.result)
+                reached(Point.RESULT_STORED)
             context.runs.save_cell(context.run, self.record.model_copy(update=end))
+            reached(Point.CELL_STORED)
             remove_tree(self.files.folder)
         except (FarmError, OSError) as error:
             end["reason"] = f"{reason + '; then ' if reason else ''}the cell could not be stored: {error}"
             end |= {"status": "error" if status == "passed" else status, "wheels": [], "held_wheels": wheels}
-        self._state.change(**end)
+        self._state.enter(Phase.ENDED, **end)
 
     def _verdict_of_tests(self, status: Status) -> str | None:
-        if status == "failed" and self.result and not self._gate:
+        if status == "failed" and self.result and not self._missed:
             return "failed"
         if status != "passed":
             return None
@@ -236,14 +241,48 @@ class Pipeline:
             return NO_GPU
         return "passed" if self.plan.stages[1:] else "none"
 
-    def _attempt(self, stage: Stage, order: e.Start, span: Span, sandbox: Sandbox) -> None:
-        context = self._context
-        job = (
-            test_job(context.plan, self.plan, stage, self.result, context.pinning.pin)
-            if self.result
-            else stage.job
-        )
+    def _build(self, stage: Stage, order: e.Start, span: Span, sandbox: Sandbox) -> None:
+        collected = self._attempt(stage.job, order, span, sandbox)
+        self._state.enter(Phase.CHECKING, step="check")
+        try:
+            with _CHECKING:
+                result = examine_build(
+                    self._context, self.plan, self.files, collected, span.started, order.cpus
+                )
+        except CheckFailed as refusal:
+            self.files.add_to_log(str(refusal))
+            raise
+        self._state.enter(Phase.STORING, step="store")
+        try:
+            self.files.store_build(self._key, result, collected / "wheels")
+        except InfrastructureError as error:
+            # Building again would not bring the store back.
+            advice = "The wheels wait on this machine, and `farm resume` or the next submit stores them."
+            raise Refused(f"the wheels could not be stored: {error.message}", advice) from error
+        reached(Point.BUILD_STORED)
+        self._have(result, reused=False)
+        # The wheels are safe, so a gate that cannot be checked now is tried again when the cell ends.
+        with ignoring(InfrastructureError, OSError):
+            if missed := self._missed_gate():
+                self.files.add_to_log(missed)
+                raise CheckFailed(missed)
+
+    def _test(self, stage: Stage, order: e.Start, span: Span, sandbox: Sandbox) -> None:
+        context, result = self._context, self.result
+        assert result
+        job = test_job(context.plan, self.plan, stage, result, context.pinning.pin)
         assert job
+        self._attempt(job, order, span, sandbox)
+        passed = [key for key in result.passed_tests if key in self._test_keys()]
+        result = result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
+        self._state.enter(Phase.BUILT, result)
+        # Its machine may go before the cell is stored, and `farm resume` must not test again.
+        with ignoring(InfrastructureError):
+            context.runs.save_cell_result(result)
+
+    def _attempt(self, job: Job, order: e.Start, span: Span, sandbox: Sandbox) -> Path:
+        """Returns the folder of what the job left, if it passed."""
+        context = self._context
         if order.reattach:
             context.cache.for_job(sandbox.forward_port)
         else:
@@ -252,27 +291,19 @@ class Pipeline:
             attempt = context.attempt(span.name, job, order, wheels, sandbox)
             self._raise_if_stopped()
             sandbox.start(attempt)
+            reached(Point.JOB_STARTED)
         self._raise_if_stopped()
         follow_job(sandbox, span, self.plan, self._state, self.files, self.stop)
         self._raise_if_stopped()
         collected = self.files.folder / "collected"
         remove_tree(collected)
         sandbox.collect(span.name, collected)
+        reached(Point.JOB_COLLECTED)
         require_passed(collected, self._state)
-        if self.result:
-            passed = [key for key in self.result.passed_tests if key in self._test_keys()]
-            self.result = self.result.model_copy(update={"passed_tests": [*passed, test_key(stage, job)]})
-            # Its machine may go before the cell is stored, and `farm resume` must not test again.
-            with suppress(InfrastructureError):
-                context.runs.save_cell_result(self.result)
-        else:
-            self._keep_build(collected, span.started, order.cpus)
-            if missed := self._missed_gate():
-                self.files.add_to_log(missed)
-                raise CheckFailed(missed)
+        return collected
 
     def _missed_gate(self) -> str:
-        if self._gate is None and (result := self.result):
+        if self._missed is None and (result := self.result):
             context, fetch = self._context, partial(self.files.wheels, result)
             flaws, missed = list(result.flaws), []
             try:
@@ -281,8 +312,8 @@ class Pipeline:
                 missed.append(str(refusal))
             flaws = [flaw for flaw in flaws if flaw.check not in self.plan.ignored_checks]
             self._state.change(warnings=[str(flaw) for flaw in flaws if not flaw.fails])
-            self._gate = "; ".join([*missed, *(str(flaw) for flaw in flaws if flaw.fails)])
-        return self._gate or ""
+            self._missed = [*missed, *(str(flaw) for flaw in flaws if flaw.fails)]
+        return "; ".join(self._missed or ())
 
     def _unless_stopped(self, work: Callable[[], None]) -> None:
         """Wait for work that may take minutes and is safe to abandon."""
@@ -306,29 +337,10 @@ class Pipeline:
         if self.stop.is_set():
             raise Stopped
 
-    def _keep_build(self, collected: Path, started: float, cpus: int) -> None:
-        self._state.change(step="check")
-        try:
-            with _HARVESTING:
-                result = examine_build(self._context, self.plan, self.files, collected, started, cpus)
-        except CheckFailed as refusal:
-            self.files.add_to_log(str(refusal))
-            raise
-        self._state.change(step="store")
-        try:
-            self.files.store_build(self._key, result, collected / "wheels")
-        except InfrastructureError as error:
-            # Building again would not bring the store back.
-            advice = "The wheels wait on this machine, and `farm resume` or the next submit stores them."
-            raise Refused(f"the wheels could not be stored: {error.message}", advice) from error
-        self._have(result, reused=False)
-
     def _have(self, result: Result, reused: bool) -> None:
-        self.result = result
         shared = result.built_by if result.built_by != self.plan.id else None
-        self._state.change(
-            reused=reused, held_wheels=result.wheels, shared_from=shared, built_from=result.job.source
-        )
+        origin = {"reused": reused, "shared_from": shared, "built_from": result.job.source}
+        self._state.enter(Phase.BUILT, result, held_wheels=result.wheels, **origin)
 
     def _outcome_of(self, error: Exception) -> e.Outcome:
         if self.stop.is_set():
@@ -342,5 +354,5 @@ class Pipeline:
 
 def _remove(sandbox: Sandbox, name: str) -> None:
     """What cannot be removed now goes with its machine."""
-    with suppress(FarmError, OSError):
+    with ignoring(FarmError, OSError):
         sandbox.remove(name)

@@ -1,16 +1,40 @@
-"""A cell's record while its run goes on: each change is told to the controller."""
+"""A cell's state and record while its run goes on. Each change to the record is told to the controller."""
 
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 
-from farm.errors import FarmError
+from farm.errors import FarmError, ignoring
 from farm.execution.cell.files import CellFiles
 from farm.model.plan import BUILD
-from farm.model.records import CellRecord, Span
+from farm.model.records import UNFINISHED, CellRecord, Result, Span
 from farm.scheduling import events as e
+
+
+class Phase(Enum):
+    UNBUILT = auto()
+    BUILDING = auto()
+    CHECKING = auto()
+    """The controller audits what the build made."""
+    STORING = auto()
+    BUILT = auto()
+    """The store has the cell's wheels, be they built, reused or shared."""
+    TESTING = auto()
+    ENDED = auto()
+
+
+NEXT = {
+    Phase.UNBUILT: {Phase.BUILDING, Phase.BUILT, Phase.ENDED},
+    Phase.BUILDING: {Phase.CHECKING, Phase.UNBUILT},
+    Phase.CHECKING: {Phase.STORING, Phase.UNBUILT},
+    Phase.STORING: {Phase.BUILT, Phase.UNBUILT},
+    Phase.BUILT: {Phase.TESTING, Phase.UNBUILT, Phase.ENDED},
+    Phase.TESTING: {Phase.BUILT},
+    Phase.ENDED: set(),
+}
+_FIELDS = CellRecord.model_fields.keys()
 
 
 class CellState:
@@ -25,8 +49,18 @@ class CellState:
         """`tell` reports to the controller. `save` does too, but returns only when that is on disk."""
         self.record, self.tell = record, tell
         self._run, self._files, self._save = run, files, save
+        self.phase = Phase.UNBUILT if record.status in UNFINISHED else Phase.ENDED
+        self.result: Result | None = None
+
+    def enter(self, phase: Phase, result: Result | None = None, **changes: Any) -> None:
+        """The one place where the phase and the wheels change. Only `UNBUILT` drops the wheels."""
+        assert phase is self.phase or phase in NEXT[self.phase], f"{self.phase} cannot lead to {phase}"
+        self.phase, self.result = phase, None if phase is Phase.UNBUILT else result or self.result
+        if changes:
+            self.change(**changes)
 
     def change(self, **changes: Any) -> None:
+        assert changes.keys() <= _FIELDS, changes.keys()
         self.record = self.record.model_copy(update=changes)
         self.tell(self.record)
 
@@ -65,7 +99,7 @@ class CellState:
         *earlier, last = self.record.spans
         now = time.time()
         if outcome not in ("passed", "failed"):
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._files.add_to_log(reason or "stopped")
         spans = [*earlier, last.model_copy(update={"ended": now, "outcome": outcome, "reason": reason})]
         seconds = round(self.record.seconds + now - last.started, 3)
@@ -74,6 +108,6 @@ class CellState:
     def _set_last_log_aside(self) -> None:
         *earlier, last = self.record.spans
         name = f"attempt-{len(earlier) + 1}.log"
-        with suppress(FarmError, OSError):
+        with ignoring(FarmError, OSError):
             self._files.set_log_aside(last.log_start, name)
             self.change(spans=[*earlier, last.model_copy(update={"log": name})])

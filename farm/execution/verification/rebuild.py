@@ -2,24 +2,19 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from farm import progress
-from farm.cache.session import CacheSession
 from farm.config.settings import Settings
-from farm.errors import FarmError, InputError
-from farm.execution.context import RunContext
+from farm.errors import FarmError, InputError, ignoring
 from farm.execution.local_state import PrivateState, run_folder
-from farm.execution.session import Options, Show
-from farm.execution.submit import start
+from farm.execution.run import Options, Show, open_run
 from farm.images.conda.layout import ASSEMBLY
 from farm.images.locks import require_assembly
-from farm.inputs.package_index import PackageIndex
 from farm.model.plan import BUILD, CellPlan, RunPlan, Stage
 from farm.model.records import Result, RunRecord
-from farm.planning.pinning import Pinning, stored_lock
-from farm.pools import offers_of, open_pools
+from farm.planning.pinning import stored_lock
+from farm.pools import offers_of
 from farm.pools.base import Offer
 from farm.store.runs import Runs, new_run_id
 
@@ -36,24 +31,22 @@ def rebuild(
     max_cost: float | None,
 ) -> RunRecord:
     """`results` are by cell. Cells that share a wheel get one rebuild between them."""
-    run, first_plan = new_run_id(), runs.plan(original)
+    id, first_plan = new_run_id(), runs.plan(original)
     for image in (first_plan.images[result.job.image] for result in results.values()):
         # Refused here, it leaves no failed rebuild behind that would count against the cells.
         if image.layers:
             require_assembly(image, ASSEMBLY)
-    lock = stored_lock(first_plan, run_folder(run))
-    pools = open_pools(settings, run, run_folder(run) / "pools", lock)
-    offers = offers_of(pools)
-    plan = replace(first_plan, cells=_cells(first_plan, results, offers, settings, runs), verifies=original)
-    pinning = Pinning(lock, PackageIndex(settings.config.mirrors.pypi))
-    options, private = Options(rebuild=True, no_cache=True, max_cost=max_cost), PrivateState()
-    cache = CacheSession(settings, True, private.cache_token)
-    context = RunContext(run, plan, runs, run_folder(run), cache, pinning)
-    count = len(plan.cells)
-    progress.note(f"Verification {run}: building {count} cell{'s' * (count != 1)} again, with no cache")
-    since = time.time() - max(result.ended for result in results.values())
-    time.sleep(min(max(_LEAST_PAUSE - since, 0), _LEAST_PAUSE))
-    return start(context, pools, private, options, settings.config.attempts, show)
+    options, lock = (
+        Options(rebuild=True, no_cache=True, max_cost=max_cost),
+        stored_lock(first_plan, run_folder(id)),
+    )
+    with open_run(id, settings, runs, options, lock, PrivateState()) as run:
+        cells = _cells(first_plan, results, offers_of(run.pools), settings, runs)
+        count = len(cells)
+        progress.note(f"Verification {id}: building {count} cell{'s' * (count != 1)} again, with no cache")
+        since = time.time() - max(result.ended for result in results.values())
+        time.sleep(min(max(_LEAST_PAUSE - since, 0), _LEAST_PAUSE))
+        return run.start(run.context(replace(first_plan, cells=cells, verifies=original)), show)
 
 
 def _cells(
@@ -99,7 +92,7 @@ def _other_count(cpus: int, side_by_side: bool) -> int:
 
 
 def _first_machine(result: Result, runs: Runs) -> str | None:
-    with suppress(FarmError):
+    with ignoring(FarmError):
         if record := runs.run(result.built_in):
             spans = [span for cell in record.cells if cell.id == result.built_by for span in cell.spans]
             names = [span.machine for span in spans if span.stage == BUILD]

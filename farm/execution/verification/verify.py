@@ -5,17 +5,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from farm import progress
 from farm.config.settings import Settings
-from farm.errors import InputError
+from farm.errors import InputError, ignoring
 from farm.execution.context import SECOND_HOSTNAME
+from farm.execution.crash_points import Point, reached
 from farm.execution.local_state import has_controller
-from farm.execution.session import Show, status_of
+from farm.execution.run import Show, status_of
 from farm.execution.verification.rebuild import rebuild
 from farm.model.records import CellRecord, Result, RunRecord, StoredFile
 from farm.store.finished import damage, require_finished
@@ -131,6 +131,7 @@ def judge(second: RunRecord, runs: Runs, results: Mapping[str, Result] | None = 
             if result.job.key == keys[rebuilt.id]:
                 if (digests := tuple(file.sha256 for file in _made(result))) not in by_bytes:
                     by_bytes[digests] = _finding(result, second.run, rebuilt, runs)
+                    reached(Point.BYTES_COMPARED)
                 findings.append(replace(by_bytes[digests], id=id, rebuilt_as=rebuilt.id))
     return Verification(_record(record, second, findings, runs), second, findings)
 
@@ -153,17 +154,17 @@ def _finding(first: Result, run: str, rebuilt: CellRecord, runs: Runs) -> Findin
 
 def _explained(first: Result, second: Result, runs: Runs) -> Finding:
     cpus = first.cpus, second.cpus
-    around = Circumstances(
+    circumstances = Circumstances(
         ((first.started, first.ended), (second.started, second.ended)), cpus, SECOND_HOSTNAME
     )
     ours, theirs = ({file.name: file for file in _made(result)} for result in (first, second))
-    differences, reports = in_names("the cell", list(ours), list(theirs), around), []
+    differences, reports = in_names("the cell", list(ours), list(theirs), circumstances), []
     for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
         with tempfile.TemporaryDirectory(prefix="farm-verify-") as folder:
             paths = [Path(folder, side, name) for side in ("first", "second")]
             for result, files, path in zip((first, second), (ours, theirs), paths, strict=True):
                 runs.download(cell_key(result.run, result.cell, name), files[name].sha256, path)
-            differences += compare(name, paths[0], paths[1], around)
+            differences += compare(name, paths[0], paths[1], circumstances)
             reports.append(_diffoscope(Path(folder), name))
     place = None
     if any(reports):
@@ -180,7 +181,7 @@ def _diffoscope(folder: Path, name: str) -> bytes:
     """Empty where it is not installed, or does not finish."""
     if program := shutil.which("diffoscope"):
         argv = [program, "--text=-", "--max-text-report-size=10000000", "--exclude-directory-metadata=yes"]
-        with suppress(OSError, subprocess.TimeoutExpired):
+        with ignoring(OSError, subprocess.TimeoutExpired):
             argv += [f"first/{name}", f"second/{name}"]
             return subprocess.run(
                 argv, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DIFFOSCOPE_SECONDS

@@ -1,0 +1,209 @@
+"""A run from its first record to its last, whether it is new, resumed or a verification."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from farm import diagnostics, progress
+from farm.cache.session import CacheSession
+from farm.config.lock import Lock
+from farm.config.settings import Settings
+from farm.errors import FarmError, InputError, ignoring
+from farm.execution import recovery
+from farm.execution.cell.pipeline import Pipeline
+from farm.execution.context import RunContext
+from farm.execution.controller import INTERRUPTED, Controller
+from farm.execution.crash_points import Point, reached
+from farm.execution.local_state import DIAGNOSTIC_LOG, PrivateState, controlling, run_folder, save_journal
+from farm.files import remove_tree
+from farm.inputs.package_index import PackageIndex
+from farm.model.plan import BUILD, RunPlan
+from farm.model.records import FINAL, UNFINISHED, CellRecord, RunRecord, Status
+from farm.planning.pinning import Pinning, stored_lock
+from farm.planning.sharing import same_names
+from farm.pools import open_pools
+from farm.scheduling.history import estimate, learn
+from farm.scheduling.scheduler import Rules
+from farm.store.runs import TEXT, Runs
+from farm.wheels.signing import Signer
+
+Show = Callable[[RunRecord], None]
+_LOOKUP_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    rebuild: bool = False
+    no_cache: bool = False
+    locked: bool = False
+    fail_fast: bool = False
+    max_cost: float | None = None
+    verify: bool = False
+    nightly: bool = False
+
+
+@contextmanager
+def open_run(
+    id: str, settings: Settings, runs: Runs, options: Options, lock: Lock, private: PrivateState
+) -> Iterator["Run"]:
+    """Be the run's controller, and keep its diagnostic log. One that never began leaves nothing behind."""
+    folder, run = run_folder(id), None
+    is_new_here = not folder.exists()
+    with controlling(id):
+        try:
+            with diagnostics.written_to(folder / DIAGNOSTIC_LOG):
+                run = Run(id, settings, runs, options, lock, private)
+                with closing(run.cache):
+                    yield run
+        finally:
+            if run and run.is_stored and not isinstance(sys.exception(), KeyboardInterrupt):
+                with ignoring(FarmError, OSError):
+                    runs.store.put(f"runs/{id}/{DIAGNOSTIC_LOG}", folder / DIAGNOSTIC_LOG, TEXT)
+            if (run and run.is_tidy) or (is_new_here and not (folder / "run.json").exists()):
+                remove_tree(folder)
+
+
+class Run:
+    """Only `open_run` makes one."""
+
+    def __init__(
+        self, id: str, settings: Settings, runs: Runs, options: Options, lock: Lock, private: PrivateState
+    ) -> None:
+        self.id, self.folder = id, run_folder(id)
+        self._settings, self._runs, self._options, self._private = settings, runs, options, private
+        self.pools = open_pools(settings, id, self.folder / "pools", lock)
+        self.cache = CacheSession(settings, options.no_cache, private.cache_token, private.cache_port)
+        self.is_stored = False
+        """Whether the store has the record that was last given to it."""
+        self.is_tidy = False
+        """Whether the run has ended, and its folder holds nothing that `farm resume` would need."""
+
+    def context(
+        self,
+        plan: RunPlan,
+        pinning: Pinning | None = None,
+        archives: Mapping[str, Callable[[], Path]] | None = None,
+        signer: Signer | None = None,
+    ) -> RunContext:
+        """Only a run that has just been planned has its `pinning` and its sources' `archives` at hand."""
+        if not pinning:
+            beside, locked = Path(self._private.matrix_file or ""), self._options.locked
+            # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
+            lock = Lock(beside, locked).load() if beside.is_file() else stored_lock(plan, self.folder)
+            pinning = Pinning(lock, PackageIndex(self._settings.config.mirrors.pypi))
+        names = {name for cell in plan.cells for stage in cell.stages for name in stage.job.secrets}
+        diagnostics.hide(*map(os.environ.get, names))
+        return RunContext(self.id, plan, self._runs, self.folder, self.cache, pinning, archives or {}, signer)
+
+    def start(self, context: RunContext, show: Show, project_id: str | None = None) -> RunRecord:
+        now, plan = time.time(), context.plan
+        cells = [
+            CellRecord(
+                id=cell.id,
+                values=cell.values,
+                image=cell.build.job.image,
+                key=cell.build.job.key,
+                must_reproduce=self._options.verify or cell.gates.reproducible,
+            )
+            for cell in plan.cells
+        ]
+        record = RunRecord(
+            run=self.id,
+            project=plan.project,
+            project_id=project_id,
+            started=now,
+            updated=now,
+            source={**plan.source.origin, "digest": plan.source.digest},
+            options=asdict(self._options),
+            cells=cells,
+            verifies=plan.verifies,
+        )
+        return self.carry_out(context, record, show)
+
+    def carry_out(
+        self, context: RunContext, record: RunRecord, show: Show, cancelled: str | None = None
+    ) -> RunRecord:
+        """Bring every unfinished cell to its end, and release every machine."""
+        controller, options = Controller(context, self.pools, record, show), self._options
+        cells = [cell for cell in controller.cells.values() if cell.record.status in UNFINISHED]
+        with controller.cancelling_on_signals():
+            if not cancelled:
+                ended = [cell for cell in controller.cells.values() if cell.record.status in FINAL]
+                _reuse(cells, ended, options.rebuild or options.no_cache)
+                self._prepare(context, cells)
+            history = self._runs.history(record.project)
+            known = {cell.plan.id: seconds for cell in cells if (seconds := estimate(history, cell.plan.id))}
+            tasks = recovery.tasks_left(cells, known, controller.served_by, self.cache.is_on)
+            self._runs.save_plan(self.id, context.plan)
+            self._runs.save_run(record)
+            self.is_stored = True
+            reached(Point.RUN_RECORDED)
+            rules = Rules(self._settings.config.attempts, options.fail_fast)
+            record = _with_name_warnings(controller.run(tasks, rules, options.max_cost, cancelled), context)
+            reached(Point.BEFORE_RUN_ENDS)
+            record = record.model_copy(update={"status": status_of(record), "ended": time.time()})
+            show(record)
+            self._store_end(record, cells)
+        return record
+
+    def _prepare(self, context: RunContext, cells: list[Pipeline]) -> None:
+        stages = [stage for cell in cells for stage in cell.stages_left()]
+        if gone := {str(stage.pool) for stage in stages} - self.pools.keys():
+            advice = "Give the --config that it started with."
+            raise InputError(f"The run needs the pool {min(gone)!r}.", advice)
+        context.store_inputs([stage.job for cell in cells for stage in cell.plan.stages])
+        for digest in {stage.job.source for stage in stages if stage.job.source}:
+            # From here on, the user may edit the source.
+            context.source(digest)
+        if any(stage.name == BUILD for stage in stages):
+            self.cache.start()
+            self._private.cache_port = self.cache.port
+        self._private.save(self.id)
+
+    def _store_end(self, record: RunRecord, cells: list[Pipeline]) -> None:
+        with ignoring(OSError):
+            save_journal(record)
+        try:
+            self._runs.save_run(record)
+        except FarmError as error:
+            self.is_stored = False
+            progress.warn(f"The run's end is not in the store: {error} Then run `farm resume {self.id}`.")
+            return
+        # History only makes later runs quicker.
+        with ignoring(FarmError):
+            if not record.verifies:
+                self._runs.update_history(record.project, partial(learn, run=self.id, cells=cells))
+        self.is_tidy = not record.unreleased and not any(self.folder.glob("cells/*"))
+
+
+def _reuse(cells: list[Pipeline], ended: list[Pipeline], rebuild: bool) -> None:
+    with ThreadPoolExecutor(_LOOKUP_THREADS) as workers:
+        list(workers.map(lambda cell: cell.reuse(rebuild), cells))
+        open_groups = {cell.plan.wheel_group for cell in cells if cell.plan.sharing_key}
+        list(workers.map(Pipeline.recall, (cell for cell in ended if cell.plan.wheel_group in open_groups)))
+        by_id = {cell.plan.id: cell for cell in (*ended, *cells)}
+        chosen = recovery.wheels_to_share([*ended, *cells])
+        list(workers.map(lambda id: by_id[id].share(by_id[chosen[id]], may_skip_tests=not rebuild), chosen))
+
+
+def _with_name_warnings(record: RunRecord, context: RunContext) -> RunRecord:
+    """Only the whole run shows that two cells have different wheels of one name."""
+    cells, plans = {cell.id: cell for cell in record.cells}, {plan.id: plan for plan in context.plan.cells}
+    for id, flaw in () if record.verifies else list(same_names(plans.values(), cells)):
+        if flaw.check not in plans[id].ignored_checks and str(flaw) not in cells[id].warnings:
+            cells[id] = cells[id].model_copy(update={"warnings": [*cells[id].warnings, str(flaw)]})
+    return record.model_copy(update={"cells": list(cells.values())})
+
+
+def status_of(record: RunRecord) -> Status:
+    statuses = {cell.status for cell in record.cells}
+    if record.reason == INTERRUPTED and "cancelled" in statuses:
+        return "cancelled"
+    worst: tuple[Status, ...] = ("failed", "error", "cancelled")
+    return next((status for status in worst if status in statuses), "passed")
