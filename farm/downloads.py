@@ -1,7 +1,6 @@
 """Downloads over HTTP."""
 
 import hashlib
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -10,6 +9,7 @@ from farm import progress
 from farm.errors import InfrastructureError, InputError
 from farm.files import CHUNK, replacing
 from farm.progress import counted
+from farm.retries import retrying
 from farm.urls import without_credentials
 
 if TYPE_CHECKING:
@@ -66,20 +66,21 @@ def receive(url: str, take: Callable[[Iterator[bytes], str], T], accept: str = "
     shown = without_credentials(url)
     # An archive must arrive as it is stored, even where the server calls its gzip an encoding.
     headers = {"Accept": accept, "Accept-Encoding": "identity"}
-    for attempt in range(1, TRIES + 1):
-        try:
-            with requests.get(url, stream=True, timeout=TIMEOUT, headers=headers) as reply:
-                if 400 <= reply.status_code < 500 and reply.status_code not in (408, 429):
-                    raise InputError(f"{shown} answers HTTP {reply.status_code}.", "Check the address.")
-                reply.raise_for_status()
-                size = int(reply.headers.get("Content-Length", 0)) or None
-                with progress.transfer(shown.rpartition("/")[2], size) as advance:
-                    chunks = counted(reply.raw.stream(CHUNK, decode_content=False), advance)
-                    return take(chunks, reply.headers.get("Content-Type", ""))
-        except (requests.RequestException, HTTPError) as error:
-            fault = error
-        if attempt < TRIES:
-            time.sleep(0.25 * 2**attempt)
-    raise InfrastructureError(
-        f"Could not download {shown} ({type(fault).__name__}).", NETWORK_ADVICE
-    ) from fault
+    faults = requests.RequestException, HTTPError
+
+    def attempt() -> T:
+        with requests.get(url, stream=True, timeout=TIMEOUT, headers=headers) as reply:
+            if 400 <= reply.status_code < 500 and reply.status_code not in (408, 429):
+                raise InputError(f"{shown} answers HTTP {reply.status_code}.", "Check the address.")
+            reply.raise_for_status()
+            size = int(reply.headers.get("Content-Length", 0)) or None
+            with progress.transfer(shown.rpartition("/")[2], size) as advance:
+                chunks = counted(reply.raw.stream(CHUNK, decode_content=False), advance)
+                return take(chunks, reply.headers.get("Content-Type", ""))
+
+    try:
+        return retrying(faults, tries=TRIES, pause=0.5)(attempt)
+    except faults as error:
+        raise InfrastructureError(
+            f"Could not download {shown} ({type(error).__name__}).", NETWORK_ADVICE
+        ) from error

@@ -79,7 +79,10 @@ def compat(
         print_json(
             {
                 "refused": refused,
-                "findings": [asdict(finding) for finding in findings],
+                "findings": [
+                    {"name": f.name, "refused": f.refused, "message": f.message, "way_out": f.advice}
+                    for f in findings
+                ],
                 "ignored": overruled,
                 "tested": [asdict(row) for row in tested],
             }
@@ -87,7 +90,7 @@ def compat(
     else:
         for finding in findings:
             say(f"{'refused' if finding.refused else 'warning'}: {finding.message} [{finding.name}]")
-            say(f"  {finding.way_out}")
+            say(f"  {finding.advice}")
         for name in overruled:
             say(f"ignored: {name}")
         if not found and given != Combination(os=given.os, tensorflow=tensorflow):

@@ -1,7 +1,9 @@
 """`farm images`: list, lock, build, push and bake."""
 
+import re
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,12 +11,19 @@ from farm import progress
 from farm.cli.arguments import DEFAULT_MATRIX
 from farm.cli.bake import bake
 from farm.cli.output import AsJson, print_json, print_table, say, showing_progress
+from farm.config.lock import Lock
+from farm.config.pools.ssh import REPOSITORY
+from farm.config.settings import Settings, load_settings
 from farm.errors import InputError, Refused, did_you_mean
-
-if TYPE_CHECKING:
-    from farm.config.settings import Settings
-    from farm.images.catalog import Catalog
-    from farm.model.image import LockedImage
+from farm.images.catalog import Catalog
+from farm.images.conda.assemble import mounts
+from farm.images.oci import push as registry
+from farm.images.oci.delivery import ensure_image
+from farm.images.oci.engine import local_engine
+from farm.images.windows.engine import ensure_windows_image
+from farm.images.windows.install import write_context
+from farm.model.image import Image, OciImage, WindowsImage
+from farm.platforms import TARGETS, here
 
 app = typer.Typer(
     help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
@@ -32,35 +41,30 @@ Project = Annotated[
 Config = Annotated[Path | None, typer.Option(help="The config.toml that names a mirror.")]
 
 
-def _platform(chosen: str | None, catalog: "Catalog", name: str) -> str:
-    from farm.config.matrix.axes import PLATFORMS, native_platform
-
+def _platform(chosen: str | None, catalog: Catalog, name: str) -> str:
     if chosen is None:
-        return catalog.platform_of(name) or native_platform()
-    if chosen not in PLATFORMS:
-        raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, PLATFORMS))
+        return catalog.platform_of(name) or here.default_target().name
+    if chosen not in TARGETS:
+        raise InputError(f"--platform: there are no images for {chosen!r}.", did_you_mean(chosen, TARGETS))
     return chosen
 
 
-def _catalog(project: Path, settings: "Settings") -> "Catalog":
-    from farm.images.catalog import Catalog
-
+def _catalog(project: Path, settings: Settings) -> Catalog:
     return Catalog.with_mirrors(project, settings.config.mirrors)
 
 
-def _facts(image: "LockedImage") -> dict[str, object]:
-    shown = {"name", "platform", "cuda", "glibc", "tools", "oci"}
-    return {**image.model_dump(include=shown), "identity": image.identity, "pythons": list(image.pythons)}
+def _facts(image: Image) -> dict[str, object]:
+    shown = image.model_dump(include={"name", "platform", "cuda", "glibc", "tools"})
+    oci = image.oci if isinstance(image, OciImage) else None
+    return {**shown, "oci": oci, "identity": image.identity, "pythons": list(image.pythons)}
 
 
-def _locked(
-    catalog: "Catalog", name: str, platform: str, pinned: "LockedImage | None" = None
-) -> "LockedImage":
+def _locked(catalog: Catalog, name: str, platform: str, pinned: Image | None = None) -> Image:
     if image := catalog.locked(name, platform, pinned):
         return image
     image = catalog.lock(name, platform)
     entry = catalog.entry(name)
-    if entry.file and (image.downloads or not entry.built_in):
+    if entry.file and (isinstance(image, WindowsImage) or not entry.built_in):
         progress.note(f"Wrote {catalog.save(image)}")
     return image
 
@@ -68,8 +72,6 @@ def _locked(
 @app.command("list")
 def list_images(platform: Platform = None, project: Project = Path(), as_json: AsJson = False) -> None:
     """Show the built-in images and the project's own."""
-    from farm.images.catalog import Catalog
-
     catalog = Catalog(project)
     documents, rows = [], []
     for name in catalog.names():
@@ -97,8 +99,6 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin images afresh, and write images/NAME.lock."""
-    from farm.config.settings import load_settings
-
     catalog = _catalog(project, load_settings(config))
     own = (project / "images").resolve()
     names = names or [name for name in catalog.names() if (own / f"{name}.toml").exists()]
@@ -135,13 +135,6 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Get an image ready: in the Docker engine if there is one, and otherwise for bubblewrap."""
-    from contextlib import closing
-
-    from farm.config.settings import load_settings
-    from farm.images.conda.assemble import mounts
-    from farm.images.oci.delivery import ensure_image
-    from farm.images.oci.engine import local_engine
-
     settings = load_settings(config)
     catalog, mirror = _catalog(project, settings), settings.config.mirrors.conda
     with showing_progress():
@@ -149,17 +142,13 @@ def build(
         document = _facts(image)
         where = "assembled for bubblewrap"
         if context:
-            from farm.images.windows.install import write_context
-
             write_context(image, context)
             where = f"ready to install from {context}"
         elif client := local_engine():
-            from farm.images.windows.engine import ensure_windows_image
-
             with closing(client):
                 tag = (
                     ensure_windows_image(client, image)[0]
-                    if image.downloads
+                    if isinstance(image, WindowsImage)
                     else ensure_image(client, image, mirror)
                 )
             document["docker"], where = tag, f"in Docker as {tag}"
@@ -183,16 +172,6 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Push an image to a registry, and note its digest so that hosts can pull it."""
-    import re
-    from contextlib import closing
-
-    from farm.config.lock import Lock
-    from farm.config.pools.ssh import REPOSITORY
-    from farm.config.settings import load_settings
-    from farm.images.oci import push as registry
-    from farm.images.oci.delivery import ensure_image
-    from farm.images.oci.engine import local_engine
-
     if not re.fullmatch(REPOSITORY, to):
         raise InputError(f"--to: {to!r} is not a repository.", "Write HOST/PATH, with no tag or scheme.")
     settings = load_settings(config)

@@ -10,6 +10,7 @@ from farm.cli import output
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath
 from farm.cli.output import AsJson, print_json, print_table, say
 from farm.errors import InputError, did_you_mean
+from farm.platforms import USUAL_TARGET
 
 app = typer.Typer()
 
@@ -27,7 +28,7 @@ def init(
     if matrix.exists() and not force:
         raise InputError(f"{matrix} exists already.", "Edit it, name another with --matrix, or add --force.")
     base = matrix.absolute().parent
-    image = Catalog(base).locked("linux", "linux_x86_64")
+    image = Catalog(base).locked(USUAL_TARGET.system.name, USUAL_TARGET.name)
     source = Path(os.path.relpath(Path.cwd(), base)).as_posix()
     write_atomically(matrix, starter(Path.cwd(), source, list(image.pythons) if image else ["3.12"]).encode())
     say(f"Wrote {matrix}. Look it over, then run: farm submit --matrix {matrix}")

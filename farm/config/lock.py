@@ -12,7 +12,7 @@ from farm.config.toml.file import TomlFile
 from farm.errors import InputError
 from farm.files import write_atomically
 from farm.model.fields import Table
-from farm.model.image import LockedImage, MachineImage
+from farm.model.image import Image, MachineImage
 from farm.model.job import Wanted
 
 _HEADER = "# Written by wheelfarm. Commit this file; `farm lock --upgrade` renews it.\n"
@@ -32,7 +32,7 @@ class LockFile(Table):
 
     version: Literal[1] = Field(alias="schema")
     sdist: Sdist | None = None
-    images: list[LockedImage] = []
+    images: list[Image] = []
     requirements: list[LockedRequirements] = []
     machine_images: list[MachineImage] = []
 
@@ -44,7 +44,7 @@ class Lock:
         self.path = matrix_file.with_suffix(".lock")
         self.frozen = frozen
         self.sdist: Sdist | None = None
-        self.images: dict[tuple[str, str], LockedImage] = {}
+        self.images: dict[tuple[str, str], Image] = {}
         self.requirements: dict[Wanted, tuple[str, ...]] = {}
         self.machine_images: dict[tuple[str, str, str, bool], MachineImage] = {}
         self._mutex = threading.Lock()

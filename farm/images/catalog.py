@@ -7,20 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.config.image import OCI_REFERENCE, ImageDefinition, WindowsParts, read_definition
+from farm.config.matrix.axes import cuda_of
 from farm.config.settings import Mirrors
 from farm.errors import InputError, did_you_mean
 from farm.files import sha256_of_data
-from farm.images import host
+from farm.home import SHIPPED
 from farm.images.conda.layout import ASSEMBLY
 from farm.images.conda.solve import Wanted, solve_image
-from farm.images.locks import SHIPPED, damage, is_farm_lock, read_lock, write_lock
+from farm.images.locks import damage, is_farm_lock, read_lock, write_lock
 from farm.images.oci import dockerfile
-from farm.images.windows.parts import INSTALLATION, PLATFORM, WindowsWanted
+from farm.images.windows.parts import INSTALLATION, TARGET, WindowsWanted
 from farm.inputs.package_index import PackageIndex
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, HostImage, Image, WindowsImage
+from farm.platforms import TARGETS, USUAL_TARGET
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}")
 _OCI = re.compile(OCI_REFERENCE)
+_NEWEST = {CondaImage: {"assembly": ASSEMBLY}, WindowsImage: {"assembly": INSTALLATION}}
 
 
 @dataclass(frozen=True)
@@ -59,19 +62,14 @@ class Catalog:
         return sorted({file.stem for file in files if _NAME.fullmatch(file.stem)})
 
     def default_for(self, platform: str, accelerator: str) -> str:
-        system = "windows" if platform.startswith("win") else "linux"
-        name = system if accelerator == "cpu" else f"{system}-{accelerator}"
+        system = TARGETS[platform].system
+        name = system.name if accelerator == "cpu" else f"{system.name}-{accelerator}"
         if name in self.names():
             return name
-        advice = "Name one in build.image."
-        if system == "windows":
-            advice = f"Define one: write images/{name}.toml after the built-in windows-cu129."
-        elif cuda := re.fullmatch(r"cu(\d+)(\d)", accelerator):
-            lines = f'extends = "{system}" and cuda = "{cuda[1]}.{cuda[2]}"'
-            advice = f"Define one: write images/{name}.toml with the two lines {lines}."
+        advice = system.image_advice(name, cuda_of(accelerator))
         raise InputError(f"There is no built-in image for {accelerator} on {platform}.", advice)
 
-    def locked(self, reference: str, platform: str, pinned: LockedImage | None = None) -> LockedImage | None:
+    def locked(self, reference: str, platform: str, pinned: Image | None = None) -> Image | None:
         """`pinned` or else the image's own lock, whichever is first to match what the reference asks for."""
         entry = self.entry(reference)
         digest = self._digest(entry)
@@ -79,26 +77,25 @@ class Catalog:
             return self.declared(reference, platform)
         if not (pinned and pinned.definition == digest and pinned.platform == platform):
             pinned = read_lock(self._lock_file(entry)).get(platform) if entry.file else None
-        if pinned is None or pinned.definition != digest:
+        if pinned is None or (pinned.definition, pinned.platform) != (digest, platform):
             return None
-        if reason := damage(pinned):
+        if isinstance(pinned, CondaImage) and (reason := damage(pinned)):
             raise InputError(
                 f"The lock of the image {reference!r} is damaged: {reason}.",
                 "Restore the lock file, or delete it so that it is written again.",
             )
         # Newer assembly steps keep the packages. They change the identity, so nothing stale is reused.
-        assembly = ASSEMBLY if pinned.layers else INSTALLATION if pinned.downloads else 0
-        return LockedImage.model_validate(pinned.model_dump() | {"name": reference, "assembly": assembly})
+        return pinned.changed(name=reference, **_NEWEST.get(type(pinned), {}))
 
-    def declared(self, reference: str, platform: str) -> LockedImage | None:
-        """The versions that a Windows or hand-kept image has by its definition alone, with no checksums."""
+    def declared(self, reference: str, platform: str) -> Image | None:
+        """The versions that a Windows or host image has by its definition alone, with no checksums."""
         entry = self.entry(reference)
         digest, wanted = self._digest(entry), self._windows(entry)
         with _blaming(entry):
             if entry.definition.machine:
-                return host.describe(reference, digest, platform, entry.definition)
-            if wanted and platform != PLATFORM:
-                raise InputError(f"This image is for {PLATFORM}, not {platform}.", "Name another image.")
+                return _host_image(reference, digest, platform, entry.definition)
+            if wanted and platform != TARGET.name:
+                raise InputError(f"This image is for {TARGET.name}, not {platform}.", "Name another image.")
             if wanted:
                 wanted.check()
         return wanted.declared(reference, digest) if wanted else None
@@ -108,19 +105,20 @@ class Catalog:
         entry = self.entry(reference)
         self._digest(entry)  # This refuses a circle.
         pythons = entry.definition.machine.pythons.values() if entry.definition.machine else ()
-        return PLATFORM if self._windows(entry) or any(path[0] != "/" for path in pythons) else None
+        is_usual = all(USUAL_TARGET.system.paths(path).is_absolute() for path in pythons)
+        return TARGET.name if self._windows(entry) or not is_usual else None
 
-    def lock(self, reference: str, platform: str) -> LockedImage:
+    def lock(self, reference: str, platform: str) -> Image:
         """Solve, pull or build the image afresh. No lock file is written."""
         entry, declared = self.entry(reference), self.declared(reference, platform)
-        if declared and (wanted := self._windows(entry)):
+        if isinstance(declared, WindowsImage) and (wanted := self._windows(entry)):
             from farm.images.windows.lock import lock_windows
 
             with _blaming(entry):
                 return lock_windows(declared, wanted, self._index)
         return declared or self._lock(entry, platform)
 
-    def save(self, image: LockedImage) -> Path:
+    def save(self, image: Image) -> Path:
         """Write the lock beside the image's definition."""
         entry = self.entry(image.name)
         if entry.file is None:
@@ -217,7 +215,7 @@ class Catalog:
         parents = self._parents(entry)
         return (self._wanted(parents[0]) if parents else Wanted()).extended(entry.definition)
 
-    def _lock(self, entry: Entry, platform: str) -> LockedImage:
+    def _lock(self, entry: Entry, platform: str) -> Image:
         digest = self._digest(entry)
         parents = self._parents(entry)
         if entry.definition.oci or entry.definition.dockerfile:
@@ -226,19 +224,42 @@ class Catalog:
             bases = {parent.reference: self._inherited(parent, platform) for parent in parents}
             origin = self._dockerfile(entry) or str(entry.definition.oci)
             found = lock_foreign(origin, platform, bases, self._mirror)
-            own = {"name": entry.reference, "definition": digest, "env": found.env | entry.definition.env}
-            return LockedImage.model_validate(found.model_dump() | own)
+            return found.changed(
+                name=entry.reference, definition=digest, env=found.env | entry.definition.env
+            )
         wanted = self._wanted(entry)
         if entry.definition.cuda_packages and not wanted.cuda:
             raise InputError(f"{entry.file}: cuda_packages needs a CUDA toolkit.", 'Add cuda = "12.9".')
-        parent = None
-        if parents:
-            parent = self._wanted(parents[0]), self._inherited(parents[0], platform)
+        parent = (self._wanted(parents[0]), self._inherited(parents[0], platform)) if parents else None
         return solve_image(entry.reference, digest, platform, wanted, parent, self._mirror)
 
-    def _inherited(self, entry: Entry, platform: str) -> LockedImage:
+    def _inherited(self, entry: Entry, platform: str) -> Image:
         catalog = Catalog(SHIPPED.parent) if entry.built_in else self
         return catalog.locked(entry.reference, platform) or self._lock(entry, platform)
+
+
+def _host_image(name: str, digest: str, platform: str, definition: ImageDefinition) -> HostImage:
+    machine, system = definition.machine, TARGETS[platform].system
+    assert machine
+    root = machine.root or system.host_root
+    for setting, paths in (("pythons", machine.pythons.values()), ("path", machine.path), ("root", [root])):
+        for path in paths:
+            if not system.paths(path).is_absolute() or len(system.paths(path).parts) < 2:
+                raise InputError(
+                    f"machine.{setting}: {path!r} is not a full path on {platform}.",
+                    "Correct it, or name another image for those cells.",
+                )
+    return HostImage(
+        name=name,
+        platform=platform,
+        definition=digest,
+        pythons=machine.pythons,
+        cuda=definition.cuda,
+        glibc=definition.glibc,
+        tools={str(tool): version for tool, version in machine.tools.items()},
+        env={"PATH": system.path_separator.join([*machine.path, *system.system_path])} | definition.env,
+        root=system.paths(root).as_posix(),
+    )
 
 
 def own_files(base: Path) -> list[Path]:

@@ -3,23 +3,24 @@
 import re
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from farm.config.toml.text import read_toml
 from farm.errors import InputError
 from farm.files import write_atomically
 from farm.home import SHIPPED as SHIPPED
 from farm.images.conda.layout import ASSEMBLED_BY
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, Image, LockedImage
 
 _HEADER = "# Written by `farm images lock`. Commit it, and do not edit it.\n\n"
 _LINE = re.compile(
     r"\w[\w.-]*/\w[\w-]*/\w[\w.-]*-\w[\w.+!]*-[\w.+]+\.(conda|tar\.bz2) [0-9a-f]{64} \d{1,12}", re.ASCII
 )
 _PREFIX = re.compile(r"(/\w[\w-]*){2,}", re.ASCII)
+_BY_PLATFORM = TypeAdapter(dict[str, Image], config={"defer_build": True})
 
 
-def damage(image: LockedImage) -> str | None:
+def damage(image: CondaImage) -> str | None:
     """What makes these layers unfit to assemble. Locks are text files, and merges can mangle them."""
     for layer in image.layers:
         if not _PREFIX.fullmatch(layer.prefix):
@@ -29,10 +30,9 @@ def damage(image: LockedImage) -> str | None:
     return None
 
 
-def read_lock(path: Path) -> dict[str, LockedImage]:
+def read_lock(path: Path) -> dict[str, Image]:
     try:
-        tables = read_toml(path, most_mib=32)
-        return {platform: LockedImage.model_validate(table) for platform, table in tables.items()}
+        return _BY_PLATFORM.validate_python(read_toml(path, most_mib=32))
     except FileNotFoundError:
         return {}
     except ValidationError as error:
@@ -45,7 +45,7 @@ def read_lock(path: Path) -> dict[str, LockedImage]:
     )
 
 
-def write_lock(path: Path, images: dict[str, LockedImage]) -> None:
+def write_lock(path: Path, images: dict[str, Image]) -> None:
     import tomli_w
 
     tables = {platform: images[platform].model_dump(exclude_defaults=True) for platform in sorted(images)}
@@ -58,7 +58,7 @@ def write_lock(path: Path, images: dict[str, LockedImage]) -> None:
 def require_assembly(image: LockedImage, ours: int) -> None:
     """Other steps would make other files under the image's identity."""
     if image.assembly != ours:
-        version = ASSEMBLED_BY.get(image.assembly) if image.layers else None
+        version = ASSEMBLED_BY.get(image.assembly) if isinstance(image, CondaImage) else None
         raise InputError(
             f"The run's image {image.name!r} was assembled by another version of wheelfarm, in another way.",
             f"Use {version or 'that version'}, or submit the matrix again.",

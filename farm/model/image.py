@@ -1,6 +1,9 @@
 """An image as a lock pins it."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BeforeValidator, Discriminator, Tag
 
 from farm.files import sha256_of_data
 from farm.model.fields import Table
@@ -26,7 +29,7 @@ class Download(Table):
 
 
 class LockedImage(Table):
-    """All that planning needs to know about an image, with no download and no engine."""
+    """What every kind of image has. It is all that planning needs, with no download and no engine."""
 
     name: str
     """As `build.image` gives it."""
@@ -42,28 +45,98 @@ class LockedImage(Table):
     """The versions of its tools, such as bazel, gcc, msvc, ccache, auditwheel, uv and cudnn."""
     env: dict[str, str] = {}
     """The environment that its tools need, with a `PATH` that leads to none of `pythons`."""
-    assembly: int = 0
-    """The version of the steps that turn `layers` or `downloads` into a file system."""
-    layers: list[Layer] = []
-    oci: str | None = None
-    """Instead of layers: `REPOSITORY@sha256:DIGEST`, or the id of an image that is in no registry."""
-    base: str | None = None
-    """For Windows: the container image on which `downloads` are installed."""
-    downloads: list[Download] = []
-    cuda_packages: list[str] = []
-    """For Windows: the parts of the CUDA toolkit to install."""
-    python_packages: list[str] = []
-    """For Windows: one `FILE SHA256` for delvewheel and for each package that it needs."""
-    root: str | None = None
-    """For a machine that is kept by hand, and only then: the folder in which jobs run."""
 
     @property
     def target(self) -> Target:
         return TARGETS[self.platform]
 
+    @property
+    def job_root(self) -> str:
+        return self.target.system.root
+
     @cached_property
     def identity(self) -> str:
         return sha256_of_data(self.model_dump(exclude={"name", "definition"}, exclude_defaults=True))
+
+    if TYPE_CHECKING:
+        layers: list[Layer] = []
+        downloads: list[Download] = []
+        oci: str = ""
+        root: str = ""
+        assembly: int = 0
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            empty = {"layers": [], "downloads": [], "oci": None, "root": None, "assembly": 0}
+            return empty[name] if name in empty else super().__getattr__(name)
+
+    def changed(self, **fields: object) -> Self:
+        """Unlike `model_copy`, this does not keep the identity."""
+        return self.model_validate(self.model_dump() | fields)
+
+
+class CondaImage(LockedImage):
+    """Assembled from conda-forge packages."""
+
+    assembly: int = 0
+    """The version of the steps that turn `layers` into a file system."""
+    layers: list[Layer]
+
+
+class OciImage(LockedImage):
+    """A container image that somebody else made."""
+
+    oci: str
+    """`REPOSITORY@sha256:DIGEST`, or the id of an image that is in no registry."""
+
+
+class WindowsImage(LockedImage):
+    """Installers, which run in a container or on a VM."""
+
+    assembly: int = 0
+    """The version of the steps that install `downloads`."""
+    base: str
+    """The container image on which they are installed."""
+    downloads: list[Download] = []
+    cuda_packages: list[str] = []
+    """The parts of the CUDA toolkit to install."""
+    python_packages: list[str] = []
+    """One `FILE SHA256` for delvewheel and for each package that it needs."""
+
+
+class HostImage(LockedImage):
+    """What is installed on a machine that somebody else keeps."""
+
+    root: str
+    """The folder in which jobs run."""
+
+    @property
+    def job_root(self) -> str:
+        return self.root
+
+
+def _kind(image: Any) -> str | None:
+    """Stored images have no tag, so the field that only one kind has serves as one."""
+    fields = image if isinstance(image, dict) else getattr(image, "__dict__", ())
+    return next((f"with {field}" for field in ("layers", "oci", "base", "root") if field in fields), None)
+
+
+def _without_empty_fields(image: Any) -> Any:
+    """Plans of 0.1 and 0.2 have the fields of every kind."""
+    if not isinstance(image, dict):
+        return image
+    return {name: value for name, value in image.items() if value or name in LockedImage.model_fields}
+
+
+_NO_KIND = "This image has no layers, oci, base or root"
+Image = Annotated[
+    Annotated[CondaImage, Tag("with layers")]
+    | Annotated[OciImage, Tag("with oci")]
+    | Annotated[WindowsImage, Tag("with base")]
+    | Annotated[HostImage, Tag("with root")],
+    Discriminator(_kind, custom_error_type="no_kind", custom_error_message=_NO_KIND),
+    BeforeValidator(_without_empty_fields),
+]
 
 
 class MachineImage(Table):

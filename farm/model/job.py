@@ -60,6 +60,11 @@ class Job:
     runner_key: str = ""
     """The digest of the runner's parts that can change the bytes. Jobs of 0.1 and 0.2 have none."""
 
+    @property
+    def inputs(self) -> dict[str, tuple[str, ...]]:
+        """The pins of what the job reads besides its image, for each kind in `farm.inputs`."""
+        return {"requirements": self.requirements, "source": (self.source,) if self.source else ()}
+
     @cached_property
     def key_parts(self) -> dict[str, str]:
         """A digest for each thing that can change the outcome. `changed_parts` explains them."""

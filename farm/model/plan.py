@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from farm.model.gates import Gates
-from farm.model.image import LockedImage, MachineImage
+from farm.model.image import Image, MachineImage
 from farm.model.interpreter import INTERPRETERS, Interpreter
 from farm.model.job import Job, Wanted
 from farm.platforms import TARGETS
@@ -87,7 +87,7 @@ class RunPlan:
     project: str
     source: SourceFacts
     cells: tuple[CellPlan, ...]
-    images: dict[str, LockedImage]
+    images: dict[str, Image]
     """By identity."""
     whole_matrix: tuple[str, ...]
     """The id of every cell in the file, selected or not."""

@@ -1,13 +1,16 @@
 """Refuse a cell that cannot work, before anything is started."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from farm.config.matrix.cells import Cell
 from farm.config.toml.file import TomlFile
 from farm.config.toml.lines import Key
 from farm.errors import InputError, did_you_mean
+from farm.inputs.source.trees import LINK, Entry
 from farm.model.image import LockedImage
+from farm.platforms.base import System
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
 from farm.recipes.native_code import native_flags
@@ -55,6 +58,22 @@ def suits(cell: Cell, image: LockedImage, file: TomlFile) -> bool:
     return cell.python in image.pythons and not wrong_cuda
 
 
+def forbidden_name(entries: Mapping[str, Entry], system: System) -> str | None:
+    """What is wrong with the first of the source's files that the system cannot hold."""
+    for path, entry in entries.items() if system.forbidden_in_names else ():
+        if found := re.search(system.forbidden_in_names, path):
+            what = f"The name {path!r}"
+        elif entry.mode == LINK and (found := re.search(system.forbidden_in_names, entry.content)):
+            what = f"The link {path!r} -> {entry.content!r}"
+        else:
+            continue
+        return (
+            f"{what} has {'a colon' if found[0] == ':' else repr(found[0])}, which {system.title} does not "
+            f"allow in a file's name. Rename it, or leave out the {system.title} cells."
+        )
+    return None
+
+
 def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], cache_is_on: bool) -> None:
     cell, build = context.cell, context.cell.build
 
@@ -88,7 +107,7 @@ def check_cell(context: Context, file: TomlFile, warn: Callable[[str], None], ca
         complain("image", str(error))
         return
     for finding in findings:
-        text = f"{finding.message} {finding.way_out}".strip()
+        text = f"{finding.message} {finding.advice}".strip()
         if finding.refused:
             refuse(_SETTING_AT_FAULT.get(finding.name, "image"), finding.name, text)
         elif finding.name not in build.ignore_checks:
@@ -100,7 +119,7 @@ def _combination(context: Context) -> Combination:
     uses_bazel = cell.build.recipe in _BAZEL_RECIPES
     wanted_bazel = context.project.read(".bazelversion") if uses_bazel else None
     combination = Combination(
-        os="windows" if context.is_windows else "linux",
+        os=context.system.name,
         cuda=cell.cuda,
         gcc=tools.get("gcc"),
         msvc=tools.get("msvc"),

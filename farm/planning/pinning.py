@@ -1,8 +1,8 @@
-"""Requirements from the lock, or else resolved now and added to it."""
+"""Requirements as a kind of input: from the lock, or else resolved now and added to it."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,10 @@ from farm import progress
 from farm.config.lock import Lock
 from farm.errors import InputError
 from farm.inputs.package_index import PackageIndex
+from farm.inputs.requirements import wheelhouse
 from farm.model.job import Wanted
 from farm.model.plan import RunPlan
+from farm.runner.places import Places
 
 
 class Pinning:
@@ -30,6 +32,12 @@ class Pinning:
             self._resolve(wanted)
             self.save()
         return self.known(wanted) or ()
+
+    def fetch(self, pins: Sequence[str]) -> list[Path]:
+        return wheelhouse.fetch(pins, index=self.index)
+
+    def stage(self, pin: str, places: Places) -> str:
+        return places.requirement(pin)
 
     def pin_all(self, wanted: Iterable[Wanted]) -> dict[Wanted, InputError]:
         """Returns why some have no solution. The lock is not saved."""

@@ -36,5 +36,5 @@ def choose_pool(stage: Stage, platform: str, gpu: bool, offers: Mapping[str, Off
         fitting = {
             name: offer for name, offer in fitting.items() if (getattr(offer, setting) or asked) >= asked
         }
-    # Machines with a GPU are dear, so other jobs get them only when nothing else fits.
+    # Machines with a GPU cost more, so other jobs get them only when nothing else fits.
     return min(fitting, key=lambda name: fitting[name].gpu and fitting[name].hourly_price > 0 and not gpu)

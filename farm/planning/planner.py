@@ -17,19 +17,17 @@ from farm.errors import InputError
 from farm.images.catalog import Catalog
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source import Snapshot
-from farm.inputs.source.trees import check_for_windows
-from farm.model.image import LockedImage
+from farm.model.image import Image, LockedImage
 from farm.model.plan import BUILD, GPU_TEST, TEST, CellPlan, RunPlan, SourceFacts, Stage
-from farm.planning.checks import axis_key, check_cell, suits
+from farm.planning.checks import axis_key, check_cell, forbidden_name, suits
 from farm.planning.pinning import Pinning
 from farm.planning.placement import NoPool, choose_pool
 from farm.planning.project import ProjectFiles, take_source
 from farm.planning.sharing import inputs_but_the_python
 from farm.pools.base import Offer
 from farm.recipes.context import Context
-from farm.recipes.jobs import build_job, build_requirements, test_job, wanted
+from farm.recipes.jobs import as_nightly, build_job, build_requirements, test_job, wanted
 from farm.recipes.known import RECIPES
-from farm.recipes.nightly import as_nightly
 from farm.recipes.pep517 import has_little_to_share, needed_at_run_time
 
 
@@ -69,8 +67,8 @@ class Planner:
         self._catalog = Catalog.with_mirrors(path.absolute().parent, settings.config.mirrors)
         self._pinning = Pinning(lock, PackageIndex(settings.config.mirrors.pypi))
         self._warned: set[str] = set()
-        self._images: dict[tuple[str, str], LockedImage | InputError | None] = {}
-        self._declarations: dict[tuple[str, str], LockedImage | None] = {}
+        self._images: dict[tuple[str, str], Image | InputError | None] = {}
+        self._declarations: dict[tuple[str, str], Image | None] = {}
         self._defaults: dict[tuple[str, str], str] = {}
 
     def plan(
@@ -94,9 +92,11 @@ class Planner:
             file.raise_problems()
         project = self._source(matrix)
         whole = project.snapshot
-        self._check_names(cells, whole)
+        for system in {cell.target.system for cell in cells}:
+            if problem := forbidden_name(whole.entries, system):
+                file.complain(("source",), problem)
 
-        contexts = {}
+        contexts, images = {}, {}
         # A setting that was dropped for its mistake would only cause further complaints.
         sound = not file.has_problems("build")
         for cell in cells if sound else ():
@@ -105,7 +105,7 @@ class Planner:
         may_lock = self._locking and not file.has_problems()
         for cell in cells:
             if image := self._image(cell, references[cell.id], may_lock):
-                contexts[cell.id] = Context(cell, image, project)
+                contexts[cell.id], images[image.identity] = Context(cell, image, project), image
                 if sound:
                     check_cell(contexts[cell.id], file, self._warn, cache_is_on)
         self._check_test_files(cells, whole)
@@ -124,7 +124,7 @@ class Planner:
             project=whole.name,
             source=SourceFacts(whole.digest, whole.epoch, whole.origin),
             cells=tuple(draft.plan for draft in drafts if draft.plan),
-            images={context.image.identity: context.image for context in contexts.values()},
+            images=images,
             whole_matrix=tuple(cell.id for cell in everything),
         )
         return Planned(run_plan, drafts, {whole.digest: whole}, self._pinning)
@@ -145,7 +145,7 @@ class Planner:
             return None
         return cell.build.image or self._defaults[key]
 
-    def _image(self, cell: Cell, reference: str | None, may_lock: bool) -> LockedImage | None:
+    def _image(self, cell: Cell, reference: str | None, may_lock: bool) -> Image | None:
         if not reference:
             return None
         key = reference, cell.platform
@@ -164,7 +164,7 @@ class Planner:
             return None
         return image if image and suits(cell, image, self._file) else None
 
-    def _declared(self, cell: Cell, reference: str | None) -> LockedImage | None:
+    def _declared(self, cell: Cell, reference: str | None) -> Image | None:
         """What an image that is not locked yet says of itself, so that a doomed cell costs no download."""
         if not reference or self._images.get((reference, cell.platform)) is not None:
             return None
@@ -183,7 +183,7 @@ class Planner:
         for name, table in tables.items():
             stage = getattr(cell, table)
             try:
-                pools[name] = choose_pool(stage, cell.platform, name == GPU_TEST, self._offers)
+                pools[name] = choose_pool(stage, cell.target.machine.name, name == GPU_TEST, self._offers)
             except NoPool as error:
                 on_axis = error.setting == "platform"
                 key = (
@@ -212,13 +212,6 @@ class Planner:
             self._file.complain(("source", (named and named[1]) or kind), text)
             raise self._file.error() from None
 
-    def _check_names(self, cells: list[Cell], whole: Snapshot) -> None:
-        try:
-            if any(cell.platform.startswith("win") for cell in cells):
-                check_for_windows(whole.entries)
-        except InputError as error:
-            self._file.complain(("source",), str(error))
-
     def _check_test_files(self, cells: list[Cell], whole: Snapshot) -> None:
         asked = {(path, cell.origin("test", "files")) for cell in cells for path in cell.test.files}
         for path, key in asked:
@@ -233,7 +226,7 @@ class Planner:
         for key, image in self._images.items():
             pinned = lock.images.get(key)
             # The lock pins packages. How they are assembled is up to this version of wheelfarm.
-            if isinstance(image, LockedImage) and not (pinned and _same_packages(pinned, image)):
+            if image and not isinstance(image, InputError) and not (pinned and _same_packages(pinned, image)):
                 lock.allow_change(f"the image {key[0]} for {key[1]}")
                 lock.images[key] = image
         origins = {build_requirements(c): c.cell.origin("build", "requires") for c in contexts}

@@ -82,7 +82,7 @@ def stored_builders(
     builders: dict[object, list[CellPlan]] = {}
     awaited, chosen = set(), {}
     for plan in sorted(
-        (p for p in plans if p.sharing_key), key=lambda p: (p.id not in settled, p.python_order)
+        (p for p in plans if p.sharing_key), key=lambda p: (p.id not in settled, p.interpreter)
     ):
         own, earlier = results.get(plan.id), builders.setdefault(plan.wheel_group, [])
         may_take = plan.id not in settled and (not own or own.shareable)
@@ -103,7 +103,7 @@ def shared_key(plan: CellPlan, result: Result) -> str:
 def same_names(plans: Iterable[CellPlan], records: Mapping[str, CellRecord]) -> Iterator[tuple[str, Flaw]]:
     """The cells whose wheel has the name of an older Python's in their variant, and other bytes."""
     first: dict[object, tuple[str, str]] = {}
-    for plan in sorted(plans, key=lambda plan: plan.python_order):
+    for plan in sorted(plans, key=lambda plan: plan.interpreter):
         for wheel in records[plan.id].wheels:
             other, sha256 = first.setdefault((plan.cache_group[1:], wheel.name), (plan.id, wheel.sha256))
             if sha256 != wheel.sha256:

@@ -127,6 +127,11 @@ class Target:
     conda_subdir: str | None = None
     """Where conda-forge has the packages of its images, if they are made of those."""
 
+    @property
+    def oci_platform(self) -> str | None:
+        """What to ask a registry for. An engine that builds its own images knows that itself."""
+        return f"{self.system.name}/{self.processor.oci}" if self.system.loads_images else None
+
     def is_tag(self, tag: str) -> bool:
         """Whether a wheel with that platform tag can be this target's."""
         return tag == self.name

@@ -10,6 +10,7 @@ from farm.platforms.base import AARCH64, X86_64, MachineKind, System, Target
 
 SYSTEM: System = windows.SYSTEM if sys.platform == "win32" else linux.SYSTEM
 """The farm does not build for macOS, whose files and processes are like those of Linux."""
+NAME = f"{sys.platform}_{platform.machine()}"
 SANDBOX = {"linux": "bubblewrap", "darwin": None}.get(sys.platform, "host")
 """What runs jobs here when there is no Docker engine."""
 

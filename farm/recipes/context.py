@@ -8,6 +8,7 @@ from typing import Protocol
 from farm.config.matrix.cells import Cell
 from farm.model.image import LockedImage
 from farm.model.job import Step
+from farm.platforms.base import System
 from farm.runner.places import Places
 
 
@@ -39,16 +40,12 @@ class Context:
     project: Project
 
     @property
-    def is_windows(self) -> bool:
-        return self.cell.platform.startswith("win")
+    def system(self) -> System:
+        return self.cell.target.system
 
     @property
     def places(self) -> Places:
         return places_of(self.image)
-
-    def native(self, path: str) -> str:
-        """One of `places` as the cell's shell needs it."""
-        return path.replace("/", "\\") if self.is_windows else path
 
     @property
     def python(self) -> str:
@@ -61,7 +58,7 @@ class Context:
 
 
 def places_of(image: LockedImage) -> Places:
-    return _places(image.root or ("C:/farm" if image.platform.startswith("win") else "/farm"))
+    return _places(image.job_root)
 
 
 _places = cache(Places)

@@ -3,13 +3,12 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from farm.config.matrix.tables import Stage
 from farm.files import sha256_of_data
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage
 from farm.model.job import Job, Limits, Step, Wanted
-from farm.model.tags import python_tag
-from farm.recipes import on_windows
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
 from farm.runner.protocol import Finishing, encode
@@ -32,7 +31,7 @@ _STEADY = {
 def wanted(requires: Iterable[str], python: str, image: LockedImage, installs: bool = False) -> Wanted:
     """The lock's key for these requirements. `installs` says that there is something else to install."""
     names = set(requires)
-    if image.platform.startswith("win") or ((names or installs) and "uv" not in image.tools):
+    if image.target.system.needs_pip or ((names or installs) and "uv" not in image.tools):
         names.add("pip")
     return Wanted(python, image.platform, image.glibc or "", tuple(sorted(names)))
 
@@ -40,8 +39,8 @@ def wanted(requires: Iterable[str], python: str, image: LockedImage, installs: b
 def build_requirements(context: Context) -> Wanted:
     build = context.cell.build
     requires = (*RECIPES[build.recipe].requires(context), *build.requires)
-    if context.is_windows and build.repair and "delvewheel" not in context.image.tools:
-        requires += ("delvewheel",)
+    if build.repair and (repairer := context.system.repair_package) and repairer not in context.image.tools:
+        requires += (repairer,)
     return wanted(requires, context.cell.python, context.image)
 
 
@@ -49,7 +48,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
     """The job finds out whether the build reads the `watched` paths of the source."""
     build, places = context.cell.build, context.places
     # Bazel knows a program outside its workspace only by path, so each environment has a path of its own.
-    venv = f"{places.root}/venv-{python_tag(context.cell.python)}-{sha256_of_data(requirements)[:12]}"
+    venv = f"{places.root}/venv-{context.cell.interpreter.tag}-{sha256_of_data(requirements)[:12]}"
     steps = [
         Step("prepare", context.runner("prepare", venv), cwd=places.root),
         *([Step("watch", context.runner("unread", *watched))] if watched else []),
@@ -61,7 +60,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
     ]
     env = {
         "SOURCE_DATE_EPOCH": str(context.project.epoch),
-        "FARM_OUT": context.native(places.out),
+        "FARM_OUT": context.system.native(places.out),
         "PIP_FIND_LINKS": places.requirements,
     }
     if context.image.cuda:
@@ -69,6 +68,14 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
         env["NVCC_APPEND_FLAGS"] = "--objdir-as-tempdir"
     folder = posixpath.normpath(f"{places.source}/{context.project.subdirectory}")
     return _job(context, build, steps, folder, venv, env, context.project.digest, requirements)
+
+
+def as_nightly(job: Job, context: Context, date: str) -> Job:
+    """The same build, whose wheels then get a version such as `1.2.0.dev20261225`."""
+    step = Step("version", context.runner("version", date), cwd=context.places.root)
+    steps, env = (*job.steps, step), {**job.env, "FARM_NIGHTLY": date}
+    program = program_for(context.system.name, steps, bool(job.bazel))
+    return replace(job, steps=steps, env=env, runner=program.digest, runner_key=program.key)
 
 
 def test_job(context: Context, commands: Iterable[str]) -> Job:
@@ -80,22 +87,21 @@ def test_job(context: Context, commands: Iterable[str]) -> Job:
     ]
     # Tests that do not ask for the source neither wait for it nor run again when it changes.
     wants_source = test.files or any("FARM_SOURCE" in step.shell for step in steps)
-    env = {"FARM_SOURCE": context.native(places.source)} if wants_source else {}
+    env = {"FARM_SOURCE": context.system.native(places.source)} if wants_source else {}
     source = context.project.digest if wants_source else None
     return _job(context, test, steps, places.tests, venv, env, source, ())
 
 
 def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step]:
-    if context.is_windows:
-        commands = [line for command in commands for line in on_windows.lines(command)]
-    return [Step(name, shell=command) for command in commands]
+    return [Step(name, shell=text) for command in commands for text in context.system.commands(command)]
 
 
 def _finishing(context: Context) -> Finishing:
     image, build = context.image, context.cell.build
-    level = build.manylinux or (image.layers and image.glibc and image.glibc.replace(".", "_"))
-    platform = f"manylinux_{level}_{image.platform.removeprefix('linux_')}" if level else None
-    folders = [f"{layer.prefix}/{lib}" for layer in image.layers for lib in ("lib", "lib64")]
+    layers = image.layers if isinstance(image, CondaImage) else []
+    level = build.manylinux or (image.glibc.replace(".", "_") if layers and image.glibc else None)
+    platform = image.target.repaired_tag(level)
+    folders = [f"{layer.prefix}/{lib}" for layer in layers for lib in ("lib", "lib64")]
     folders = [folder for folder in folders if not folder.startswith("/opt/python/")]
     return Finishing(build.repair, platform, image.pythons, build.system_libraries, folders)
 
@@ -112,23 +118,15 @@ def _job(
 ) -> Job:
     cell, places = context.cell, context.places
     values = {f"FARM_{name.upper()}": value for name, value in cell.values.items()}
-    values |= {"FARM_CELL": cell.id, "FARM_PYTHON_TAG": python_tag(cell.python)}
-    folders = {"HOME": context.native(places.home), "VIRTUAL_ENV": context.native(venv)}
-    own, first = dict(stage.env), f"{venv}/bin:{places.shims}:{places.compilers}:"
-    if context.is_windows:
-        env = on_windows.environment(context) | env
-        own = {name.upper(): value for name, value in own.items()}
-        first = context.native(f"{venv}/Scripts;{places.shims};")
-    env = context.image.env | _STEADY | folders | env | values | own
-    if not context.is_windows:
-        for name, folder in (("PKG_CONFIG_PATH", f"{venv}/lib/pkgconfig"), ("CMAKE_PREFIX_PATH", venv)):
-            env[name] = ":".join(filter(None, [folder, env.get(name)]))
-    # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
-    env["PATH"] = first + re.sub(
-        r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"]
+    values |= {"FARM_CELL": cell.id, "FARM_PYTHON_TAG": cell.interpreter.tag}
+    folders = {"HOME": context.system.native(places.home), "VIRTUAL_ENV": context.system.native(venv)}
+    env = context.system.environment(
+        places, venv, context.image.env | _STEADY | folders | env | values, stage.env
     )
+    # A PATH of the user's says `$PATH` for the image's, and the farm's own folders come first either way.
+    env["PATH"] = re.sub(r"\$\{PATH\}|\$PATH|%PATH%", lambda _: context.image.env["PATH"], env["PATH"])
     bazel = context.image.tools.get("bazel")
-    program = program_for("windows" if context.is_windows else "linux", steps, bool(bazel))
+    program = program_for(context.system.name, steps, bool(bazel))
     return Job(
         image=context.image.identity,
         runner=program.digest,

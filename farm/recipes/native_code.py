@@ -25,7 +25,6 @@ def native_flags(context: Context) -> Iterator[tuple[str, str]]:
         return
     arguments += build.flags
     arguments += [f"--config={name}" for name in ("opt", *build.tensorflow.configs) if is_tensorflow]
-    system = "windows" if context.is_windows else "linux"
-    for config, options in applying(context.project, arguments, system).items():
+    for config, options in applying(context.project, arguments, context.system.name).items():
         if match := _NATIVE.search(options):
             yield "recipe", f"{match[0]}, in the source's .bazelrc{config and f' under {config}'},"

@@ -116,11 +116,11 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("versions", "name", "refused", "way_out"), CASES)
-def test_finding(versions, name, refused, way_out):
+@pytest.mark.parametrize(("versions", "name", "refused", "advice"), CASES)
+def test_finding(versions, name, refused, advice):
     finding = {finding.name: finding for finding in check(Combination(**versions))}[name]
     assert finding.refused == refused
-    assert way_out in finding.way_out
+    assert advice in finding.advice
 
 
 def test_every_check_has_a_case():

@@ -60,7 +60,8 @@ def _last(node):
 
 
 def _is_flag(node):
-    return bool(_FLAG.fullmatch(_last(node)))
+    # That one is the table `[windows]` of an image's definition.
+    return bool(_FLAG.fullmatch(_last(node))) and ast.unparse(node) != "definition.windows"
 
 
 def found_in_farm():

@@ -18,6 +18,11 @@ def native_platform() -> str:
     return here.default_target().name
 
 
+def cuda_of(accelerator: str) -> str | None:
+    """The version, such as `12.9`."""
+    return None if accelerator == "cpu" else f"{accelerator[2:-1]}.{accelerator[-1]}"
+
+
 def axis_value(axis: str, value: object) -> str:
     """A value of any axis, as text."""
     if isinstance(value, float):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from farm.config.matrix.axes import cuda_of
 from farm.config.matrix.expand import Values, combinations
 from farm.config.matrix.selectors import Selectors
 from farm.config.matrix.tables import Build, MatrixFile, Stage, Test
@@ -56,8 +57,7 @@ class Cell:
 
     @property
     def cuda(self) -> str | None:
-        """The accelerator as a version, such as `12.9`."""
-        return None if self.accelerator == "cpu" else f"{self.accelerator[2:-1]}.{self.accelerator[-1]}"
+        return cuda_of(self.accelerator)
 
     def origin(self, table: str, setting: str) -> Key:
         """Where in the file this cell's setting stands."""

@@ -1,6 +1,5 @@
 """From a lock to folders on this machine."""
 
-import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +15,8 @@ from farm.images.conda.settle import compile_bytecode, settle
 from farm.images.conda.system import write_system
 from farm.images.conda.tools_python import hide_python
 from farm.images.locks import require_assembly
-from farm.model.image import Layer, LockedImage
+from farm.model.image import CondaImage, HostImage, Layer, LockedImage, WindowsImage
+from farm.platforms import here
 
 _checked: set[Path] = set()
 _checking: dict[Path, threading.Lock] = {}
@@ -24,17 +24,17 @@ _checking: dict[Path, threading.Lock] = {}
 
 def mounts(image: LockedImage, mirror: str | None = None) -> list[tuple[Path, str]]:
     """Each of the image's folders with its path inside, `/` first. Missing and damaged ones are assembled."""
-    if image.root:
+    if isinstance(image, HostImage):
         raise InputError(
             f"The image {image.name!r} describes a machine, and no container can run it.",
             'Send those cells to a pool with sandbox = "host".',
         )
-    if image.downloads:
+    if isinstance(image, WindowsImage):
         raise InputError(
             f"The image {image.name!r} is for Windows, and needs a Docker engine with Windows containers.",
             "Use one, or write its install scripts with `farm images build NAME --context FOLDER`.",
         )
-    if not image.layers:
+    if not isinstance(image, CondaImage):
         raise InputError(
             f"The image {image.name!r} is a container image, which only Docker can run.",
             "Start a Docker engine, or use an image that extends a built-in one.",
@@ -62,9 +62,9 @@ def _layer(digest: str, fill: Callable[[Path], None]) -> Path:
 
 
 def _fill(layer: Layer, mirror: str | None, folder: Path) -> None:
-    if os.name == "nt":
+    if not here.SYSTEM.has_modes:
         raise InputError(
-            "Windows cannot hold the links and modes of a Linux image.",
+            f"{here.SYSTEM.title} cannot hold the links and modes of a Linux image.",
             "Push the image to a registry from a Linux machine, and name it there.",
         )
     conda.install(packages_of(layer), folder, layer.prefix, mirror)

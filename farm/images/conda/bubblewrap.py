@@ -1,17 +1,17 @@
 """The program that runs an image where there is no Docker engine."""
 
-import platform
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 from farm.errors import InputError
+from farm.home import SHIPPED
 from farm.images.conda import packages as conda
 from farm.images.conda.layout import layer_digest, packages_of
 from farm.images.conda.once import made_once
-from farm.images.locks import SHIPPED
 from farm.model.image import Layer
+from farm.platforms import here
 
 _OLDEST = (0, 8)
 
@@ -21,7 +21,7 @@ def bubblewrap(mirror: str | None = None) -> Path:
     # The system's comes first because some distributions let only that one make user namespaces.
     if (found := shutil.which("bwrap")) and _version(found) >= _OLDEST:
         return Path(found)
-    lock = SHIPPED / "bubblewrap" / f"{platform.system().lower()}_{platform.machine()}.txt"
+    lock = SHIPPED / "bubblewrap" / f"{here.NAME}.txt"
     if not lock.exists():
         raise InputError(
             "This machine has neither a Docker engine nor bubblewrap 0.8 or newer.", "Install one of them."

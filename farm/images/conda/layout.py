@@ -6,7 +6,7 @@ from typing import Self
 
 from farm.files import sha256_of_data
 from farm.model.image import Layer
-from farm.model.tags import python_tag
+from farm.model.interpreter import INTERPRETERS
 
 ASSEMBLY = 2
 """Raise this with any change to the files that assembly writes. It is part of every image's identity."""
@@ -16,13 +16,14 @@ ASSEMBLED_BY = {1: "wheelfarm 0.1.0 (commit dc5ba59)"}
 TOOLCHAIN = "/opt/toolchain"
 CUDA = "/usr/local/cuda"
 CHANNEL = "conda-forge"
-SUBDIRS = {"linux_x86_64": "linux-64", "linux_aarch64": "linux-aarch64"}
 DOCKER_ARCHITECTURES = {"linux_x86_64": "amd64", "linux_aarch64": "arm64"}
 
 
 def python_prefix(version: str) -> str:
-    tag = python_tag(version)
-    return f"/opt/python/{tag}-{tag}"
+    if python := INTERPRETERS.get(version):
+        return f"/opt/python/{python.python_tag}-{python.tag}"
+    # An image may also hold one that no cell can be for, such as 2.7.
+    return "/opt/python/cp{0}-cp{0}".format(version.replace(".", ""))
 
 
 def in_order(pythons: Iterable[str]) -> tuple[str, ...]:

@@ -13,9 +13,9 @@ from farm.errors import InfrastructureError, InputError
 from farm.home import farm_images
 from farm.images.conda.layout import CHANNEL, Package
 from farm.images.conda.package_cache import checked_cache
+from farm.retries import retrying
 from farm.urls import scrubbed
 
-_INSTALL_TRIES = 3
 _WORKER = Path(__file__).with_name("worker.py")
 _ADVICE = "Check the network, the proxy, SSL_CERT_FILE and the free space, then run the command again."
 
@@ -70,11 +70,12 @@ def install(packages: Sequence[Package], folder: Path, prefix: str, mirror: str 
             counted[index] += further
             advance(further)
 
-        for _ in range(_INSTALL_TRIES):
-            outcome, answer = _ask("install", request, received)
-            if outcome == "done":
-                return
-        raise InfrastructureError(f"Could not install the packages for {prefix}: {_tidy(answer)}.", _ADVICE)
+        for attempt in retrying(InfrastructureError, tries=3):
+            with attempt:
+                outcome, answer = _ask("install", request, received)
+                if outcome != "done":
+                    message = f"Could not install the packages for {prefix}: {_tidy(answer)}."
+                    raise InfrastructureError(message, _ADVICE)
 
 
 def _ask(verb: str, arguments: object, received: Callable[[int, int], None]) -> tuple[str, Any]:

@@ -6,8 +6,9 @@ from farm import progress
 from farm.config.image import ImageDefinition, package_name
 from farm.errors import InputError
 from farm.images.conda import packages as conda
-from farm.images.conda.layout import ASSEMBLY, CUDA, SUBDIRS, TOOLCHAIN, in_order, packages_of, python_prefix
-from farm.model.image import Layer, LockedImage
+from farm.images.conda.layout import ASSEMBLY, CUDA, TOOLCHAIN, in_order, packages_of, python_prefix
+from farm.model.image import CondaImage, Layer, LockedImage
+from farm.platforms import TARGETS
 
 _TOOLS = ("bazel", "gcc", "ccache", "auditwheel", "patchelf", "uv", "cudnn")
 _CUDA_COMPILER = ("cuda-nvcc-impl", "cuda-cudart-static", "cuda-cuobjdump")
@@ -56,15 +57,16 @@ def solve_image(
     wanted: Wanted,
     parent: tuple[Wanted, LockedImage] | None,
     mirror: str | None,
-) -> LockedImage:
+) -> CondaImage:
     """Lock an image. It keeps those of its parent's layers that it does not change, and so shares them."""
-    if platform not in SUBDIRS:
+    if not (subdir := TARGETS[platform].conda_subdir):
         raise InputError(
             f"The image {name!r} is made of Linux packages, so it cannot build for {platform}.",
             "Name another image for those cells.",
         )
-    subdir = SUBDIRS[platform]
-    inherited = {layer.prefix: layer for layer in parent[1].layers} if parent else {}
+    inherited = (
+        {its.prefix: its for its in parent[1].layers} if parent and isinstance(parent[1], CondaImage) else {}
+    )
     unchanged = parent[0].specs(subdir) if parent and parent[0].glibc == wanted.glibc else {}
     layers = []
     for prefix, specs in wanted.specs(subdir).items():
@@ -79,7 +81,7 @@ def solve_image(
             raise InputError(f"Cannot lock the image {name!r}: {error.message}", error.next_step) from error
         layers.append(Layer(prefix=prefix, packages=[str(package) for package in packages]))
     versions = {package.name: package.version for layer in layers for package in packages_of(layer)}
-    return LockedImage(
+    return CondaImage(
         name=name,
         platform=platform,
         definition=definition,

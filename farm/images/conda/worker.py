@@ -1,4 +1,4 @@
-"""Runs one request to rattler, in a process of its own. See `conda.py` for the other side.
+"""Runs one request to rattler, in a process of its own. See `packages.py` for the other side.
 
 rattler's threads can abort an interpreter that is shutting down, and cannot be interrupted.
 Here that harms nobody: the process is ended outright when its answer is out, or its parent is gone.

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from farm.errors import InfrastructureError
 from farm.files import CHUNK, chunks_of
-from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.conda.settle import EPOCH, walk
 from farm.model.image import LockedImage
 
@@ -65,8 +64,8 @@ def image_archive(
             yield chunk
         digests.append(f"sha256:{digest.hexdigest()}")
     config = {
-        "architecture": DOCKER_ARCHITECTURES[image.platform],
-        "os": "linux",
+        "architecture": image.target.processor.oci,
+        "os": image.target.system.name,
         "created": "2000-01-01T00:00:00Z",
         "config": {
             "Env": [f"{name}={value}" for name, value in sorted(image.env.items())],

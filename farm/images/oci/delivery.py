@@ -12,7 +12,7 @@ from farm.files import CHUNK
 from farm.images.conda.assemble import mounts
 from farm.images.oci.archive import LAYERS_LABEL, LayerTar, image_archive
 from farm.images.oci.engine import checked, engine_errors, inspected, local_engine, one_at_a_time, pull
-from farm.model.image import LockedImage
+from farm.model.image import LockedImage, OciImage
 from farm.progress import counted
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _TRANSFER_SECONDS = 3600
 
 def ensure_image(client: "DockerClient", image: LockedImage, mirror: str | None = None) -> str:
     """The name under which the engine runs the image. It is loaded or pulled only if it is missing."""
-    name = image.oci or tag_of(image)
+    name = _name_of(image)
     with engine_errors(f"get the image {image.name!r}"):
         if find_image(client, image):
             return name
@@ -31,15 +31,19 @@ def ensure_image(client: "DockerClient", image: LockedImage, mirror: str | None 
         with one_at_a_time(client.api.info()):
             if find_image(client, image):
                 return name
-            if image.oci:
+            if isinstance(image, OciImage):
                 return _pull_or_copy(client, image)
             _load(client, image, mirror)
     return name
 
 
 def find_image(client: "DockerClient", image: LockedImage) -> str | None:
-    name = image.oci or tag_of(image)
+    name = _name_of(image)
     return name if inspected(client, name) else None
+
+
+def _name_of(image: LockedImage) -> str:
+    return image.oci if isinstance(image, OciImage) else tag_of(image)
 
 
 def tag_of(image: LockedImage) -> str:
@@ -82,8 +86,8 @@ def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
     return best
 
 
-def _pull_or_copy(client: "DockerClient", image: LockedImage) -> str:
-    reference = str(image.oci)
+def _pull_or_copy(client: "DockerClient", image: OciImage) -> str:
+    reference = image.oci
     if reference.startswith("sha256:"):
         failure: FarmError = InputError(
             f"The image {image.name!r} is pinned as {reference}, "
@@ -93,7 +97,7 @@ def _pull_or_copy(client: "DockerClient", image: LockedImage) -> str:
         )
     else:
         try:
-            pull(client, reference, image.platform)
+            pull(client, reference, image.target)
             return reference
         except InfrastructureError as error:
             # A host may be unable to reach a registry that the controller can.

@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,8 +12,8 @@ from typing import IO, TYPE_CHECKING, Any
 from farm import progress
 from farm.errors import InfrastructureError, Refused
 from farm.files import sha256_of_data
-from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.conda.once import exclusively
+from farm.platforms.base import Target
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -32,15 +31,15 @@ class EngineFailed(InfrastructureError):
 def local_engine() -> "DockerClient | None":
     """The engine that the `docker` command would use, if it answers."""
     import docker
+    from docker.constants import IS_WINDOWS_PLATFORM
     from docker.errors import DockerException
     from docker.utils import kwargs_from_env, parse_host
 
-    if sys.platform == "win32":
-        # Without pywin32, docker-py has no pipes, but still reaches other engines.
-        with suppress(ImportError):
-            from farm.images.oci import named_pipe
+    # Without pywin32, docker-py has no pipes, but still reaches other engines.
+    with suppress(ImportError):
+        from farm.images.oci import named_pipe
 
-            named_pipe.use_for_docker()
+        named_pipe.use_for_docker()
     try:
         options: dict[str, Any] = dict(kwargs_from_env())
         if "base_url" not in options:
@@ -49,8 +48,8 @@ def local_engine() -> "DockerClient | None":
                 return None
             if context.Name != "default":
                 options = {"base_url": context.Host, "tls": context.TLSConfig}
-        address = str(parse_host(options.get("base_url"), is_win32=os.name == "nt"))
-        if sys.platform != "win32" and address.startswith("http+unix://"):
+        address = str(parse_host(options.get("base_url"), IS_WINDOWS_PLATFORM))
+        if hasattr(socket, "AF_UNIX") and address.startswith("http+unix://"):
             # docker-py leaves its socket open when nobody listens.
             with socket.socket(socket.AF_UNIX) as knock:
                 knock.settimeout(_ANSWER_SECONDS)
@@ -130,14 +129,11 @@ def one_at_a_time(engine: dict[str, Any]) -> AbstractContextManager[None]:
     return exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]))
 
 
-def pull(client: "DockerClient", reference: str, platform: str) -> None:
-    architecture = DOCKER_ARCHITECTURES.get(platform)
+def pull(client: "DockerClient", reference: str, target: Target) -> None:
     received: dict[str, int] = {}
     progress.note(f"Pulling {reference}")
     with registry_errors(f"pull {reference}", "Check the name, the network and `docker login`."):
-        events = client.api.pull(
-            reference, stream=True, decode=True, platform=architecture and f"linux/{architecture}"
-        )
+        events = client.api.pull(reference, stream=True, decode=True, platform=target.oci_platform)
         with progress.transfer(reference.partition("@")[0], None) as advance:
             for event in checked(events):
                 if event.get("status") == "Downloading":

@@ -12,12 +12,14 @@ from docker.utils import create_archive, exclude_paths, parse_repository_tag
 
 from farm import progress
 from farm.errors import InfrastructureError, InputError, Refused
-from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.oci import dockerfile
 from farm.images.oci.delivery import ensure_image
 from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, local_engine, pull
 from farm.images.oci.probe import probe
-from farm.model.image import LockedImage
+from farm.model.image import LockedImage, OciImage
+from farm.platforms import TARGETS
+from farm.platforms.base import Target
+from farm.text import read_text
 
 
 def lock_foreign(
@@ -25,9 +27,9 @@ def lock_foreign(
     platform: str,
     bases: Mapping[str, LockedImage],
     mirror: str | None,
-) -> LockedImage:
+) -> OciImage:
     """`origin` is a Dockerfile or an OCI reference. `bases` are the farm's images that a Dockerfile names."""
-    if platform not in DOCKER_ARCHITECTURES:
+    if not (target := TARGETS[platform]).oci_platform:
         raise InputError(f"The image {origin} cannot be locked for {platform}.", "Name another image.")
     client = local_engine()
     if client is None:
@@ -38,13 +40,13 @@ def lock_foreign(
     with closing(client), engine_errors(f"lock the image {origin}"):
         if isinstance(origin, Path):
             tags = {name: ensure_image(client, base, mirror) for name, base in bases.items()}
-            oci = _build(client, origin, tags, platform)
+            oci = _build(client, origin, tags, target)
         else:
-            oci = _resolve(client, origin, platform)
+            oci = _resolve(client, origin, target)
         details = client.images.get(oci).attrs
-        if (details["Os"], details["Architecture"]) != ("linux", DOCKER_ARCHITECTURES[platform]):
+        if (found := f"{details['Os']}/{details['Architecture']}") != target.oci_platform:
             raise InputError(
-                f"The image {origin} is for {details['Os']}/{details['Architecture']}, not {platform}.",
+                f"The image {origin} is for {found}, not {platform}.",
                 "Name another image for those cells.",
             )
         image = probe(client, oci, str(origin), platform)
@@ -54,14 +56,14 @@ def lock_foreign(
         return image
 
 
-def _resolve(client: DockerClient, reference: str, platform: str) -> str:
+def _resolve(client: DockerClient, reference: str, target: Target) -> str:
     local = inspected(client, reference)
     digest = reference.partition("@")[2]
     if local and not digest and not _by_digest(reference, local):
         # It was made here. A registry's image of the same name would be a stranger's.
         return str(local["Id"])
     try:
-        pull(client, reference, platform)
+        pull(client, reference, target)
     except InfrastructureError as error:
         if local:
             progress.warn(f"{error.message} The copy in the local engine is pinned instead.")
@@ -89,19 +91,18 @@ def _by_digest(reference: str, details: dict[str, Any]) -> str | None:
     return next((name for name in details.get("RepoDigests") or () if place(name) == place(reference)), None)
 
 
-def _build(client: DockerClient, path: Path, tags: Mapping[str, str], platform: str) -> str:
+def _build(client: DockerClient, path: Path, tags: Mapping[str, str], target: Target) -> str:
     progress.note(f"Building {path}")
     files = set(dockerfile.copied_files(path))
     if (ignore := path.parent / ".dockerignore").is_file():
-        lines = [line.strip() for line in ignore.read_text(encoding="utf-8-sig").splitlines()]
+        lines = [line.strip() for line in read_text(ignore).splitlines()]
         kept = exclude_paths(str(path.parent), [line for line in lines if line and line[0] != "#"])
         files &= {Path(name).as_posix() for name in kept}
     rewritten = ".wheelfarm.Dockerfile"
     extra = [(rewritten, dockerfile.with_bases(path, tags)), (".dockerignore", f".dockerignore\n{rewritten}")]
-    target = f"linux/{DOCKER_ARCHITECTURES[platform]}"
     with TemporaryFile() as context:
         create_archive(str(path.parent), sorted(files - {".dockerignore"}), context, extra_files=extra)
         try:
-            return build(client, context, "Step ", dockerfile=rewritten, platform=target)
+            return build(client, context, "Step ", dockerfile=rewritten, platform=target.oci_platform)
         except BuildFailed as failure:
             raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None

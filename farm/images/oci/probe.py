@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from farm.errors import InputError
 from farm.images.conda.layout import in_order
-from farm.model.image import LockedImage
+from farm.model.image import OciImage
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -43,7 +43,7 @@ echo end
 """
 
 
-def probe(client: "DockerClient", oci: str, shown: str, platform: str) -> LockedImage:
+def probe(client: "DockerClient", oci: str, shown: str, platform: str) -> OciImage:
     """The image's facts. The caller fills in its name and definition."""
     pythons: dict[str, str] = {}
     versions: dict[str, str] = {}
@@ -62,7 +62,7 @@ def probe(client: "DockerClient", oci: str, shown: str, platform: str) -> Locked
     settings = client.images.get(oci).attrs["Config"].get("Env") or []
     env = {name: value for name, _, value in (setting.partition("=") for setting in settings)}
     cuda, glibc = versions.pop("cuda", None), versions.pop("glibc", None)
-    return LockedImage(
+    return OciImage(
         name=shown,
         platform=platform,
         definition="",

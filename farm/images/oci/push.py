@@ -13,7 +13,7 @@ from farm.errors import InfrastructureError, InputError
 from farm.files import write_atomically
 from farm.images.oci.delivery import tag_of
 from farm.images.oci.engine import checked, engine_errors, inspected, pull, registry_errors
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -69,18 +69,18 @@ class Registry:
     def fetch(self, client: "DockerClient", image: LockedImage) -> str | None:
         """The name under which the engine now has the image, or None if it must come by another way."""
         if not (digest := self.digests.get(image.identity)):
-            if image.layers:
+            if isinstance(image, CondaImage):
                 command = f"farm images push {image.name} --to {self.repository}"
                 progress.note(f"registry.lock does not have {image.name}. `{command}` would add it")
             return None
         reference = f"{self.repository}@{digest}"
         try:
             if not inspected(client, reference):
-                pull(client, reference, image.platform)
+                pull(client, reference, image.target)
         except InfrastructureError as error:
             progress.warn(f"{error.message} The image is sent from here instead.")
             return None
-        if image.layers:
+        if isinstance(image, CondaImage):
             labels = (inspected(client, reference) or {}).get("Config", {}).get("Labels") or {}
             if labels.get("wheelfarm.identity") != image.identity:
                 raise InputError(

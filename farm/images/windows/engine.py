@@ -10,7 +10,8 @@ from farm.errors import InputError, Refused
 from farm.images.oci.delivery import tag_of
 from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, one_at_a_time, pull
 from farm.images.windows.install import build_context
-from farm.model.image import LockedImage
+from farm.images.windows.parts import TARGET
+from farm.model.image import LockedImage, WindowsImage
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -22,7 +23,7 @@ _BUILD_MEMORY = 4 << 30
 
 def ensure_windows_image(client: "DockerClient", image: LockedImage) -> tuple[str, str]:
     """The image's name in the engine, and the isolation that its containers need there."""
-    if not image.base:
+    if not isinstance(image, WindowsImage):
         raise InputError(
             f"The image {image.name!r} is no Windows container image.",
             'Name one that extends "windows", or use a pool with sandbox = "host".',
@@ -41,9 +42,9 @@ def ensure_windows_image(client: "DockerClient", image: LockedImage) -> tuple[st
 
 
 def require_windows_containers(engine: dict[str, Any], machine: str) -> None:
-    if engine["OSType"] != "windows":
+    if engine["OSType"] != TARGET.system.name:
         raise Refused(
-            f"Docker on {machine} runs Linux containers, which cannot build for win_amd64.",
+            f"Docker on {machine} runs Linux containers, which cannot build for {TARGET.name}.",
             'Switch it to Windows containers, or use a pool with sandbox = "host".',
         )
 
@@ -75,15 +76,15 @@ def _too_new(name: str, detail: str) -> Refused:
     )
 
 
-def _pull_base(client: "DockerClient", image: LockedImage) -> dict[str, Any]:
+def _pull_base(client: "DockerClient", image: WindowsImage) -> dict[str, Any]:
     try:
-        pull(client, str(image.base), image.platform)
+        pull(client, image.base, image.target)
     except Refused as error:
         # An engine does not pull what is newer than its own Windows.
         if "no matching manifest" in error.message:
             raise _too_new(image.name, error.message) from error
         raise
-    return client.images.get(str(image.base)).attrs
+    return client.images.get(image.base).attrs
 
 
 def _build(client: "DockerClient", image: LockedImage, isolation: str) -> None:

@@ -7,7 +7,8 @@ from packaging.utils import parse_wheel_filename
 
 from farm.errors import InputError
 from farm.files import sha256_of_data, write_atomically
-from farm.images.locks import SHIPPED, require_assembly
+from farm.home import SHIPPED
+from farm.images.locks import require_assembly
 from farm.images.windows.parts import (
     DELVEWHEEL_PYTHON,
     INSTALLATION,
@@ -17,20 +18,25 @@ from farm.images.windows.parts import (
     cuda_folder,
     python_folder,
 )
-from farm.model.image import Download, LockedImage
+from farm.model.image import Download, LockedImage, WindowsImage
 
 _SCRIPTS = SHIPPED.parent / "Dockerfiles" / "windows"
 _SDK_OF_2017, _SDK = "Windows10SDK.17763", "Windows10SDK.19041"
 
 
-def install_files(image: LockedImage) -> dict[str, bytes]:
-    """Put these in one folder and run `install.ps1` there, as an administrator."""
-    if not image.downloads:
+def _installable(image: LockedImage) -> WindowsImage:
+    if not (isinstance(image, WindowsImage) and image.downloads):
         raise InputError(
             f"The image {image.name!r} has nothing to install on Windows.",
             'Name a locked image that extends "windows".',
         )
     require_assembly(image, INSTALLATION)
+    return image
+
+
+def install_files(image: LockedImage) -> dict[str, bytes]:
+    """Put these in one folder and run `install.ps1` there, as an administrator."""
+    image = _installable(image)
     plan = {"identity": image.identity, "steps": _steps(image), "env": image.env}
     return {
         "install.ps1": _script("install.ps1"),
@@ -41,7 +47,9 @@ def install_files(image: LockedImage) -> dict[str, bytes]:
 
 def build_context(image: LockedImage) -> dict[str, bytes]:
     """All that a Windows engine needs to build the image."""
-    dockerfile = _script("Dockerfile").replace(b"ARG BASE\n", f"ARG BASE={image.base}\n".encode())
+    dockerfile = _script("Dockerfile").replace(
+        b"ARG BASE\n", f"ARG BASE={_installable(image).base}\n".encode()
+    )
     return install_files(image) | {"Dockerfile": dockerfile}
 
 
@@ -65,7 +73,7 @@ def _requirement(pin: str) -> str:
     return f"{name}=={version} --hash=sha256:{digest}\n"
 
 
-def _steps(image: LockedImage) -> list[dict[str, object]]:
+def _steps(image: WindowsImage) -> list[dict[str, object]]:
     long_paths = (
         r"add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem /v LongPathsEnabled /t REG_DWORD /d 1 /f"
     )
@@ -88,7 +96,7 @@ def _steps(image: LockedImage) -> list[dict[str, object]]:
     return steps
 
 
-def _installing(image: LockedImage, download: Download) -> tuple[str, dict[str, str]]:
+def _installing(image: WindowsImage, download: Download) -> tuple[str, dict[str, str]]:
     """The extension that the file needs, and what `install.ps1` does with it."""
     part, _, version = download.name.partition("-")
 

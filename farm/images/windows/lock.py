@@ -9,10 +9,10 @@ from docker.utils import parse_repository_tag
 from farm.downloads import receive
 from farm.errors import InputError
 from farm.files import sha256_of_chunks
-from farm.images.windows.parts import DELVEWHEEL_PYTHON, PLATFORM, WindowsWanted
+from farm.images.windows.parts import DELVEWHEEL_PYTHON, WindowsWanted
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.resolve import resolve
-from farm.model.image import Download, LockedImage
+from farm.model.image import Download, WindowsImage
 from farm.urls import without_credentials
 
 _MANIFESTS = (
@@ -23,18 +23,17 @@ _MANIFESTS = (
 )
 
 
-def lock_windows(declared: LockedImage, wanted: WindowsWanted, index: PackageIndex) -> LockedImage:
-    base = _by_digest(str(declared.base))
+def lock_windows(declared: WindowsImage, wanted: WindowsWanted, index: PackageIndex) -> WindowsImage:
+    base = _by_digest(declared.base)
     packages: list[str] = []
     if version := wanted.parts.delvewheel:
-        target = {"python": DELVEWHEEL_PYTHON, "platform": PLATFORM}
+        target = {"python": DELVEWHEEL_PYTHON, "platform": declared.platform}
         packages += resolve([f"delvewheel=={version}"], **target, glibc=None, index=index)
     downloads = [
         Download(name=name, url=url, sha256=_sha256(url, "*/*", f"windows.downloads.{name}"))
         for name, url in wanted.urls().items()
     ]
-    pinned = {"base": base, "downloads": downloads, "python_packages": packages}
-    return LockedImage.model_validate(declared.model_dump() | pinned)
+    return declared.changed(base=base, downloads=downloads, python_packages=packages)
 
 
 def _by_digest(reference: str) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from farm.config.image import ImageDefinition, WindowsParts
 from farm.errors import InputError
 from farm.images.conda.layout import in_order
-from farm.model.image import LockedImage
+from farm.model.image import WindowsImage
+from farm.platforms import windows
 
-PLATFORM = "win_amd64"
+TARGET = windows.TARGETS[0]
 INSTALLATION = 1
-"""Raise this with any change to what `windows_install` does. It is part of every Windows image's identity."""
+"""Raise this with any change to what `install.py` does. It is part of every Windows image's identity."""
 
-SYSTEM_PATH = [r"C:\Windows\System32", r"C:\Windows", r"C:\Windows\System32\WindowsPowerShell\v1.0"]
 DELVEWHEEL_PYTHON = "3.12"
 """Releases of delvewheel that run on old Pythons are old too, so every image has this one for it."""
 
@@ -30,15 +30,15 @@ class WindowsWanted:
     cuda_packages: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
 
-    def extended(self, by: ImageDefinition) -> "WindowsWanted":
-        own = by.windows or WindowsParts()
+    def extended(self, definition: ImageDefinition) -> "WindowsWanted":
+        own = definition.windows or WindowsParts()
         changed = own.model_dump(exclude_unset=True) | {"downloads": self.parts.downloads | own.downloads}
         return WindowsWanted(
             self.parts.model_copy(update=changed),
-            in_order(by.pythons or self.pythons),
-            by.cuda or self.cuda,
-            tuple(dict.fromkeys([*self.cuda_packages, *by.cuda_packages])),
-            (*self.env, *by.env.items()),
+            in_order(definition.pythons or self.pythons),
+            definition.cuda or self.cuda,
+            tuple(dict.fromkeys([*self.cuda_packages, *definition.cuda_packages])),
+            (*self.env, *definition.env.items()),
         )
 
     def urls(self) -> dict[str, str]:
@@ -66,25 +66,25 @@ class WindowsWanted:
             )
         self.urls()
 
-    def declared(self, name: str, definition: str) -> LockedImage:
+    def declared(self, name: str, definition: str) -> WindowsImage:
         """The image without its checksums."""
         tools = self.parts.model_dump(include={"msvc", "bazel", "cudnn", "delvewheel"}, exclude_none=True)
-        return LockedImage(
+        return WindowsImage(
             name=name,
-            platform=PLATFORM,
+            platform=TARGET.name,
             definition=definition,
             pythons={version: python_folder(version) + r"\python.exe" for version in self.pythons},
             cuda=self.cuda,
             tools=tools,
             env=self._environment(),
             assembly=INSTALLATION,
-            base=self.parts.base,
+            base=str(self.parts.base),
             cuda_packages=list(self.cuda_packages),
         )
 
     def _environment(self) -> dict[str, str]:
         # MSYS2 comes last, since it has a `find`, a `sort` and a `link` of its own.
-        path = [rf"{TOOLS}\bin", rf"{TOOLS}\git\cmd", *SYSTEM_PATH, rf"{MSYS2}\usr\bin"]
+        path = [rf"{TOOLS}\bin", rf"{TOOLS}\git\cmd", *TARGET.system.system_path, rf"{MSYS2}\usr\bin"]
         env = {
             "BAZEL_VC": rf"{STUDIO}\VC",
             "BAZEL_VC_FULL_VERSION": str(self.parts.msvc),

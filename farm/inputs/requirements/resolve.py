@@ -11,13 +11,14 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import FarmError, InfrastructureError, InputError
 from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
-from farm.inputs.requirements.targets import Target
+from farm.model.interpreter import INTERPRETERS
+from farm.platforms import TARGETS
 from farm.shorten import shortened
 from farm.urls import scrubbed
 
@@ -27,6 +28,33 @@ TIMEOUT = 600
 _KEPT_UV_VARIABLE = re.compile(r"UV_(HTTP_\w+|INSECURE_HOST|KEYRING_PROVIDER|OFFLINE|EXCLUDE_NEWER)")
 
 
+class _Installer:
+    """A cell's Python in its image, and which wheels it can install."""
+
+    def __init__(self, python: str, platform: str, glibc: str | None) -> None:
+        try:
+            self.python, self._target = INTERPRETERS[python], TARGETS[platform]
+            accepted = self.python.accepted_tags(self._target.installable_tags(glibc))
+        except (KeyError, ValueError):
+            raise InputError(
+                f"Requirements cannot be resolved for Python {python} on {platform} with glibc {glibc}.",
+                f"Use CPython 3 on one of: {', '.join(TARGETS)}.",
+            ) from None
+        self.uv_platform = self._target.uv_platform(glibc)
+        self._ranks = {tag: rank for rank, tag in enumerate(dict.fromkeys(accepted))}
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self._target.name}"
+
+    def rank(self, file: str) -> int | None:
+        """Lower is better. None if the file is not a wheel that it can install."""
+        try:
+            offered = parse_wheel_filename(file)[3]
+        except InvalidWheelFilename:
+            return None
+        return min((self._ranks[tag] for tag in offered if tag in self._ranks), default=None)
+
+
 def resolve(
     requires: Sequence[str], *, python: str, platform: str, glibc: str | None, index: PackageIndex
 ) -> list[str]:
@@ -34,7 +62,7 @@ def resolve(
     lines = [_checked(line) for line in requires]
     if not lines:
         return []
-    target = Target.parse(python, platform, glibc)
+    target = _Installer(python, platform, glibc)
     while True:
         packages = _solve(lines, target, index)
         pins = {package["name"]: _pin(package, target, index) for package in packages}
@@ -64,7 +92,7 @@ def _checked(line: str) -> str:
     raise InputError(f"The requirement {shown!r} is a URL or a path, which cannot be locked.", advice)
 
 
-def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[str, Any]]:
+def _solve(lines: list[str], target: _Installer, index: PackageIndex) -> list[dict[str, Any]]:
     from uv import find_uv_bin
 
     environment = {
@@ -80,10 +108,7 @@ def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[s
             *(find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-header", "--color=never"),
             *("--format=pylock.toml", "--only-binary=:all:", "--no-config", "--no-sources", "--system-certs"),
             *(f"--python={sys.executable}", "--no-python-downloads", f"--cache-dir={farm_images() / 'uv'}"),
-            *(
-                f"--python-version={target.python.removesuffix('t')}",
-                f"--python-platform={target.uv_platform}",
-            ),
+            *(f"--python-version={target.python.version}", f"--python-platform={target.uv_platform}"),
         ]
         done = subprocess.run(
             argv,
@@ -104,7 +129,7 @@ def _solve(lines: list[str], target: Target, index: PackageIndex) -> list[dict[s
     return list(tomllib.loads(done.stdout).get("packages", []))
 
 
-def _explain(stderr: str, target: Target) -> FarmError:
+def _explain(stderr: str, target: _Installer) -> FarmError:
     reason = scrubbed(" ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", stderr).split())).removeprefix("error: ")
     message = f"Could not resolve the requirements for {target}: {reason.rstrip('.')}."
     if re.search(r"No solution found|Failed to parse|Couldn't parse|URL dependenc", reason):
@@ -114,7 +139,7 @@ def _explain(stderr: str, target: Target) -> FarmError:
     )
 
 
-def _pin(package: dict[str, Any], target: Target, index: PackageIndex) -> str | None:
+def _pin(package: dict[str, Any], target: _Installer, index: PackageIndex) -> str | None:
     name, version = package["name"], package.get("version", "0")
     listed = [
         (_file_name(wheel), wheel.get("hashes", {}).get("sha256")) for wheel in package.get("wheels", [])
@@ -125,7 +150,7 @@ def _pin(package: dict[str, Any], target: Target, index: PackageIndex) -> str | 
     )
 
 
-def _usable_versions(name: str, target: Target, index: PackageIndex) -> str:
+def _usable_versions(name: str, target: _Installer, index: PackageIndex) -> str:
     """A requirement that rules out the versions whose wheels suit only uv's nearest target."""
     wheels = [file for file in index.files(name) if file.name.endswith(".whl") and file.version]
     usable = {file.version for file in wheels if file.sha256 and target.rank(file.name) is not None}
@@ -147,7 +172,7 @@ def _file_name(wheel: dict[str, Any]) -> str:
     return str(wheel.get("name") or location.rpartition("/")[2])
 
 
-def _best(files: Iterable[tuple[str, str | None]], version: str, target: Target) -> str | None:
+def _best(files: Iterable[tuple[str, str | None]], version: str, target: _Installer) -> str | None:
     fitting = []
     for file, sha256 in files:
         if sha256 and (rank := target.rank(file)) is not None:

@@ -8,23 +8,14 @@ from farm.config.matrix.tensorflow import TensorFlow
 from farm.recipes.bazel.options import options_by_config
 from farm.recipes.context import Context, Project
 from farm.recipes.tensorflow.compat import msvc
-from farm.recipes.tensorflow.compat.tables import limits
+from farm.recipes.tensorflow.compat.tables import OnSystem, limits
 from farm.recipes.tensorflow.compat.versions import Version, capability, series
 
 VERSION_FILES = ("tensorflow/tf_version.bzl", "tensorflow/core/public/version.h")
-FIRST_WITH_CLANG = {"linux": (2, 13), "windows": (2, 16)}
 _FIRST_WITH_CUDA_SEARCH = (1, 14)
 _FIRST_WITH_SM_NAMES = (2, 3)
 _FIRST_WITH_HERMETIC_CUDA = (2, 18)
 _USUAL_CAPABILITIES = ("6.0", "7.0", "7.5", "8.0", "9.0")
-# No answer may be empty: configure.py would take its default, which in old releases is -march=native.
-_GCC_FLAGS = {
-    "portable": "-Wno-sign-compare",
-    "avx": "-mavx",
-    "avx2": "-mavx2 -mfma",
-    "native": "-march=native",
-}
-_MSVC_FLAGS = {"portable": "/O2", "avx": "/arch:AVX", "avx2": "/arch:AVX2"}
 # A release ignores the questions that it does not have.
 _DECLINED = (
     "TF_CONFIGURE_IOS",
@@ -61,6 +52,10 @@ class Configuration:
         return self.context.cell.build.tensorflow
 
     @property
+    def system(self) -> OnSystem:
+        return limits().systems[self.context.system.name]
+
+    @property
     def downloads_cuda(self) -> bool:
         """Such a release fetches the toolkit and cuDNN by digest, and does not use the image's."""
         return self.release >= _FIRST_WITH_HERMETIC_CUDA
@@ -68,7 +63,7 @@ class Configuration:
     @property
     def can_download_clang(self) -> bool:
         """Such a source compiles with a Clang that it fetches by digest, unless told `clang_local`."""
-        return not self.context.is_windows and "clang_local" in options_by_config(self.context.project)
+        return self.system.downloads_clang and "clang_local" in options_by_config(self.context.project)
 
     @property
     def uses_clang(self) -> bool:
@@ -93,7 +88,7 @@ class Configuration:
     def msvc_is_quick(self) -> bool | None:
         """Whether the compiler has /d2ReducedOptimizeHugeFunctions. None unless it is a known MSVC."""
         version = self.context.image.tools.get("msvc")
-        if not (version and self.context.is_windows) or self.settings.clang:
+        if not (version and self.context.system.compiler == "msvc") or self.settings.clang:
             return None
         return msvc.msc_versions(version)[0] >= msvc.REDUCED_OPTIMIZE_HUGE_FUNCTIONS
 
@@ -105,11 +100,10 @@ class Configuration:
     def answers(self) -> dict[str, str]:
         """`<NAME>` stands for a path that only the machine knows. `build.env` has the last word."""
         context, settings = self.context, self.settings
-        flags = (_MSVC_FLAGS if context.is_windows else _GCC_FLAGS)[settings.instruction_set]
         answers = dict.fromkeys(_DECLINED, "0") | {
             "PYTHON_BIN_PATH": "<python>",
             "USE_DEFAULT_PYTHON_LIB_PATH": "1",
-            "CC_OPT_FLAGS": flags,
+            "CC_OPT_FLAGS": self.system.flags[settings.instruction_set],
             "TF_NEED_CUDA": _bit(bool(context.cell.cuda)),
             "TF_NEED_CLANG": _bit(settings.clang),
         }
@@ -117,19 +111,19 @@ class Configuration:
             answers["CLANG_COMPILER_PATH"] = "<clang>"
         if self.release < (2, 2):
             # Later releases no longer ask, and build XLA everywhere.
-            answers["TF_ENABLE_XLA"] = _bit(not context.is_windows)
-        if context.is_windows:
+            answers["TF_ENABLE_XLA"] = _bit(self.system.has_xla)
+        if context.system.compiler == "msvc":
             answers["TF_OVERRIDE_EIGEN_STRONG_INLINE"] = _bit(not self.strong_inline)
         if context.cell.cuda:
             answers |= self._cuda_answers(context.cell.cuda)
         return {name: context.cell.build.env.get(name, value) for name, value in answers.items()}
 
     def _cuda_answers(self, cuda: str) -> dict[str, str]:
-        is_linux, capabilities = not self.context.is_windows, ",".join(self.capabilities)
+        capabilities = ",".join(self.capabilities)
         answers = {"TF_CUDA_CLANG": _bit(self.settings.clang)}
         if self.settings.clang:
             answers["CLANG_CUDA_COMPILER_PATH"] = "<clang>"
-        elif is_linux:
+        elif self.context.system.compiler == "gcc":
             answers["GCC_HOST_COMPILER_PATH"] = "<gcc>"
         if self.downloads_cuda:
             # The source lists toolkits by all three numbers.
@@ -144,10 +138,9 @@ class Configuration:
             "CUDA_TOOLKIT_PATH": "<toolkit>",
         }
         if self.release >= _FIRST_WITH_CUDA_SEARCH:
-            # NVIDIA's Linux packages put cuDNN, and from 10.1 cuBLAS, under /usr.
-            return answers | {"TF_CUDA_PATHS": "<toolkit>,/usr" if is_linux else "<toolkit>"}
+            return answers | {"TF_CUDA_PATHS": self.system.cuda_paths}
         # In 1.12, NCCL 1.3 is the one that needs no installation. 1.13 fetches its own unless told a version.
-        needs_nccl = is_linux and self.release < (1, 13)
+        needs_nccl = self.system.has_nccl and self.release < (1, 13)
         return (
             answers | {"CUDNN_INSTALL_PATH": "<toolkit>"} | ({"TF_NCCL_VERSION": "1.3"} if needs_nccl else {})
         )

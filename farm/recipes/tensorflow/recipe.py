@@ -5,14 +5,14 @@ from collections.abc import Callable
 from farm.config.matrix.cells import Cell
 from farm.errors import did_you_mean
 from farm.images.conda.layout import packages_of
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage
 from farm.model.job import Step
 from farm.recipes.bazel import recipe as bazel
 from farm.recipes.bazel.options import LEGACY_FILE, options_by_config
 from farm.recipes.context import Complain, Context
-from farm.recipes.tensorflow.answers import FIRST_WITH_CLANG, VERSION_FILES, Configuration, version_of
+from farm.recipes.tensorflow.answers import VERSION_FILES, Configuration, version_of
 from farm.recipes.tensorflow.compat.tables import limits
-from farm.recipes.tensorflow.compat.versions import dotted, series
+from farm.recipes.tensorflow.compat.versions import series
 from farm.runner.protocol import Configuring, encode
 
 _OLDEST = (1, 12)
@@ -68,14 +68,14 @@ def check(context: Context, complain: Complain) -> None:
 
 
 def _check_settings(given: Configuration, complain: Callable[[str], None]) -> None:
-    context, settings = given.context, given.settings
-    if settings.instruction_set.startswith("avx") and context.cell.platform.endswith("aarch64"):
-        complain('AVX is for x86 processors. Set instruction_set = "portable" for aarch64 cells.')
-    if settings.instruction_set == "native" and context.is_windows:
+    context, settings, processor = given.context, given.settings, given.context.cell.target.processor
+    if settings.instruction_set.startswith("avx") and not processor.has_avx:
+        complain(f'AVX is for x86 processors. Set instruction_set = "portable" for {processor.name} cells.')
+    if settings.instruction_set not in given.system.flags:
         complain('MSVC has no native instruction set. Set instruction_set = "avx2" for Windows cells.')
-    first = FIRST_WITH_CLANG["windows" if context.is_windows else "linux"]
-    if settings.clang and given.release < first:
-        complain(f"On this platform TensorFlow builds with Clang from {dotted(first)} on. Remove clang.")
+    first = given.system.first_with_clang
+    if settings.clang and given.release < series(first):
+        complain(f"On this platform TensorFlow builds with Clang from {first} on. Remove clang.")
     elif settings.clang and _lacks_clang(context.image):
         complain(
             f'The image {context.image.name} has no Clang. Add "clangxx" to its packages, or remove clang.'
@@ -90,7 +90,8 @@ def _check_settings(given: Configuration, complain: Callable[[str], None]) -> No
 
 def _lacks_clang(image: LockedImage) -> bool:
     """Only an image of packages says all that it has."""
-    names = {package.name for layer in image.layers for package in packages_of(layer)}
+    layers = image.layers if isinstance(image, CondaImage) else []
+    names = {package.name for layer in layers for package in packages_of(layer)}
     return bool(names) and not any(name.startswith("clang") for name in names)
 
 
@@ -116,7 +117,7 @@ def steps(context: Context) -> list[Step]:
     given, build = _configured(context), context.cell.build
     has_wheel_target = given.release >= _FIRST_WITH_WHEEL_TARGET
     target = f"//{_PACKAGE}:{'wheel' if has_wheel_target else 'build_pip_package'}"
-    program = f"bazel-bin/{_PACKAGE}/build_pip_package{'.exe' * context.is_windows}"
+    program = f"bazel-bin/{_PACKAGE}/build_pip_package{context.system.program_suffix}"
     package = context.runner("tensorflow", "package", program, given.settings.name)
     return [
         Step("configure", context.runner("tensorflow", "configure", encode(_orders(given)))),
@@ -134,8 +135,8 @@ def flags(given: Configuration) -> list[str]:
         chosen.append("--config=cuda_wheel")
     if given.msvc_is_quick:
         chosen += _QUICK_MSVC
-    if settings.clang and (context.is_windows or given.can_download_clang):
-        chosen.append("--config=win_clang" if context.is_windows else "--config=clang_local")
+    if settings.clang and (given.can_download_clang or not given.system.downloads_clang):
+        chosen.append(f"--config={given.system.clang_config}")
     if given.release >= limits().first_with_hermetic_python:
         names = ("HERMETIC_PYTHON_VERSION", "TF_PYTHON_VERSION")
         chosen += [f"--repo_env={name}={context.cell.python}" for name in names]
@@ -146,8 +147,7 @@ def flags(given: Configuration) -> list[str]:
     if given.release >= _FIRST_WITH_WHEEL_TARGET:
         chosen.append(f"--repo_env=WHEEL_NAME={settings.name}")
         return chosen + (["--repo_env=USE_PYWRAP_RULES=1"] if given.release >= _FIRST_WITH_PYWRAP else [])
-    if context.is_windows:
-        chosen.append("--define=no_tensorflow_py_deps=true")
+    chosen += given.system.flags_before_wheel_target
     if version >= (1, 0):
         # The packaging program reads files that are not among its target's own outputs.
         chosen.append("--remote_download_outputs=all")

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from farm.recipes.tensorflow.compat.alternatives import way_out
+from farm.recipes.tensorflow.compat.alternatives import advice_for
 from farm.recipes.tensorflow.compat.checks import CHECKS
 from farm.recipes.tensorflow.compat.combination import Combination, Finding, validate
 from farm.recipes.tensorflow.compat.tables import TestedBuild, tested_builds
@@ -21,7 +21,7 @@ def check(combination: Combination) -> list[Finding]:
 def _findings(combination: Combination) -> tuple[Finding, ...]:
     validate(combination)
     findings = [
-        Finding(each.name, problem.refused, problem.message, way_out(combination, each))
+        Finding(each.name, problem.refused, problem.message, advice_for(combination, each))
         for each in CHECKS
         if (problem := each.judge(combination))
     ]

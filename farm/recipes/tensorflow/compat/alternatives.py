@@ -16,7 +16,7 @@ from farm.recipes.tensorflow.compat.versions import capability, dotted, parse, p
 _BRANCHES = 3
 
 
-def way_out(given: Combination, check: Check) -> str:
+def advice_for(given: Combination, check: Check) -> str:
     options = [_describe(given, found, field) for field, found in alternatives(given, check).items()]
     if not options:
         return (

@@ -20,7 +20,7 @@ class Check:
     name: str
     judge: Callable[[Combination], Problem | None]
     fields: tuple[str, ...]
-    """What a way out may change, the least disruptive first."""
+    """What the advice may change, the least disruptive first."""
 
 
 def _row(given: Combination) -> TestedBuild | None:
@@ -28,7 +28,7 @@ def _row(given: Combination) -> TestedBuild | None:
 
 
 def _msc_versions(given: Combination) -> range:
-    return msvc.msc_versions(given.msvc) if given.msvc and given.system == "windows" else range(0)
+    return msvc.msc_versions(given.msvc) if given.msvc and given.compiler == "msvc" else range(0)
 
 
 def _cuda_version(given: Combination) -> Problem | None:
@@ -52,7 +52,7 @@ def _cuda_msvc(given: Combination) -> Problem | None:
 
 
 def _cuda_gcc(given: Combination) -> Problem | None:
-    if not (given.gcc and given.system == "linux" and given.cuda and (cuda := toolkit(given.cuda))):
+    if not (given.gcc and given.compiler == "gcc" and given.cuda and (cuda := toolkit(given.cuda))):
         return None
     if parse(given.gcc)[0] <= cuda.newest_gcc:
         return None
@@ -83,11 +83,11 @@ def _tensorflow_version(given: Combination) -> Problem | None:
 
 
 def _tensorflow_windows_cuda(given: Combination) -> Problem | None:
-    last = limits().last_with_cuda_on_windows
-    if given.tensorflow and given.cuda and given.system == "windows" and series(given.tensorflow) > last:
+    last = limits().systems[given.system].last_with_cuda
+    if given.tensorflow and given.cuda and last and series(given.tensorflow) > series(last):
         return Problem(
             True,
-            f"TensorFlow {given.tensorflow} has no CUDA support on Windows: it ended with {dotted(last)}, "
+            f"TensorFlow {given.tensorflow} has no CUDA support on Windows: it ended with {last}, "
             "and configure.py would turn this into a CPU build.",
         )
     return None
@@ -162,7 +162,7 @@ def _tensorflow_compiler(given: Combination) -> Problem | None:
     if given.msvc and (versions := _msc_versions(given)):
         used = msvc.describe(given.msvc)
         same = family == "MSVC" and versions[0] in msvc.msc_versions(tested)
-    elif given.gcc and given.system == "linux":
+    elif given.gcc and given.compiler == "gcc":
         used = f"GCC {given.gcc}"
         same = family == "GCC" and parse(given.gcc)[0] == parse(tested)[0]
     else:
@@ -198,7 +198,7 @@ def _strong_inline(given: Combination) -> Problem | None:
     )
 
 
-# A way out mends refusals in this order: TensorFlow decides CUDA, and CUDA decides the compiler.
+# Advice mends refusals in this order: TensorFlow decides CUDA, and CUDA decides the compiler.
 CHECKS = (
     Check("tensorflow-version", _tensorflow_version, ("tensorflow",)),
     Check("tensorflow-windows-cuda", _tensorflow_windows_cuda, ("tensorflow", "os", "cuda")),

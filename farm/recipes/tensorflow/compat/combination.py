@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from farm.errors import InputError, did_you_mean
+from farm.platforms import SYSTEMS
 from farm.recipes.tensorflow.compat.msvc import msc_versions
+from farm.recipes.tensorflow.compat.tables import limits
 from farm.recipes.tensorflow.compat.versions import capability, parse
 
-SYSTEMS = ("linux", "windows")
 PROGRAMS = {
     "tensorflow": "TensorFlow",
     "python": "Python",
@@ -35,7 +36,12 @@ class Combination:
 
     @property
     def system(self) -> str:
-        return self.os or ("windows" if self.msvc else "linux")
+        compiler = "msvc" if self.msvc else "gcc"
+        return self.os or next(name for name, system in SYSTEMS.items() if system.compiler == compiler)
+
+    @property
+    def compiler(self) -> str:
+        return SYSTEMS[self.system].compiler
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,14 @@ class Finding:
     name: str
     refused: bool
     message: str
-    way_out: str
+    advice: str
 
 
 def validate(combination: Combination) -> None:
-    if combination.system not in SYSTEMS:
+    if combination.system not in limits().systems:
         raise InputError(
             f"There are no checks for the system {combination.os!r}.",
-            did_you_mean(combination.system, SYSTEMS),
+            did_you_mean(combination.system, limits().systems),
         )
     for field, program in PROGRAMS.items():
         if (text := getattr(combination, field)) is not None:

@@ -2,6 +2,7 @@
 
 import csv
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,13 +27,26 @@ class Studio:
 
 
 @dataclass(frozen=True)
+class OnSystem:
+    first_with_clang: str
+    clang_config: str
+    cuda_paths: str
+    flags: dict[str, str]
+    flags_before_wheel_target: Sequence[str] = ()
+    last_with_cuda: str | None = None
+    downloads_clang: bool = False
+    has_xla: bool = False
+    has_nccl: bool = False
+
+
+@dataclass(frozen=True)
 class Limits:
     """limits.toml, which explains each field."""
 
     toolkits: dict[Version, Toolkit]
     studios: list[Studio]
     capabilities: dict[str, Span]
-    last_with_cuda_on_windows: Version
+    systems: dict[str, OnSystem]
     first_with_hermetic_python: Version
     first_with_eigen_for_vs2019: Version
     releases_for_cuda: dict[int, Span]
@@ -76,7 +90,7 @@ def limits() -> Limits:
         },
         studios=[Studio(**row) for row in data["studios"]],
         capabilities={name: Span.of(*ends) for name, ends in data["capabilities"].items()},
-        last_with_cuda_on_windows=parse(tensorflow["last_with_cuda_on_windows"]),
+        systems={name: OnSystem(**row) for name, row in data["systems"].items()},
         first_with_hermetic_python=parse(tensorflow["first_with_hermetic_python"]),
         first_with_eigen_for_vs2019=parse(tensorflow["first_with_eigen_for_vs2019"]),
         releases_for_cuda={int(major): Span.of(*ends) for major, ends in tensorflow["cuda"].items()},
