@@ -20,7 +20,8 @@ from tests.run.leftovers import left_behind
 
 def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm, gate):
     said = "echo '[12 / 345] Compiling a.cc'; echo 'INFO: 9 processes: 7 remote cache hit, 2 local.'"
-    code, shown = on_a_terminal(script(farm, [said, gate.wait, MAKE]), "submit", once=b"7/9", then=gate.open)
+    script(farm, [f"{said}; {gate.wait}", MAKE])
+    code, shown = on_a_terminal(farm, "submit", once=b"7/9", then=gate.open)
     rows = [line.split() for line in printable(shown).splitlines()]
     assert code == 0
     assert ["cp312-cpu-linux_x86_64", "running", "run", "12", "/", "345", "7/9"] in [row[:7] for row in rows]
