@@ -115,7 +115,7 @@ class Disk:
     def _counting(self, partial: Path, target: Path) -> Iterator[None]:
         needed = charged(partial.stat().st_size)
         with self._locked():
-            usage, old = self._counted(), _charge_of(target)
+            usage, old = self.usage(), _charge_of(target)
             if usage.size - old + needed > self.max_size:
                 usage = self._evict(int(self.max_size * _KEPT_SHARE) - needed)
                 old = _charge_of(target)
@@ -133,19 +133,16 @@ class Disk:
         if not target.exists():
             return False
         with self._locked():
-            usage = self._counted()
+            usage = self.usage()
             if old := _charge_of(target):
                 target.unlink()
                 self._record(Usage(usage.size - old, usage.entries - 1))
             return bool(old)
 
-    def usage(self) -> Usage:
-        return self._counted()
-
     def trim(self) -> None:
         """Come under a cap that is lower than it was."""
         with self._locked():
-            if self._counted().size > self.max_size:
+            if self.usage().size > self.max_size:
                 self._evict(int(self.max_size * _KEPT_SHARE))
 
     def remove_abandoned(self) -> None:
@@ -163,7 +160,7 @@ class Disk:
                 break
             entry = Path(path)
             # Windows cannot remove a file that is being served.
-            with suppress(OSError):
+            with ignoring(OSError):
                 if entry.stat().st_mtime_ns == used:
                     entry.unlink()
                     size, entries = size - charge, entries - 1
@@ -180,7 +177,7 @@ class Disk:
                             status = item.stat()
                             yield status.st_mtime_ns, charged(status.st_size), item.path
 
-    def _counted(self) -> Usage:
+    def usage(self) -> Usage:
         with suppress(FileNotFoundError, ValueError):
             size, entries = map(int, (self.folder / "usage").read_bytes().split())
             if min(size, entries) >= 0:

@@ -1,17 +1,16 @@
 """Whether the blobs that an action result names are all still in the cache, and sound.
 
-The messages are those of the Remote Execution API. Only their digests matter here, so they are read
-straight from protobuf's wire format, without copying the rest.
+The messages are those of the Remote Execution API. Only their digests matter here, so protobuf is given no
+schema and reads them as numbered fields.
 """
 
-import mmap
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from farm.cache.disk import Disk
 
@@ -25,7 +24,7 @@ _FIELDS = {
     "root": {1: "file", 2: "subdirectory"},
     "subdirectory": {2: "ROOT"},
 }
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_CCACHE_MAGIC = b"\xcc\xac"
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -40,13 +39,17 @@ class _Blob:
     size: int
 
 
-def is_complete(stream: BinaryIO, disk: Disk, size: int | None = None) -> bool:
+def is_complete(stream: BinaryIO, disk: Disk, size: int) -> bool:
     """Also marks the blobs as used, so that they outlast the client's download. `size` is the value's."""
     try:
-        with _mapped(stream) as data:
-            pending = set(_blobs(data, range(size or len(data)), "result"))
+        # ccache's values may be large, so they are not read.
+        is_ccache = stream.read(2) == _CCACHE_MAGIC
+        stream.seek(0)
+        pending = set() if is_ccache else set(_blobs(stream.read(size), "result"))
     except _Malformed:
-        return True  # Not an action result, so it names no blobs. ccache's values are like this.
+        return True  # Not an action result, so it names no blobs.
+    finally:
+        stream.seek(0)
     seen = set(pending)
     while pending:
         if (named := _named_by(pending.pop(), disk)) is None:
@@ -71,66 +74,29 @@ def _named_by(blob: _Blob, disk: Disk) -> set[_Blob] | None:
             if not (disk.is_known_sound(path, status) or disk.check(path, stream)):
                 return None
             disk.use(path, stream)
-            if blob.kind == "BYTES":
-                return set()
-            with _mapped(stream) as data:
-                return set(_blobs(data, range(len(data)), blob.kind.lower()))
+            return set() if blob.kind == "BYTES" else set(_blobs(stream.read(), blob.kind.lower()))
     except (OSError, _Malformed):
         return None
 
 
-@contextmanager
-def _mapped(stream: BinaryIO) -> Iterator[mmap.mmap]:
-    if os.fstat(stream.fileno()).st_size == 0:
-        raise _Malformed
-    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        yield data
-
-
-def _blobs(data: mmap.mmap, span: range, message: str) -> Iterator[_Blob]:
-    for number, value in _fields(data, span):
-        if inner := _FIELDS[message].get(number):
-            if isinstance(value, int):
+def _blobs(data: object, message: str) -> Iterator[_Blob]:
+    for number, value in _fields(data):
+        if (inner := _FIELDS[message].get(number)) and inner.isupper():
+            fields = dict(_fields(value))
+            digest, size = fields.get(1, b""), fields.get(2, 0)
+            if not (isinstance(digest, bytes) and isinstance(size, int)) or len(digest) > 128:
                 raise _Malformed
-            if inner.isupper():
-                yield _digest(data, value, inner)
-            else:
-                yield from _blobs(data, value, inner)
+            yield _Blob(inner, digest.decode("latin-1"), size)
+        elif inner:
+            yield from _blobs(value, inner)
 
 
-def _digest(data: mmap.mmap, span: range, kind: str) -> _Blob:
-    fields = dict(_fields(data, span))
-    digest, size = fields.get(1, range(0)), fields.get(2, 0)
-    if not (isinstance(digest, range) and isinstance(size, int)) or len(digest) > 128:
-        raise _Malformed
-    return _Blob(kind, data[digest.start : digest.stop].decode("latin-1"), size)
+def _fields(data: object) -> list[tuple[int, object]]:
+    # Only Bazel's builds pay for this import.
+    from google.protobuf import empty_pb2, message, unknown_fields
 
-
-def _fields(data: mmap.mmap, span: range) -> Iterator[tuple[int, int | range]]:
-    """Each field's number, with its value if that is a varint and else with where its bytes lie."""
-    at, end = span.start, span.stop
-    while at < end:
-        tag, at = _varint(data, at, end)
-        number, wire_type = tag >> 3, tag & 7
-        if number == 0 or wire_type not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
-            raise _Malformed
-        if wire_type in (_FIXED64, _FIXED32):
-            value = 8 if wire_type == _FIXED64 else 4
-        else:
-            value, at = _varint(data, at, end)
-        if wire_type == _VARINT:
-            yield number, value
-        elif at + value > end:
-            raise _Malformed
-        else:
-            yield number, range(at, at + value)
-            at += value
-
-
-def _varint(data: mmap.mmap, start: int, end: int) -> tuple[int, int]:
-    value = 0
-    for at in range(start, min(end, start + 10)):
-        value |= (data[at] & 0x7F) << 7 * (at - start)
-        if data[at] < 0x80:
-            return value, at + 1
+    if isinstance(data, bytes):
+        with suppress(message.DecodeError):
+            fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
+            return [(field.field_number, field.data) for field in fields]
     raise _Malformed

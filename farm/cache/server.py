@@ -7,11 +7,10 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from granian.constants import HTTPModes, Interfaces, SSLProtocols
@@ -50,52 +49,42 @@ def embedded(
     address, port = _free_address(address, port)
     disk = Disk(folder, max_size)
     disk.remove_abandoned()
-    started: Future[Callable[[], object]] = Future()
+    server = Server(
+        Application(disk, write_tokens, read_tokens),
+        address,
+        port,
+        interface=Interfaces.RSGI,
+        http=HTTPModes.http1,
+        websockets=False,
+        backlog=1024,
+        backpressure=_CONNECTIONS,
+        log_enabled=False,
+        ssl_cert=tls.certificate if tls else None,
+        ssl_key=tls.key if tls else None,
+        ssl_protocol_min=SSLProtocols.tls12,
+    )
+    name, loop = f"cache-{secrets.token_hex(4)}", Future[asyncio.AbstractEventLoop]()
 
     async def serve() -> None:
-        try:
-            server = Server(
-                Application(disk, write_tokens, read_tokens),
-                address,
-                port,
-                interface=Interfaces.RSGI,
-                http=HTTPModes.http1,
-                websockets=False,
-                backlog=1024,
-                backpressure=_CONNECTIONS,
-                log_enabled=False,
-                ssl_cert=tls.certificate if tls else None,
-                ssl_key=tls.key if tls else None,
-                ssl_protocol_min=SSLProtocols.tls12,
-            )
-        except BaseException as error:
-            started.set_exception(error)
-            return
-        started.set_result(partial(asyncio.get_running_loop().call_soon_threadsafe, server.stop))
+        # granian's native threads outlive `serve`, and on Linux one that wakes while Python exits aborts
+        # the process. They inherit this name, which is the only handle to wait for them by.
+        with suppress(OSError):
+            Path("/proc/thread-self/comm").write_text(name)
+        loop.set_result(asyncio.get_running_loop())
         await server.serve()
 
-    name = f"cache-{secrets.token_hex(4)}"
-    thread = threading.Thread(target=_run, args=[serve(), name], name=name, daemon=True)
+    thread = threading.Thread(target=asyncio.run, args=[serve()], name=name, daemon=True)
     thread.start()
-    stop = started.result()
     try:
         _wait_for_listener(address, port, thread)
         yield port
     finally:
         if thread.is_alive():
-            stop()
+            loop.result().call_soon_threadsafe(server.stop)
         # The port closes at once. A client that has stalled keeps the threads, but not the caller.
         deadline = time.monotonic() + _GRACE_SECONDS
         while (thread.is_alive() or _has_threads_named(name)) and time.monotonic() < deadline:
             time.sleep(0.002)
-
-
-def _run(serving: Coroutine[None, None, None], name: str) -> None:
-    # granian's native threads outlive `serve`, and on Linux one that wakes while Python exits aborts
-    # the process. They inherit this name, which is the only handle to wait for them by.
-    with suppress(OSError):
-        Path("/proc/thread-self/comm").write_text(name)
-    asyncio.run(serving)
 
 
 def _has_threads_named(name: str) -> bool:

@@ -12,7 +12,9 @@ from farm.urls import is_plain_url
 
 def server_stats(url: str, token: str, authority: Path | None = None) -> dict[str, int]:
     """`url` may carry a prefix, as it does in a client's settings."""
-    origin = _origin(url)
+    if not is_plain_url(url):
+        raise InputError("--url is not a server's address.", "Write https://HOST:PORT, without credentials.")
+    origin = "{}://{}".format(*urlsplit(url))
 
     def with_token(request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {token}"
@@ -42,9 +44,3 @@ def server_stats(url: str, token: str, authority: Path | None = None) -> dict[st
         f"{origin} answered with status {reply.status_code} and no figures.",
         "Only `farm cache serve` gives them; check the address.",
     )
-
-
-def _origin(url: str) -> str:
-    if not is_plain_url(url):
-        raise InputError("--url is not a server's address.", "Write https://HOST:PORT, without credentials.")
-    return "{}://{}".format(*urlsplit(url))

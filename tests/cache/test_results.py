@@ -4,13 +4,11 @@ import itertools
 from pathlib import Path
 
 import pytest
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.unknown_fields import UnknownFieldSet
 from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.cache.disk import Disk
-from farm.cache.results import _fields, is_complete
+from farm.cache.results import is_complete
 from tests.cache.client import KEY, noise, served
 from tests.cache.messages import digest, field
 from tests.rigs.files import sha256
@@ -85,7 +83,7 @@ def test_any_damaged_byte_gives_a_miss_or_an_opaque_value(tmp_path):
         for at, byte in itertools.product(range(len(RESULT)), [b"\x00", b"\x08", b"\xff"]):
             stream.seek(0)
             stream.write(RESULT[:at] + byte + RESULT[at + 1 :])
-            verdicts.add(is_complete(stream, Disk(tmp_path, 0)))
+            verdicts.add(is_complete(stream, Disk(tmp_path, 0), len(RESULT)))
     assert verdicts == {False, True}
 
 
@@ -95,14 +93,6 @@ LEAVES = st.integers(0, 2**64 - 1) | st.binary(max_size=200) | st.just(digest(b"
 
 def encoded(fields):
     return b"".join(field(*each) for each in fields)
-
-
-@given(st.lists(st.tuples(NUMBERS, LEAVES)).map(encoded))
-def test_fields_are_read_as_protobuf_reads_them(data):
-    ours = [
-        (n, v if isinstance(v, int) else data[v.start : v.stop]) for n, v in _fields(data, range(len(data)))
-    ]
-    assert ours == [(each.field_number, each.data) for each in UnknownFieldSet(Empty.FromString(data))]
 
 
 @given(
@@ -117,6 +107,6 @@ def test_any_value_gets_a_verdict_that_fields_of_later_versions_do_not_change(tm
     def verdict(value):
         (folder / "result").write_bytes(value)
         with (folder / "result").open("rb") as stream:
-            return is_complete(stream, Disk(folder, 0))
+            return is_complete(stream, Disk(folder, 0), len(value))
 
     assert verdict(data) is verdict(field(99, b"later") + data)
