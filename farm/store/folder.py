@@ -4,10 +4,10 @@ import errno
 import hashlib
 import io
 import os
+import re
 import secrets
 import shutil
 import stat
-import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -16,6 +16,7 @@ from pathlib import Path
 
 from farm.errors import InfrastructureError, InputError, Refused, ignoring
 from farm.files import CHUNK, chunks_of, replacing
+from farm.platforms import here
 from farm.store.base import StoredObject, checked_key, folder_prefix, opened
 
 # The store's own files lie at its top, under names that no key may have.
@@ -111,7 +112,8 @@ class FolderStore:
 
     def _path(self, key: str) -> Path:
         path = self._root / checked_key(key)
-        if key.startswith(_OWN) or (sys.platform == "win32" and ":" in key):
+        forbidden = here.SYSTEM.forbidden_in_names
+        if key.startswith(_OWN) or (forbidden and re.search(forbidden, key)):
             raise InputError(f"{key!r} cannot name anything in a folder store.", "Choose another name.")
         if not Path(os.path.realpath(path)).is_relative_to(self._root):
             raise Refused(f"{path} leads out of the store through a link.", "Put the real files there.")

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, did_you_mean, ignoring
 from farm.files import replacing
 from farm.model.plan import RunPlan
-from farm.model.records import SCHEMA, CellRecord, Document, History, Result, RunRecord
+from farm.model.records import SCHEMA, CellRecord, Document, History, Result, RunRecord, StoredFile
 from farm.shorten import CUT
 from farm.store.base import Store, content_of
 
@@ -59,6 +60,27 @@ def find_cell(run: RunRecord, name: str) -> CellRecord:
         problem = f"has {len(found)} cells that start with" if found else "has no cell"
         raise InputError(f"The run {run.run} {problem} {name!r}.", advice)
     return found[0]
+
+
+def require_finished(record: RunRecord) -> None:
+    if record.verifies:
+        raise InputError(
+            f"{record.run} is a verification.", f"Name the run that it checks, {record.verifies}."
+        )
+    if not record.ended:
+        raise InputError(
+            f"The run {record.run} has not ended.",
+            f"Wait for it, or if its controller is gone, run `farm resume {record.run}`.",
+        )
+
+
+def nightly_date(store: Store, source: str, remember: bool = True) -> str:
+    """The first night on which the source was built, so that a night with no new commit builds nothing."""
+    key, today = f"nightlies/{source}", time.strftime("%Y%m%d", time.gmtime())
+    if remember and store.put_if(key, today.encode(), None):
+        return today
+    stored = content_of(store, key).decode(errors="replace")
+    return stored if re.fullmatch("[0-9]{8}", stored) else today
 
 
 class Runs:
@@ -245,6 +267,17 @@ class Runs:
 
     def write(self, key: str, document: Document) -> None:
         self.store.put(key, document.model_dump_json(indent=1).encode(), JSON)
+
+
+def damage(runs: Runs, run: str, cell: CellRecord, files: Iterable[StoredFile]) -> list[str]:
+    """What is wrong with those of the files that no longer have their recorded bytes."""
+    found = []
+    for file in files:
+        try:
+            runs.check(cell_key(run, cell.id, file.name), file.sha256)
+        except Damaged as error:
+            found.append(error.message)
+    return found
 
 
 def _format_of(content: bytes) -> int:

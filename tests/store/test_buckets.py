@@ -103,7 +103,7 @@ def test_a_denial_is_refused_at_once(store, relay):
 
 
 def test_each_call_is_logged_with_its_outcome_and_no_content(store, relay, caplog):
-    caplog.set_level(logging.INFO, "farm")
+    caplog.set_level(logging.DEBUG, "farm")
     store.put("a", b"the content")
     relay.faults = [403]
     with pytest.raises(Refused):
