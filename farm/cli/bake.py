@@ -1,6 +1,8 @@
 """`farm images bake`."""
 
+import signal
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -20,9 +22,6 @@ def bake(
     as_json: AsJson = False,
 ) -> None:
     """Make a VM image with all that a pool needs for a matrix file, and record it in the lock."""
-    import signal
-    from tempfile import TemporaryDirectory
-
     from farm.config.lock import Lock
     from farm.config.settings import load_settings
     from farm.planning.planner import Planner

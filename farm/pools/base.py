@@ -7,6 +7,7 @@ from typing import Protocol
 
 from farm.config.lock import Lock
 from farm.config.settings import Settings
+from farm.platforms.base import Target
 from farm.sandboxes.base import Sandbox
 from farm.sandboxes.leftovers import Leftover
 
@@ -16,6 +17,7 @@ class Offer:
     """What a pool's machines are like, as far as the config tells."""
 
     platform: str
+    """The name of their kind."""
     machines: int
     """The most at once."""
     slots: int
@@ -24,6 +26,9 @@ class Offer:
     """None where only a machine can tell."""
     gpu: bool = False
     hourly_price: float = 0.0
+
+    def builds(self, target: Target) -> bool:
+        return self.platform == target.machine.name
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Pool(Protocol):
 
     def pin(self) -> None:
         """Add to the lock whatever could move between launches. With that there, it asks no server."""
+        return
 
     def leftovers(self) -> list[Leftover]:
         """For `farm gc`: all that carries the farm's labels, of any run, in the order in which it can go."""

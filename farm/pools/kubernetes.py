@@ -5,7 +5,7 @@ from functools import partial
 
 from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.errors import InfrastructureError, Refused
-from farm.pools.base import Machine, Offer, PoolContext
+from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.pod.api import PERMISSIONS, Cluster
@@ -17,7 +17,7 @@ def open_pool(config: KubernetesPoolConfig, context: PoolContext) -> "Kubernetes
     return KubernetesPool(config, context)
 
 
-class KubernetesPool:
+class KubernetesPool(Pool):
     def __init__(self, config: KubernetesPoolConfig, context: PoolContext) -> None:
         self._config, self._context = config, context
         settings = context.settings
@@ -42,9 +42,6 @@ class KubernetesPool:
                 "Bind it to the Role in deploy/kubernetes/controller.yaml.",
             )
         return f"Kubernetes {version}, namespace {namespace}"
-
-    def pin(self) -> None:
-        pass
 
     def leftovers(self) -> list[Leftover]:
         found = []

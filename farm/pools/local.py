@@ -5,13 +5,13 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from farm.config.matrix.axes import native_platform
 from farm.config.pools.local import LocalPoolConfig
 from farm.errors import InfrastructureError, Refused
 from farm.files import write_atomically
 from farm.home import farm_home
+from farm.platforms import here
 from farm.pools import this_machine
-from farm.pools.base import Machine, Offer, PoolContext
+from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
 
@@ -32,31 +32,27 @@ def _host_access() -> LocalAccess:
     return LocalAccess(farm_home() / "host")
 
 
-class LocalPool:
+class LocalPool(Pool):
     def __init__(self, config: LocalPoolConfig, context: PoolContext) -> None:
         self._config, self._context = config, context
         self._mirror = context.settings.config.mirrors.conda
         self._cpus = min(config.cpus or sys.maxsize, this_machine.cpus())
         self._memory = min(config.memory or sys.maxsize, this_machine.memory())
-        self._own_platform = "win_amd64" if sys.platform == "win32" else native_platform()
-        self._platform = config.platform or self._own_platform
+        self._kind = config.machine
         self._machines: dict[str, Machine] = {}
 
     def offer(self) -> Offer:
         config = self._config
-        # With no container, jobs take turns at one folder. Windows containers each reserve their memory.
-        most = 1 if config.sandbox == "host" or self._platform == "win_amd64" else _MOST_SLOTS
+        # With no container, jobs take turns at one folder.
+        most = 1 if config.sandbox == "host" or self._kind.system.containers_reserve_memory else _MOST_SLOTS
         slots = config.slots or max(1, min(self._cpus, self._memory // _MEMORY_OF_A_SLOT, most))
-        gpu = this_machine.has_gpu() if config.gpu is None else config.gpu
-        return Offer(self._platform, 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
+        gpu = here.has_gpu() if config.gpu is None else config.gpu
+        return Offer(self._kind.name, 1, slots, self._cpus, self._memory, gpu, config.hourly_price)
 
     def check(self) -> str:
         machine = self._open("farm-doctor", self._config.sandbox)[1]
         machine.sandbox.close()
         return machine.description
-
-    def pin(self) -> None:
-        pass
 
     def leftovers(self) -> list[Leftover]:
         from farm.images.oci.engine import local_engine
@@ -64,7 +60,7 @@ class LocalPool:
 
         found = in_engine(client) if (client := local_engine()) else []
         found += on_host(_host_access())
-        if sys.platform == "linux":
+        if here.SANDBOX == "bubblewrap":
             from farm.sandboxes.bubblewrap import in_work_folder
 
             found += in_work_folder(work_folder())
@@ -100,8 +96,8 @@ class LocalPool:
         return sandbox, replace(machine, hourly_price=self._config.hourly_price)
 
     def _without_engine(self, sandbox: str) -> str:
-        if self._platform == self._own_platform and sandbox != "docker" and sys.platform != "darwin":
-            return sandbox if sandbox != "auto" else "bubblewrap" if sys.platform == "linux" else "host"
+        if self._kind == here.machine_kind() and sandbox != "docker" and here.SANDBOX:
+            return here.SANDBOX if sandbox == "auto" else sandbox
         place = self._context.describe("sandbox")
         if sandbox in ("auto", "docker"):
             raise Refused(
@@ -109,7 +105,7 @@ class LocalPool:
                 'Start one, check DOCKER_HOST, or on Linux set sandbox = "auto".',
             )
         raise Refused(
-            f"{place}: The sandbox {sandbox} cannot run {self._platform} jobs on this machine.",
+            f"{place}: The sandbox {sandbox} cannot run {self._kind.name} jobs on this machine.",
             'Set sandbox = "auto", or remove the platform.',
         )
 
@@ -123,10 +119,10 @@ class LocalPool:
             engine = client.api.info()
         cpus, memory = min(self._cpus, engine["NCPU"]), min(self._memory, engine["MemTotal"])
         description = f"Docker {engine['ServerVersion']} on this machine"
-        if self._platform == "win_amd64":
+        if not (system := self._kind.system).loads_images:
             from farm.sandboxes.docker.windows import WindowsContainers
 
-            if engine["OSType"] != "windows" and chosen == "auto" and sys.platform == "win32":
+            if engine["OSType"] != system.name and chosen == "auto" and system is here.SYSTEM:
                 client.close()
                 return None
             containers = WindowsContainers(client, run=self._context.run, machine=name)
@@ -152,11 +148,11 @@ class LocalPool:
         return Machine(host, self._cpus, self._memory, "host (this machine, with no container)")
 
     def _bubblewrap(self, name: str) -> Machine:
-        if sys.platform != "win32":
-            from farm.sandboxes.bubblewrap import BubblewrapSandbox
+        if here.SANDBOX != "bubblewrap":
+            raise Refused(f"{here.SYSTEM.title} has no bubblewrap.", 'Set sandbox = "auto".')
+        from farm.sandboxes.bubblewrap import BubblewrapSandbox
 
-            downloads = farm_home() / "bazel-downloads"
-            sandbox = BubblewrapSandbox(work_folder() / name, downloads, self._context.run, self._mirror)
-            sandbox.check()
-            return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")
-        raise Refused("Windows has no bubblewrap.", 'Set sandbox = "auto".')
+        downloads = farm_home() / "bazel-downloads"
+        sandbox = BubblewrapSandbox(work_folder() / name, downloads, self._context.run, self._mirror)
+        sandbox.check()
+        return Machine(sandbox, self._cpus, self._memory, "bubblewrap on this machine")

@@ -74,7 +74,7 @@ def test_a_machine_is_deleted_though_its_launch_was_stopped_unanswered_and_denie
 
 
 def test_a_spent_quota_is_asked_about_once_and_logged_without_secrets(cloud, open_pool, caplog):
-    caplog.set_level(logging.INFO, "farm")
+    caplog.set_level(logging.DEBUG, "farm")
     cloud.quota, pool = 0, open_pool()
     with pytest.raises(Refused, match=r"pools\.cloud: A quota .*Quotas"):
         pool.boot("m0", NEVER)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from farm.errors import InfrastructureError, Refused
-from farm.pools.cloud.bake import install, seal
+from farm.pools.cloud.bake import install
 from tests.cloud.steps import in_ci, only
 from tests.pools.contract import NEVER
 from tests.rigs.cloud_guest import Disk
@@ -51,5 +51,5 @@ def test_baking_installs_the_toolchain_and_leaves_no_key_or_deadline(cloud, open
 
     keys = guest.folder / "ProgramData/ssh/administrators_authorized_keys"
     assert (keys.exists(), len(guest.lines("timers"))) == (True, 1)
-    seal(link, is_windows=True)
+    assert link.run(pool.config.machine.system.seal_command())[0] == 0
     assert (keys.exists(), guest.lines("timers")) == (False, [])

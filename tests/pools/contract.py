@@ -96,7 +96,7 @@ class PoolContract:
 
     def test_a_machine_runs_jobs_and_leaves_nothing(self, rig):
         pool = rig.pool()
-        assert pool.offer().platform == rig.image.platform
+        assert pool.offer().builds(rig.image.target)
         machine = rig.machine(pool)
         assert min(machine.cpus, machine.memory) > 0
         sandbox, content = machine.sandbox, secrets.token_bytes(3 << 20)

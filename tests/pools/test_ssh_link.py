@@ -223,7 +223,7 @@ def test_proxy_command(server, home):
 
 
 def test_each_connection_is_logged_with_its_outcome(server, caplog):
-    caplog.set_level(logging.INFO, "farm")
+    caplog.set_level(logging.DEBUG, "farm")
     address = address_of(server)
     assert greets(address)
     with pytest.raises(Refused):

@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar, TypeVarTuple
 
-from farm.errors import InfrastructureError
+from farm.errors import InfrastructureError, InputError
 from farm.retries import retrying
 
 T = TypeVar("T")
@@ -14,10 +13,6 @@ Arguments = TypeVarTuple("Arguments")
 
 PATIENCE = 300.0
 """For how long a call is repeated while the cloud is busy."""
-NO_IMAGE_ADVICE = (
-    "Correct it. If the lock pins one that is gone, run `farm lock --upgrade`, "
-    "or for a stored run name another image here."
-)
 _FIRST_PAUSE = 0.25
 
 
@@ -37,8 +32,10 @@ class Throttled(InfrastructureError):
     """A launch was accepted, and then dropped because there are too many. Its token is used up."""
 
 
-class _NotYet(Exception):
-    pass
+class NoImage(InputError):
+    def __init__(self, table: str, problem: str) -> None:
+        advice = "If the lock pins one that is gone, run `farm lock --upgrade`, or for a stored run name"
+        super().__init__(f"{table}.image: {problem}", f"Correct it. {advice} another image here.")
 
 
 class Unwanted(InfrastructureError):
@@ -153,12 +150,10 @@ def persist(
 
 def poll(ask: Callable[[], T], seconds: float, pause: float, stop: threading.Event | None = None) -> T | None:
     """The first true answer, or None if there is none in time. `pause` is the longest."""
-    with suppress(_NotYet):
-        for attempt in retrying(_NotYet, seconds=seconds, pause=_FIRST_PAUSE, longest_pause=pause, stop=stop):
-            with attempt:
-                if answer := ask():
-                    return answer
-                raise _NotYet
-    if stop and stop.is_set():
+    from tenacity import retry_if_not_result
+
+    patiently = retrying((), seconds=seconds, pause=_FIRST_PAUSE, longest_pause=pause, stop=stop)
+    answer = patiently.copy(retry=retry_if_not_result(bool), retry_error_callback=lambda _: None)(ask)
+    if not answer and stop and stop.is_set():
         raise Unwanted
-    return None
+    return answer

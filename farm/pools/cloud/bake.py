@@ -1,6 +1,5 @@
 """Make a VM image that has Docker, the toolchains and the GPU's driver on it already."""
 
-import base64
 import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -9,23 +8,23 @@ from farm import progress
 from farm.errors import FarmError, InfrastructureError
 from farm.images.windows.install import install_files
 from farm.model.image import LockedImage, MachineImage
+from farm.platforms.windows import POWERSHELL
 from farm.pools.cloud.api import persist, poll
-from farm.pools.cloud.boot import shipped_script
 from farm.pools.cloud.pool import CloudPool
 from farm.pools.ssh.connection import BROKEN
 from farm.pools.ssh.link import Link
 
 _COPYING_SECONDS = 4 * 3600
-_POWERSHELL = "powershell -NoProfile -NonInteractive -ExecutionPolicy Bypass"
 
 
 def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
     """The machine is labelled like a run's, so it has the same guards against being forgotten."""
     # A spot machine could be taken away, and cannot be stopped for the copy.
     pool = CloudPool(pool.config.model_copy(update={"spot": False}), pool.cloud, pool.context)
-    config = pool.config
+    system = pool.config.machine.system
     name, stop = f"farm-{pool.context.run}-bake", threading.Event()
-    installs = [install_files(image) for image in images if config.is_windows and config.sandbox == "host"]
+    on_host = pool.config.sandbox == "host" and not system.loads_images
+    installs = [install_files(image) for image in images if on_host]
     base = pool.base_image()
     pool.ledger.keep_image(base.id)
     try:
@@ -38,7 +37,7 @@ def bake(pool: CloudPool, images: Sequence[LockedImage]) -> MachineImage:
         for image in images:
             progress.note(f"Adding {image.name}")
             sandbox.provide(image)
-        seal(link, config.is_windows)
+        _run(link, system.seal_command(), "clear the machine")
         baked = _copy_disk(pool, name)
     finally:
         try:
@@ -61,15 +60,7 @@ def install(link: Link, files: dict[str, bytes]) -> None:
         raise InfrastructureError(
             f"Could not copy files to {link.address}: {error}.", "Bake again."
         ) from error
-    _run(link, f"{_POWERSHELL} -File {folder}/install.ps1", "install the toolchain")
-
-
-def seal(link: Link, is_windows: bool) -> None:
-    if is_windows:
-        encoded = base64.b64encode(shipped_script("seal.ps1").encode("utf-16-le")).decode()
-        _run(link, f"{_POWERSHELL} -EncodedCommand {encoded}", "clear the machine")
-    else:
-        _run(link, "rm ~/.ssh/authorized_keys", "clear the machine")
+    _run(link, f"{POWERSHELL} -File {folder}/install.ps1", "install the toolchain")
 
 
 def _run(link: Link, command: str, purpose: str) -> None:

@@ -1,9 +1,7 @@
 """Amazon EC2. Every call that the pool makes to AWS is in this file."""
 
 import hashlib
-import json
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -11,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from farm.calls import log_aws_calls
 from farm.config.pools.ec2 import Ec2PoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.platforms import SYSTEMS
 from farm.pools.base import PoolContext
-from farm.pools.cloud.api import NO_IMAGE_ADVICE, Busy, Handle, NoCapacity, Order, Unanswered, Vm
-from farm.pools.cloud.boot import shipped_script
+from farm.pools.cloud.api import Busy, Handle, NoCapacity, NoImage, Order, Unanswered, Vm
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 
@@ -73,7 +71,7 @@ class Ec2:
             filters: list[FilterTypeDef] = [
                 {"Name": "name", "Values": [pattern]},
                 {"Name": "state", "Values": ["available"]},
-                {"Name": "architecture", "Values": [self._architecture]},
+                {"Name": "architecture", "Values": [self._config.machine.processor.ec2]},
             ]
             images = self._ec2.describe_images(Owners=[owner], Filters=filters)["Images"]
         if not images:
@@ -144,22 +142,18 @@ class Ec2:
                 return found["State"] == "available"
         return False
 
-    @property
-    def _architecture(self) -> str:
-        return "arm64" if self._config.platform == "linux_aarch64" else "x86_64"
-
     def _image(self, id: str) -> "ImageTypeDef":
         if id not in self._images:
             with self._explained("InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"):
                 for found in self._ec2.describe_images(ImageIds=[id])["Images"]:
                     self._images[id] = found
         if not (image := self._images.get(id)):
-            raise InputError(f"{self._table}.image: {self.place} has no image {id}.", NO_IMAGE_ADVICE)
-        is_windows = image.get("Platform", "").lower() == "windows"
-        if (image["Architecture"], is_windows) != (self._architecture, self._config.is_windows):
-            system = f"{'Windows' if is_windows else 'Linux'} on {image['Architecture']}"
-            advice = f"Choose one for {self._config.platform}, or set platform."
-            raise InputError(f"{self._table}.image: {id} is {system}.", advice)
+            raise NoImage(self._table, f"{self.place} has no image {id}.")
+        kind, platform = self._config.machine, image.get("Platform", "").lower()
+        if (image["Architecture"], platform) != (kind.processor.ec2, kind.system.ec2_platform):
+            system = {each.ec2_platform: each.title for each in SYSTEMS.values()}.get(platform, platform)
+            problem = f"{self._table}.image: {id} is {system} on {image['Architecture']}."
+            raise InputError(problem, f"Choose one for {kind.name}, or set platform.")
         return image
 
     def _request(self, order: Order) -> dict[str, Any]:
@@ -175,7 +169,7 @@ class Ec2:
             # One token in two zones would launch two machines, and with two types it would be refused.
             "ClientToken": f"{_digest(order.name)}-{_digest(order.variant)}",
             "TagSpecifications": _tag_specifications({"Name": order.name, **order.tags}, *tagged),
-            "UserData": _user_data(order, config.is_windows),
+            "UserData": config.machine.system.ec2_user_data(order.boot_script, order.deadline),
             "InstanceInitiatedShutdownBehavior": "terminate",
             "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
             "BlockDeviceMappings": [
@@ -286,19 +280,3 @@ def _digest(text: str) -> str:
 def _tag_specifications(tags: Mapping[str, str], *resources: str) -> list[Any]:
     listed = [{"Key": key, "Value": value} for key, value in tags.items()]
     return [{"ResourceType": resource, "Tags": listed} for resource in resources]
-
-
-def _user_data(order: Order, is_windows: bool) -> str:
-    if is_windows:
-        # Detached, the script can wait for the launch agent to let go of the serial port.
-        options = "<persist>true</persist>\n<detach>true</detach>\n"
-        return f"<powershell>\n{order.boot_script}</powershell>\n{options}"
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(order.deadline))
-    path = "/run/wheelfarm-boot.sh"
-    config = {
-        # This runs first, and again after a reboot.
-        "bootcmd": [["sh", "-c", shipped_script("deadline.sh"), "deadline", str(order.deadline), when]],
-        "write_files": [{"path": path, "permissions": "0700", "content": order.boot_script}],
-        "runcmd": [["bash", path]],
-    }
-    return f"#cloud-config\n{json.dumps(config, indent=1)}\n"

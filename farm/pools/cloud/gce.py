@@ -7,19 +7,9 @@ from typing import Any
 
 from farm.calls import logged
 from farm.config.pools.gce import GcePoolConfig
-from farm.errors import FarmError, InfrastructureError, InputError, Refused
+from farm.errors import FarmError, InfrastructureError, Refused
 from farm.pools.base import PoolContext
-from farm.pools.cloud.api import (
-    NO_IMAGE_ADVICE,
-    Busy,
-    Handle,
-    NoCapacity,
-    Order,
-    Throttled,
-    Unanswered,
-    Vm,
-    poll,
-)
+from farm.pools.cloud.api import Busy, Handle, NoCapacity, NoImage, Order, Throttled, Unanswered, Vm, poll
 from farm.pools.cloud.pool import CloudPool
 from farm.sandboxes import labels
 
@@ -127,7 +117,7 @@ class Gce:
         else:
             image = self._call("Images", "get", {"project": project, "image": name}, 404)
         if image is None:
-            raise InputError(f"{self._table}.image: There is no {path}.", NO_IMAGE_ADVICE)
+            raise NoImage(self._table, f"There is no {path}.")
         return f"projects/{project}/global/images/{image.name}"
 
     def _instance(self, order: Order) -> dict[str, Any]:
@@ -141,7 +131,7 @@ class Gce:
             else {"network": _path(config.network, "global/networks")}
         )
         network["access_configs"] = [{"type_": "ONE_TO_ONE_NAT"}] * (config.address == "public")
-        script = "windows-startup-script-ps1" if config.is_windows else "startup-script"
+        script = config.machine.system.gce_script_key
         metadata = {script: order.boot_script, "block-project-ssh-keys": "TRUE", "enable-oslogin": "FALSE"}
         gpus = {"accelerator_type": f"{zone}/acceleratorTypes/{config.gpu_type}"}
         cannot_migrate = choice.spot or config.gpu or config.gpu_type

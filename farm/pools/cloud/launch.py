@@ -1,5 +1,6 @@
 """One machine, from the first launch call until it has said its host key, and the record of that."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
-from farm.errors import FarmError, InfrastructureError, ignoring
+from farm.errors import FarmError, InfrastructureError, Refused, ignoring
 from farm.files import write_atomically
 from farm.pools.cloud.api import (
     Busy,
@@ -26,7 +27,10 @@ from farm.pools.cloud.api import (
     persist,
     poll,
 )
-from farm.pools.cloud.boot import announced_key, excerpt
+from farm.shorten import shortened
+from farm.text import printable
+
+_SHOWN_LINES = 40
 
 
 class LaunchRecord(BaseModel):
@@ -139,7 +143,7 @@ class Launch:
         return handle
 
     def _await_boot(self, name: str, choice: Choice, handle: Handle) -> LaunchRecord:
-        limit = self._config.boot_timeout or (30 if self._config.is_windows else 15) * 60
+        limit = self._config.boot_timeout or self._config.machine.system.boot_minutes * 60
         console, seen = "", False
 
         def booted() -> LaunchRecord | None:
@@ -154,7 +158,7 @@ class Launch:
             if vm and vm.state == "running":
                 seen = True
                 console = persist(self._cloud.console, handle, stop=self._stop) or console
-                if vm.address and (host_key := announced_key(name, console)):
+                if vm.address and (host_key := _announced_key(name, console)):
                     return LaunchRecord(choice=choice, handle=handle, address=vm.address, host_key=host_key)
             return None
 
@@ -165,3 +169,21 @@ class Launch:
         raise InfrastructureError(
             f"{name} ({choice}) did not come up in {limit:.0f} s. {advice}{excerpt(console)}"
         )
+
+
+def _announced_key(name: str, console: str) -> str | None:
+    """The host key, once the machine is ready. Only a whole line counts, since a console comes in pieces."""
+    said = rf"wheelfarm: {re.escape(name)}"
+    if ready := re.search(rf"{said} is ready: (ssh-ed25519 [A-Za-z0-9+/]{{68}})", console):
+        return ready[1]
+    if failed := re.search(rf"{said} (is unfit|failed): ([^\r\n]*)[\r\n]", console):
+        text = f"{name} could not be set up: {printable(failed[2])}{excerpt(console)}"
+        raise Refused(text) if failed[1] == "is unfit" else InfrastructureError(text)
+    return None
+
+
+def excerpt(console: str) -> str:
+    lines = [line for line in printable(console).splitlines() if line.strip()][-_SHOWN_LINES:]
+    if not lines:
+        return " Its console is empty."
+    return " The end of its console:" + "".join(f"\n  | {shortened(line, 300)}" for line in lines)

@@ -12,10 +12,9 @@ from farm import progress
 from farm.config.pools.cloud import CloudPoolTable
 from farm.errors import FarmError, InfrastructureError, Refused, ignoring
 from farm.model.image import MachineImage
-from farm.pools.base import Machine, Offer, PoolContext
+from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.pools.cloud.api import Cloud, Handle, Order, persist, poll
-from farm.pools.cloud.boot import USER, boot_script, excerpt
-from farm.pools.cloud.launch import Launch, LaunchRecord, Ledger, choices
+from farm.pools.cloud.launch import Launch, LaunchRecord, Ledger, choices, excerpt
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.patience import Patience
@@ -23,6 +22,7 @@ from farm.sandboxes.patience import Patience
 if TYPE_CHECKING:
     from farm.pools.ssh.link import Link
 
+_USER = "wheelfarm"
 UNSEEN = 120.0
 """For how many seconds after a launch a cloud may still deny that it has the machine."""
 FIRST_LOGIN = 120.0
@@ -33,7 +33,7 @@ _ASKING = 20.0
 _BETWEEN_LOOKS = 2.0
 
 
-class CloudPool:
+class CloudPool(Pool):
     def __init__(self, config: CloudPoolTable, cloud: Cloud, context: PoolContext) -> None:
         self.config, self.cloud, self.context = config, cloud, context
         self.ledger = Ledger(context.state)
@@ -116,7 +116,7 @@ class CloudPool:
         from farm.pools.ssh.link import Link
 
         record, handle = self.booted(name)
-        link = Link(Address(str(record.address), 22, USER, self.ledger.key_file, [str(record.host_key)]))
+        link = Link(Address(str(record.address), 22, _USER, self.ledger.key_file, [str(record.host_key)]))
         self._opened.setdefault(name, ExitStack()).callback(link.close)
         faults = []
 
@@ -179,7 +179,9 @@ class CloudPool:
         config = self.config
         deadline = int(time.time() + config.lifetime)
         tags = config.tags | labels.labels(self.context.run, name, deadline)
-        script = boot_script(config, self.cloud.kind, name, self.ledger.public_key(), deadline)
+        values = {"machine": name, "account": _USER, "key": self.ledger.public_key()}
+        values |= {"sandbox": config.sandbox, "gpu": "yes" if config.gpu else "no"}
+        script = config.machine.system.boot_script(values, self.cloud.kind, deadline)
         return Order(name, next(choices(config, self.cloud)), image, tags, script, deadline)
 
 

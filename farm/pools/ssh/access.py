@@ -12,6 +12,7 @@ from pathlib import Path
 from paramiko import SFTPClient
 
 from farm.errors import InfrastructureError, Refused
+from farm.platforms.base import System
 from farm.pools.ssh.connection import BROKEN, PIECE, copy, in_background
 from farm.pools.ssh.link import Link
 from farm.sandboxes.base import MachineLost
@@ -23,8 +24,9 @@ _FOLDER = ".wheelfarm"
 
 
 class RemoteAccess:
-    def __init__(self, link: Link, windows: bool, description: str) -> None:
-        self.windows, self.description = windows, description
+    def __init__(self, link: Link, system: System, description: str) -> None:
+        self.system, self.description = system, description
+        self.windows = system.name == "windows"
         self._link = link
         self._lock = threading.Lock()
         self._idle: list[SFTPClient] = []
@@ -81,9 +83,7 @@ class RemoteAccess:
             return f"127.0.0.1:{self._link.reverse(port)}"
 
     def _command(self, script: str, *words: str) -> str:
-        """On Windows it means the same to cmd and to PowerShell, either of which may be the login shell."""
-        path = f"./{_FOLDER}/{script}"
-        return " ".join([path.replace("/", "\\") if self.windows else f"sh {path}", *words])
+        return " ".join([self.system.remote_command(f"./{_FOLDER}/{script}"), *words])
 
     @contextmanager
     def _sftp(self) -> Iterator[SFTPClient]:
@@ -99,20 +99,21 @@ class RemoteAccess:
                 is_disk_fault = isinstance(error, OSError) and channel and not channel.closed
                 with suppress(*BROKEN):
                     sftp.close()
-                if is_disk_fault:
-                    raise _DiskFault(error) from error
-                raise
-            with self._lock:
-                self._idle.append(sftp)
+                if not is_disk_fault:
+                    raise
+                fault = error
+            else:
+                with self._lock:
+                    self._idle.append(sftp)
+                return
+        # It is no cut, since connecting again would not cure it.
+        problem = f"Files could not be copied to or from {self.description}: {fault}."
+        raise InfrastructureError(problem, "Check both disks.") from fault
 
     @contextmanager
     def _cuts(self, lost_if_refused: bool = True) -> Iterator[None]:
         try:
             yield
-        except _DiskFault as error:
-            raise InfrastructureError(
-                f"Files could not be copied to or from {self.description}: {error}.", "Check both disks."
-            ) from error
         except Refused as error:
             # It let us in before, so another machine has its address now, or it is being shut down.
             raise MachineLost(error.message, error.next_step) if lost_if_refused else error from None
@@ -120,10 +121,6 @@ class RemoteAccess:
             raise Cut(error.message) from error
         except BROKEN as error:
             raise Cut(f"The connection to {self.description} broke.") from error
-
-
-class _DiskFault(Exception):
-    """A fault of a disk, which connecting again would not cure."""
 
 
 def _make_folders(sftp: SFTPClient, folder: str) -> None:

@@ -6,26 +6,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko import (
-    Agent,
-    AuthenticationException,
-    HostKeys,
-    MissingHostKeyPolicy,
-    PKey,
-    SSHClient,
-    SSHException,
-    Transport,
-)
+from paramiko import Agent, AuthenticationException, HostKeys, PKey, SSHException, Transport
 from paramiko.pkey import UnknownKeyType
 
-from farm.errors import Refused
+from farm.errors import Refused, ignoring
 from farm.pools.ssh.address import Address
 from farm.text import read_text
 
 
-class HostKeyCheck(MissingHostKeyPolicy):
-    """For a client that has no keys loaded, so that each one comes here."""
-
+class KnownHostKeys:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._trusted = {tuple(key.split()[:2]) for key in address.host_keys}
@@ -34,11 +23,11 @@ class HostKeyCheck(MissingHostKeyPolicy):
             if marker in ("", "@revoked"):
                 (self._revoked if marker else self._trusted).add(key)
 
-    def knows(self, algorithm: str) -> bool:
+    def has_kind(self, algorithm: str) -> bool:
         kind = "ssh-rsa" if algorithm in ("rsa-sha2-256", "rsa-sha2-512") else algorithm
         return any(key[0] == kind for key in self._trusted)
 
-    def missing_host_key(self, client: SSHClient, hostname: str, key: PKey) -> None:
+    def check(self, key: PKey) -> None:
         address = self._address
         files = " or ".join(map(str, address.known_hosts))
         text = key.get_name(), key.get_base64()
@@ -89,7 +78,7 @@ def _names(field: str, host: str) -> bool:
 
 
 class Login:
-    """An `auth_strategy` for paramiko. It tells a refusal from a cut, and never asks for a password."""
+    """It tells a refusal from a cut, and never asks for a password."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -123,11 +112,7 @@ class Login:
         yield from loaded
         only_these = bool(address.key) or address.identities_only
         public = "".join(map(_public_half, files))
-        try:
-            agent = Agent()
-        except (SSHException, OSError):
-            return
-        with closing(agent):
+        with ignoring(SSHException, OSError), closing(Agent()) as agent:
             # Those that the user named go first, before the host loses patience.
             for held in sorted(agent.get_keys(), key=lambda key: key.get_base64() not in public):
                 if held not in loaded and (held.get_base64() in public or not only_these):

@@ -173,15 +173,14 @@ class _Tunnels:
 
     def _maintain(self) -> None:
         while not self._closed.wait(1):
-            try:
-                with self._lock:
-                    cut = [remote for remote, carrier in self._carriers.items() if not carrier.is_open]
-                for remote in cut:
-                    self._restore(remote)
-            except Refused:
-                return
-            except InfrastructureError:
-                continue
+            with self._lock:
+                cut = [remote for remote, carrier in self._carriers.items() if not carrier.is_open]
+            with ignoring(InfrastructureError):
+                try:
+                    for remote in cut:
+                        self._restore(remote)
+                except Refused:
+                    return
 
     def _restore(self, remote: int) -> None:
         connection = self._connect()
@@ -189,7 +188,7 @@ class _Tunnels:
             if self._listen(connection, remote):
                 return
         # The sshd of the old connection holds the port until it has cause to send, and finds nobody there.
-        with suppress(*BROKEN):
+        with ignoring(*BROKEN):
             connection.dial(_LOOPBACK, remote).close()
 
     def _accept(self, channel: Channel, origin: tuple[str, int], server: tuple[str, int]) -> None:

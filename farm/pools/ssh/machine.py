@@ -1,7 +1,5 @@
 """From a link to a machine that runs jobs."""
 
-import base64
-import re
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -23,16 +21,6 @@ from farm.sandboxes.host.sandbox import HostSandbox, on_host
 from farm.sandboxes.leftovers import Leftover, in_engine
 from farm.sandboxes.patience import Patience
 
-# It means the same to cmd and to PowerShell.
-_WHICH_SYSTEM = "cmd /d /c echo %OS% %NUMBER_OF_PROCESSORS%"
-_LINUX_FACTS = "sh -c 'echo farm-facts $(uname -sm) $(nproc) $(grep MemTotal /proc/meminfo)'"
-_CIM = "Get-CimInstance Win32_ComputerSystem | Format-List NumberOfLogicalProcessors, TotalPhysicalMemory"
-# Windows Server 2025 has no wmic, and some machines forbid PowerShell.
-_WINDOWS_FACTS = (
-    f"powershell -NoProfile -EncodedCommand {base64.b64encode(_CIM.encode('utf-16-le')).decode()}",
-    "wmic computersystem get TotalPhysicalMemory",
-)
-
 
 @dataclass(frozen=True)
 class Remote:
@@ -47,8 +35,8 @@ class Remote:
             return self._host(name, patience)
         with ExitStack() as on_failure:
             client = on_failure.enter_context(closing(engine_of(self.link)))
-            containers = self._windows_containers if self._is_windows else self._linux_containers
-            machine = containers(client, name, patience)
+            loads_images = self.config.machine.system.loads_images
+            machine = (self._containers if loads_images else self._windows_containers)(client, name, patience)
             on_failure.pop_all()
         return machine
 
@@ -59,14 +47,10 @@ class Remote:
         with closing(engine_of(self.link)) as client:
             return in_engine(client)
 
-    @property
-    def _is_windows(self) -> bool:
-        return self.config.platform == "win_amd64"
-
     def _access(self) -> RemoteAccess:
-        return RemoteAccess(self.link, self._is_windows, self.description)
+        return RemoteAccess(self.link, self.config.machine.system, self.description)
 
-    def _linux_containers(self, client: DockerClient, name: str, patience: Patience) -> Machine:
+    def _containers(self, client: DockerClient, name: str, patience: Patience) -> Machine:
         context, registry = self.context, self.config.registry
         with engine_errors(f"describe {self.description}"):
             engine = client.api.info()
@@ -92,10 +76,12 @@ class Remote:
         return Machine(containers, containers.cpus, containers.memory, self.description)
 
     def _host(self, name: str, patience: Patience) -> Machine:
-        if not (shape := cores_and_memory(self.link, self.config.platform)):
+        link, (_, system, processor) = self.link, self.config.machine
+        shape = system.cores_and_memory(lambda command: link.run(command)[1], processor, str(link.address))
+        if not shape:
             raise self._misplaced("not")
         try:
-            self.link.sftp().close()
+            link.sftp().close()
         except (InfrastructureError, *BROKEN) as error:
             advice = "Check the line `Subsystem sftp` in its sshd_config."
             raise InfrastructureError(f"{self.description} does not answer SFTP.", advice) from error
@@ -107,29 +93,3 @@ class Remote:
             f"{self.context.describe('platform')}: {self.description} is {verdict} {self.config.platform}.",
             "Correct the platform, or move the machine to another pool.",
         )
-
-
-def cores_and_memory(link: Link, platform: str) -> tuple[int, int] | None:
-    """None if the machine is not of that platform."""
-    return _windows_facts(link) if platform == "win_amd64" else _linux_facts(link, platform)
-
-
-def _linux_facts(link: Link, platform: str) -> tuple[int, int] | None:
-    pattern = rf"farm-facts Linux {platform.removeprefix('linux_')} (\d+) MemTotal: (\d+)"
-    found = re.search(pattern.encode(), link.run(_LINUX_FACTS)[1])
-    return (int(found[1]), int(found[2]) << 10) if found else None
-
-
-def _windows_facts(link: Link) -> tuple[int, int] | None:
-    if not (system := re.search(rb"Windows_NT (\d+)", link.run(_WHICH_SYSTEM)[1])):
-        return None
-    for command in _WINDOWS_FACTS:
-        answer = link.run(command)[1].replace(b"\0", b"")
-        if memory := re.search(rb"TotalPhysicalMemory\D+(\d+)", answer):
-            # The variable counts only one group of processors, which has 64 at most.
-            cores = re.search(rb"NumberOfLogicalProcessors\D+(\d+)", answer) or system
-            return int(cores[1]), int(memory[1])
-    raise Refused(
-        f"{link.address} does not tell how much memory it has.",
-        "Let the user query WMI over SSH, as an administrator may.",
-    )

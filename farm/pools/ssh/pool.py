@@ -12,13 +12,14 @@ from farm import progress
 from farm.config.pools.ssh import SshPoolConfig
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.files import write_atomically
-from farm.pools.base import Machine, Offer, PoolContext
+from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.retries import retrying
 from farm.sandboxes.leftovers import Leftover
 from farm.sandboxes.patience import Patience
 
 if TYPE_CHECKING:
     from farm.pools.ssh.link import Link
+    from farm.pools.ssh.machine import Remote
 
 _PAUSE = 2
 
@@ -37,7 +38,7 @@ class _Opened:
             self.machine.sandbox.close()
 
 
-class SshPool:
+class SshPool(Pool):
     """Each machine has a file in the state folder, which names its host."""
 
     def __init__(self, config: SshPoolConfig, context: PoolContext) -> None:
@@ -71,20 +72,15 @@ class SshPool:
         machines = [machine for machine in found if isinstance(machine, Machine)]
         return ", ".join(f"{m.description} ({m.cpus} cores, {m.memory >> 30} GiB)" for m in machines)
 
-    def pin(self) -> None:
-        pass
-
     def leftovers(self) -> list[Leftover]:
-        from farm.pools.ssh.machine import Remote
-
         def look(host: str) -> list[Leftover]:
-            link, found = self._link(host), []
+            remote, found = self._remote(host), []
             try:
-                found = Remote(link, self._config, self._context, host).leftovers()
+                found = remote.leftovers()
             except InfrastructureError as error:
                 progress.warn(f"{host} was left out. {error}")
             if not found:
-                link.close()
+                remote.link.close()
             return found
 
         with ThreadPoolExecutor(32) as threads:
@@ -156,20 +152,19 @@ class SshPool:
             return host
 
     def _open(self, name: str, host: str) -> _Opened:
-        from farm.pools.ssh.machine import Remote
-
-        config = self._config
+        config, remote = self._config, self._remote(host)
         with ExitStack() as on_failure:
-            link = on_failure.enter_context(closing(self._link(host)))
-            found = Remote(link, config, self._context, host).open(name, Patience(config.patience))
+            link = on_failure.enter_context(closing(remote.link))
+            found = remote.open(name, Patience(config.patience))
             on_failure.pop_all()
         cpus = min(found.cpus, config.cpus or sys.maxsize)
         memory = min(found.memory, config.memory or sys.maxsize)
         return _Opened(replace(found, cpus=cpus, memory=memory, hourly_price=config.hourly_price), link)
 
-    def _link(self, host: str) -> "Link":
+    def _remote(self, host: str) -> "Remote":
         from farm.pools.ssh.address import Resolver
         from farm.pools.ssh.link import Link
+        from farm.pools.ssh.machine import Remote
 
         config = self._config
         resolver = Resolver(
@@ -177,7 +172,7 @@ class SshPool:
             self._file("key_file", config.key_file),
             self._file("known_hosts", config.known_hosts),
         )
-        return Link(resolver.address(host))
+        return Remote(Link(resolver.address(host)), config, self._context, host)
 
     def _file(self, key: str, named: str | None) -> Path | None:
         path = self._context.settings.resolve(named) if named else None
