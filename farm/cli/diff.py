@@ -17,9 +17,7 @@ from farm.config.settings import load_settings
 from farm.errors import CheckFailed
 from farm.inputs.package_index import PackageIndex
 from farm.model.records import RunRecord
-from farm.publish.diff import compare as comparing
-from farm.publish.diff.compare import Diff, Pair
-from farm.publish.diff.sides import Side, open_side
+from farm.publish.diff import Diff, Pair, Side, diff_sides, open_side
 from farm.store.runs import Runs
 from farm.text import printable
 from farm.wheels.changes.compare import Change
@@ -44,7 +42,7 @@ def diff(
     index = PackageIndex(load_settings(config).config.mirrors.pypi)
     with tempfile.TemporaryDirectory(prefix="farm-diff-") as scratch, output.showing_progress():
         before, after = (open_side(text, open_run, index, Path(scratch)) for text in (old, new))
-        found = comparing.diff(before, after, only or ())
+        found = diff_sides(before, after, only or ())
     if as_json:
         print_json(_document(found, before, after))
     else:

@@ -8,8 +8,9 @@ import typer
 
 from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, say
-from farm.report.diagnosis import Failure, Slowness
-from farm.report.diagnosis.files import explain_files
+from farm.report.diagnosis import explain_files
+from farm.report.diagnosis.failure import Failure
+from farm.report.diagnosis.slowness import Slowness
 from farm.report.text import duration, size
 
 

@@ -12,12 +12,18 @@ from farm.cli.arguments import ConfigPath, MaxCost, Only, RunName
 from farm.cli.ending import end_verification
 from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.stored import find_run, open_settings
+from farm.config.matrix.selectors import select
+from farm.config.settings import load_settings
 from farm.errors import InputError
+from farm.execution.verification import verify as verifying
+from farm.publish import publish as publishing
+from farm.publish.index import open_index
+from farm.publish.wheel_file import check_file
+from farm.report.watch import Watch
+from farm.text import printable
+from farm.wheels.signing import load_public_key, load_signer
 
-app = typer.Typer()
 
-
-@app.command()
 def verify(
     what: Annotated[
         str,
@@ -31,16 +37,11 @@ def verify(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Build a run again and compare the bytes, or check a wheel against its provenance."""
     if what.endswith(".whl"):
         _verify_file(Path(what), key, config, as_json)
         return
     if key:
         raise InputError("--key is for checking a wheel.", "Fetch the run, and name one of its wheels.")
-    from farm.config.matrix.selectors import select
-    from farm.execution.verification import verify as verifying
-    from farm.report.watch import Watch
-
     settings, runs = open_settings(config)
     record = find_run(runs, what)
     cells = select(record.cells, only or ())
@@ -49,7 +50,6 @@ def verify(
     end_verification(verification, runs, as_json)
 
 
-@app.command()
 def publish(
     run: RunName,
     to: Annotated[
@@ -79,10 +79,6 @@ def publish(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's wheels into a pip index for each accelerator, at URL/ACCELERATOR/simple/."""
-    from farm.publish import publish as publishing
-    from farm.publish.index import open_index
-
     settings, runs = open_settings(config)
     index, record = open_index(to, endpoint, settings), find_run(runs, run, must_be_sure=True)
     terms = publishing.Terms(only or (), allow_partial, allow_untested, local_version, keep, index_by or ())
@@ -103,11 +99,6 @@ def publish(
 
 
 def _verify_file(wheel: Path, key_file: Path | None, config: Path | None, as_json: bool) -> None:
-    from farm.config.settings import load_settings
-    from farm.publish.wheel_file import check_file
-    from farm.report.text import printable
-    from farm.wheels.signing import load_public_key, load_signer
-
     key = load_public_key(key_file) if key_file else None
     if not key and (signer := load_signer(load_settings(config))):
         key = signer.public

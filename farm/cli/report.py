@@ -11,8 +11,7 @@ from farm.cli.output import say
 from farm.cli.stored import find_run, open_settings
 from farm.errors import InputError
 from farm.files import write_atomically
-from farm.report.page import page
-from farm.report.page.links import Links, browsable
+from farm.report.page import browsable, page
 from farm.report.review import review, stored_review
 
 
@@ -34,7 +33,7 @@ def report(
     history = runs.history(record.project)
     found = stored_review(record, runs) or review(record, runs, history, record.cells)
     base = links or browsable(runs.location(record.run), settings.config.store.endpoint)
-    content = page(record, found, history, Links(base))
+    content = page(record, found, history, base)
     try:
         write_atomically(output, content)
     except (OSError, ValueError) as error:

@@ -1,25 +1,130 @@
-"""A static index in a folder or a bucket, which several publishers may change at once."""
+"""A static simple index in a folder or a bucket, which several publishers may change at once.
 
-import random
-import time
-from collections.abc import Callable, Iterator
+The JSON pages (PEP 691) are the record, and the HTML (PEP 503) is made from them.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from pydantic import ValidationError
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from farm.config.settings import Settings, StoreConfig
 from farm.errors import CheckFailed, InfrastructureError, InputError
 from farm.files import user_path
-from farm.publish.pages import HTML_TYPE, JSON_TYPE, Page
+from farm.retries import retrying
 from farm.store import Store, open_store
 from farm.store.bucket import Place
 
-AnyPage = TypeVar("AnyPage", bound=Page)
-
+JSON_TYPE, HTML_TYPE = "application/vnd.pypi.simple.v1+json", "text/html; charset=utf-8"
+_API = "1.1"
+AnyPage = TypeVar("AnyPage", bound="Page")
 _JSON, _HTML = "index.json", "index.html"
 _TRIES = 40
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, populate_by_name=True, defer_build=True)
+
+
+class Hashes(_Model):
+    sha256: str
+
+
+class Listed(_Model):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+
+    filename: str
+    url: str
+    hashes: Hashes
+    size: int
+    requires_python: str | None = None
+    core_metadata: Hashes
+    yanked: bool | str | None = None
+
+    @field_validator("filename")
+    @classmethod
+    def _is_a_wheel(cls, name: str) -> str:
+        parse_wheel_filename(name)
+        return name
+
+    @property
+    def version(self) -> Version:
+        return parse_wheel_filename(self.filename)[1]
+
+    @property
+    def release(self) -> Version:
+        """Local versions of one release count as one."""
+        return Version(self.version.public)
+
+    def link(self) -> str:
+        metadata = f"sha256={self.core_metadata.sha256}"
+        attributes = {
+            "href": f"{self.url}#sha256={self.hashes.sha256}",
+            "data-requires-python": self.requires_python,
+            "data-core-metadata": metadata,
+            # Its name before PEP 714.
+            "data-dist-info-metadata": metadata,
+            "data-yanked": "" if self.yanked is True else self.yanked or None,
+        }
+        written = " ".join(
+            f'{name}="{escape(text)}"' for name, text in attributes.items() if text is not None
+        )
+        return f"<a {written}>{escape(self.filename)}</a>"
+
+
+class Page(_Model):
+    meta: dict[str, object] = {"api-version": _API}
+
+    def as_json(self) -> bytes:
+        return self.model_dump_json(by_alias=True, exclude_none=True, indent=1).encode()
+
+    def as_html(self) -> bytes:
+        version = f'<meta name="pypi:repository-version" content="{_API}">'
+        head = f'<meta charset="utf-8">{version}<title>Links</title>'
+        links = "".join(f"{link}<br>\n" for link in self.links())
+        return f"<!DOCTYPE html>\n<html><head>{head}</head><body>\n{links}</body></html>\n".encode()
+
+    @abstractmethod
+    def links(self) -> list[str]: ...
+
+
+class ProjectPage(Page):
+    name: str = ""
+    versions: list[str] = []
+    files: list[Listed] = []
+
+    def with_files(self, name: str, files: list[Listed]) -> Self:
+        files = sorted(files, key=lambda file: (file.version, file.filename))
+        versions = list(dict.fromkeys(str(file.version) for file in files))
+        return self.model_copy(update={"name": name, "files": files, "versions": versions})
+
+    def links(self) -> list[str]:
+        return [file.link() for file in self.files]
+
+
+class Project(_Model):
+    name: str
+
+
+class RootPage(Page):
+    projects: list[Project] = []
+
+    def with_project(self, name: str) -> Self:
+        projects = {name: Project(name=name)} | {project.name: project for project in self.projects}
+        return self.model_copy(update={"projects": [projects[name] for name in sorted(projects)]})
+
+    def links(self) -> list[str]:
+        return [f'<a href="{escape(p.name)}/">{escape(p.name)}</a>' for p in self.projects]
+
+
+class _Overtaken(InfrastructureError):
+    """Another publisher wrote first."""
 
 
 @dataclass(frozen=True)
@@ -53,31 +158,25 @@ class Index:
 
     def change(self, folder: str, kind: type[AnyPage], change: Callable[[AnyPage], AnyPage]) -> AnyPage:
         """`change` is called again if somebody else writes first."""
-        for _ in self._tries(folder):
-            page, version = self.read(folder, kind)
-            changed = change(page)
-            if changed == page or self.store.put_if(
-                f"{folder}/{_JSON}", changed.as_json(), version, JSON_TYPE
-            ):
-                break
+        patiently = retrying(_Overtaken, tries=_TRIES, pause=0.05, longest_pause=2)
+        changed: AnyPage = patiently(self._record, folder, kind, change)
         for store in self._html_stores:
-            self._render(store, folder, kind)
+            patiently(self._render, store, folder, kind)
         return changed
 
-    def _render(self, store: Store, folder: str, kind: type[Page]) -> None:
-        key = f"{folder}/{_HTML}"
-        for _ in self._tries(folder):
-            # In this order, a page made from an older record can never replace one made from a newer.
-            shown, version = store.read_versioned(key) or (None, None)
-            html = self.read(folder, kind)[0].as_html()
-            if html == shown or store.put_if(key, html, version, HTML_TYPE):
-                return
+    def _record(self, folder: str, kind: type[AnyPage], change: Callable[[AnyPage], AnyPage]) -> AnyPage:
+        page, version = self.read(folder, kind)
+        changed = change(page)
+        if changed == page or self.store.put_if(f"{folder}/{_JSON}", changed.as_json(), version, JSON_TYPE):
+            return changed
+        raise _Overtaken(f"Others keep changing {self.store.location(folder)}.", "Publish again.")
 
-    def _tries(self, folder: str) -> Iterator[None]:
-        for attempt in range(_TRIES):
-            time.sleep(random.uniform(0, 0.05 * attempt))
-            yield
-        raise InfrastructureError(f"Others keep changing {self.store.location(folder)}.", "Publish again.")
+    def _render(self, store: Store, folder: str, kind: type[Page]) -> None:
+        # In this order, a page made from an older record can never replace one made from a newer.
+        shown, version = store.read_versioned(f"{folder}/{_HTML}") or (None, None)
+        html = self.read(folder, kind)[0].as_html()
+        if html != shown and not store.put_if(f"{folder}/{_HTML}", html, version, HTML_TYPE):
+            raise _Overtaken(f"Others keep changing {self.store.location(folder)}.", "Publish again.")
 
 
 def open_index(url: str, endpoint: str | None, settings: Settings) -> Index:

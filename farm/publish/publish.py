@@ -19,9 +19,8 @@ from farm.errors import CheckFailed
 from farm.files import sha256_of_chunks
 from farm.model.records import NO_GPU, CellRecord, RunRecord
 from farm.publish import variants
-from farm.publish.bundles import Upload, fetch_parcel, with_local_version, write_metadata
-from farm.publish.index import Index
-from farm.publish.pages import Listed, ProjectPage, RootPage
+from farm.publish.index import Index, Listed, ProjectPage, RootPage
+from farm.publish.uploads import Upload, fetch_upload, with_local_version, write_metadata
 from farm.store import Store
 from farm.store.base import content_of
 from farm.store.finished import damage, require_finished
@@ -64,12 +63,12 @@ def publish(record: RunRecord, index: Index, terms: Terms, settings: Settings, r
     for text in warnings:
         progress.warn(text)
     with tempfile.TemporaryDirectory(prefix="farm-publish-") as folder:
-        groups = _grouped(_parcels(record, cells, terms, settings, runs, Path(folder)), terms)
+        groups = _grouped(_uploads(record, cells, terms, settings, runs, Path(folder)), terms)
         pages = {place: index.read("{}/simple/{}".format(*place), ProjectPage)[0] for place in groups}
         for name in dict.fromkeys(name for name, _ in groups):
             index.read(f"{name}/simple", RootPage)
         new = [
-            p for place, uploads in groups.items() for p in _to_send(index, pages[place], uploads, terms.keep)
+            u for place, uploads in groups.items() for u in _to_send(index, pages[place], uploads, terms.keep)
         ]
         with ThreadPoolExecutor(_THREADS) as workers:
             list(workers.map(partial(_send, index.store), new))
@@ -139,7 +138,7 @@ def _releasable(record: RunRecord, runs: Runs, terms: Terms) -> tuple[list[CellR
     return cells, lacking
 
 
-def _parcels(
+def _uploads(
     record: RunRecord, cells: list[CellRecord], terms: Terms, settings: Settings, runs: Runs, folder: Path
 ) -> Iterator[Upload]:
     signer = load_signer(settings) if terms.local_version else None
@@ -148,7 +147,7 @@ def _parcels(
         if faults := damage(runs, record.run, cell, cell.outputs):
             raise Damaged(faults[0], "Submit again to build it anew.")
         for stored in cell.wheels:
-            wheel = fetch_parcel(runs, record.run, cell, stored, folder / cell.id)
+            wheel = fetch_upload(runs, record.run, cell, stored, folder / cell.id)
             if terms.local_version:
                 # Between the Python and the platform, an id has the accelerator and any further axes.
                 axes = cell.id.partition("-")[2].removesuffix(cell.values["platform"])
@@ -181,10 +180,10 @@ def _mixed(
     store: Store, page: ProjectPage, uploads: list[Upload], elsewhere: set[str], terms: Terms
 ) -> str | None:
     """A warning if variants share the page. Provenance tells the variant of what others published."""
-    name, ours = uploads[0].index, {p.wheel.name: variants.Maker(p.cell, p.variant) for p in uploads}
+    name, ours = uploads[0].index, {u.wheel.name: variants.Maker(u.cell, u.variant) for u in uploads}
     recorded = cache(lambda key: variants.maker_in(content_of(store, key + STATEMENT)))
     pairs = list(variants.rivals(page.files, ours, lambda file: recorded(_key(name, file)), elsewhere))
-    return variants.warning(name, pairs, [p.variant for p in uploads], terms.index_by) if pairs else None
+    return variants.warning(name, pairs, [u.variant for u in uploads], terms.index_by) if pairs else None
 
 
 def _to_send(index: Index, page: ProjectPage, uploads: list[Upload], keep: int | None) -> Iterator[Upload]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from farm.errors import InputError, did_you_mean
 from farm.model.records import CellRecord
-from farm.publish.pages import Listed
+from farm.publish.index import Listed
 from farm.wheels.changes.names import Wheel, pythons_for
 
 Variant = Mapping[str, str]

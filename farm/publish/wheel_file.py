@@ -7,8 +7,7 @@ from pathlib import Path
 
 from farm.errors import CheckFailed, InputError
 from farm.files import sha256_of_file
-from farm.wheels.materials import Json
-from farm.wheels.provenance import BILL, ENVELOPE, PREDICATE_TYPE, STATEMENT, STATEMENT_TYPE
+from farm.wheels.provenance import BILL, ENVELOPE, PREDICATE_TYPE, STATEMENT, STATEMENT_TYPE, Json
 from farm.wheels.signing import PublicKey, open_envelope
 
 _AGAIN = "Do not use it. Fetch it again, with the files beside it."

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from farm.progress import Display
-from farm.report.text import printable, size
+from farm.report.text import size
+from farm.text import printable
 
 # Smaller transfers end before a line about them could be read.
 _WORTH_A_LINE = 20 << 20

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from farm.progress import Display
-from farm.report.text import printable
+from farm.text import printable
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "cancelled": "yellow", "pending": "dim"}
 

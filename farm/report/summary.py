@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from farm.model.records import CellRecord, History, RunRecord
 from farm.report.figures import cache_hits, seconds_so_far, tally
-from farm.report.review import Review, Trouble, is_troubled, review, stored_review
-from farm.report.text import duration, printable, table
+from farm.report.review import FailedCell, Review, is_troubled, review, stored_review
+from farm.report.text import duration, table
 from farm.store.runs import Runs
+from farm.text import printable
 from farm.wheels.audit import AUDIT_CHECKS
 from farm.wheels.gates import GATE_CHECKS
 
@@ -59,7 +60,7 @@ def _some(cells: list[str]) -> str:
     return cells[0] if len(cells) == 1 else f"{cells[0]} and {len(cells) - 1} more"
 
 
-def _details(run: RunRecord, cell: CellRecord, trouble: Trouble) -> Iterator[str]:
+def _details(run: RunRecord, cell: CellRecord, trouble: FailedCell) -> Iterator[str]:
     yield from (f"  | {line}" for line in trouble.tail)
     if trouble.first_error and not any(trouble.first_error[:200] in line for line in trouble.tail):
         yield f"  First error: {trouble.first_error}"

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 
 from farm import progress
-from farm.errors import FarmError
+from farm.errors import FarmError, ignoring
 from farm.model.plan import BUILD
 from farm.model.records import UNFINISHED, CellRecord, History, RunRecord
 from farm.report.figures import cache_hits, seconds_so_far
@@ -32,7 +31,7 @@ class Watch:
         now = time.time()
         if self._history is None and any(map(_has_to_build, run.cells)):
             self._history = History()
-            with suppress(FarmError, OSError):
+            with ignoring(FarmError, OSError):
                 self._history = self._runs.history(run.project)
         order: Mapping[str, int] = {"running": 0, "failed": 1, "error": 1, "pending": 2}
         cells = run.cells if len(run.cells) <= 12 else sorted(run.cells, key=lambda c: order.get(c.status, 3))

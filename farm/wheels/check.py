@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
@@ -12,12 +12,12 @@ from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
 from farm.inputs.requirements.declared import run_time
-from farm.model.tags import accepted_tags, python_tag
+from farm.model.interpreter import INTERPRETERS, ranks_of
+from farm.platforms import TARGETS
 from farm.runner.places import Failure
 from farm.runner.wheels.check import check_wheel, header_values, read_metadata
 
 _EXTENSION = re.compile(r"\.(?:cpython-|cp)(3\d+t?)m?-[\w-]+\.(?:so|pyd)$")
-_ELF_MACHINES = {"linux_x86_64": 62, "linux_aarch64": 183}
 
 
 def check(wheel: Path, python: str, platform: str) -> None:
@@ -35,11 +35,10 @@ def fits(file_name: str, python: str, platform: str) -> bool:
         tags = parse_wheel_filename(file_name)[3]
     except (InvalidWheelFilename, InvalidVersion):
         return False
-    processor = platform.partition("_")[2]
-    platforms = rf"(many|musl)?linux\w*_{processor}" if platform.startswith("linux") else platform
+    ranks, target = ranks_of(INTERPRETERS[python]), TARGETS[platform]
     return any(
-        (tag.interpreter, tag.abi) in _interpreters(python)
-        and (re.fullmatch(platforms, tag.platform) or (tag.platform == "any" and tag.abi == "none"))
+        (tag.interpreter, tag.abi) in ranks
+        and (target.is_tag(tag.platform) or (tag.platform == "any" and tag.abi == "none"))
         for tag in tags
     )
 
@@ -66,17 +65,10 @@ def dependencies(wheels: list[Path]) -> list[str]:
 
 def allows(requires_python: str, python: str) -> bool:
     """Whether any release of that Python meets a `Requires-Python`."""
-    try:
-        return any(
-            f"{python.removesuffix('t')}.{patch}" in SpecifierSet(requires_python) for patch in range(30)
-        )
-    except InvalidSpecifier:
-        return False
-
-
-@cache
-def _interpreters(python: str) -> frozenset[tuple[str, str]]:
-    return frozenset((tag.interpreter, tag.abi) for tag in accepted_tags(python, ["x"]))
+    with suppress(InvalidSpecifier):
+        wanted = SpecifierSet(requires_python)
+        return any(f"{python.removesuffix('t')}.{patch}" in wanted for patch in range(30))
+    return False
 
 
 def _disagreement(wheel: Path, python: str, platform: str) -> str | None:
@@ -86,22 +78,22 @@ def _disagreement(wheel: Path, python: str, platform: str) -> str | None:
             return "its METADATA has another version than its name"
     except (InvalidWheelFilename, InvalidVersion) as error:
         return str(error)
+    own_tag, target = INTERPRETERS[python].tag, TARGETS[platform]
     if not fits(wheel.name, python, platform):
-        return f"its tags are not for this cell, which is {python_tag(python)} on {platform}"
+        return f"its tags are not for this cell, which is {own_tag} on {platform}"
     with zipfile.ZipFile(wheel) as archive:
         built_for = {
             f"cp{match[1]}": name for name in archive.namelist() if (match := _EXTENSION.search(name))
         }
         # One wheel may hold a module for each of several Pythons.
-        if built_for and python_tag(python) not in built_for:
+        if built_for and own_tag not in built_for:
             return f"{min(built_for.values())} is a module for another Python than {python}"
         if len(built_for) == 1 and any(tag.abi == "abi3" or tag.platform == "any" for tag in tags):
             return f"{min(built_for.values())} works with one Python only, though the tags promise more"
         for name in [*built_for.values(), *(n for n in archive.namelist() if n.endswith(".abi3.so"))]:
             with archive.open(name) as module:
                 header = module.read(20)
-            if header[:4] == b"\x7fELF" and int.from_bytes(header[18:], "little") != _ELF_MACHINES.get(
-                platform
-            ):
+            is_its_own = int.from_bytes(header[18:], "little") == target.processor.elf_machine
+            if header[:4] == b"\x7fELF" and not (is_its_own and target.system.module_suffix == ".so"):
                 return f"{name} is not built for {platform}"
     return None

@@ -1,6 +1,5 @@
 """The gates that can be judged from a cell's wheels alone."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from farm.errors import CheckFailed
 from farm.inputs.package_index import PackageIndex
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Flaw, StoredFile
-from farm.model.tags import OLD_MANYLINUX
+from farm.platforms.linux import promised_glibc
 from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
 GATE_CHECKS: tuple[str, ...] = (
@@ -43,7 +42,7 @@ def check_gates(
             for wheel in wheels
             if wheel.size > gates.max_size
         ]
-    if gates.manylinux and cell.values["platform"].startswith("linux"):
+    if gates.manylinux and cell.target.libc == "glibc":
         problems += [
             f"gates.manylinux: {text}" for path in fetch() for text in _too_new(path, gates.manylinux)
         ]
@@ -56,25 +55,19 @@ def check_gates(
             )
     if problems:
         raise CheckFailed("; ".join(problems))
-    flaws = []
-    # These are imported late, since `farm plan` reads this file for the names alone.
-    if gates.modules:
-        from farm.wheels.modules import check_modules
+    if not (gates.modules or gates.like):
+        return []
+    # Imported late, since `farm plan` reads this file for the names alone.
+    from farm.wheels.changes.like import check_like, check_modules
 
-        flaws += check_modules(cell, fetch())
-    if gates.like:
-        from farm.wheels.changes.like import check_like
-
-        flaws += check_like(plan, cell, fetch(), index)
-    return flaws
+    flaws = check_modules(cell, fetch()) if gates.modules else []
+    return flaws + (check_like(plan, cell, fetch(), index) if gates.like else [])
 
 
 def _too_new(wheel: Path, level: str) -> Iterator[str]:
     allowed = 2, int(level.removeprefix("2_"))
     tags = wheel.stem.rpartition("-")[2]
-    claimed = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", tags)]
-    claimed += [minor for minor, name in OLD_MANYLINUX.items() if f"{name}_" in tags]
-    if tags != "any" and not any((2, minor) <= allowed for minor in claimed):
+    if tags != "any" and not ((promised := promised_glibc(tags)) and promised <= allowed):
         yield f"{wheel.name} has no tag for manylinux_{level} or older"
         return
     # A wheel that was not repaired may claim any tag.

@@ -1,17 +1,26 @@
-"""SLSA v1 provenance for a wheel, and the files beside the wheel that hold it."""
+"""The files beside a wheel: its SLSA v1 provenance, and its CycloneDX bill of materials."""
 
 import hashlib
 import json
 import time
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from packaging.utils import parse_wheel_filename
 
 from farm.errors import CheckFailed
+from farm.files import chunks_of, sha256_of_chunks
+from farm.images.conda.layout import Package
 from farm.model.image import LockedImage
+from farm.model.job import Job
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Result, StoredFile
 from farm.store.runs import Runs, cell_key
-from farm.wheels.materials import Copied, Json, bill_of_materials
+from farm.wheels.audit.facts import Bundled
 from farm.wheels.signing import PublicKey, Signer
 
 # What each file adds to its wheel's name.
@@ -20,6 +29,26 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
 BUILD_TYPE = "urn:wheelfarm:build:v1"
 BUILDER = "urn:wheelfarm:controller"
+Json = dict[str, Any]
+
+
+class Copied(NamedTuple):
+    """A library that repair put into the wheel."""
+
+    member: str
+    sha256: str
+    package: str | None
+
+
+def copied_into(wheel: Path, bundled: Sequence[Bundled]) -> list[Copied]:
+    with zipfile.ZipFile(wheel) as archive:
+        held = {
+            library.member: library.package for library in bundled if library.member in archive.namelist()
+        }
+        return [
+            Copied(member, sha256_of_chunks(chunks_of(archive.open(member))), package)
+            for member, package in sorted(held.items())
+        ]
 
 
 def attest(
@@ -32,7 +61,7 @@ def attest(
     """The files for all wheels of a build that has just ended, by name. `copied` is by wheel."""
     files: dict[str, bytes] = {}
     for wheel in result.wheels:
-        bill = bill_of_materials(wheel, result.job, plan.images[result.job.image], copied[wheel.name])
+        bill = _bill_of_materials(wheel, result.job, plan.images[result.job.image], copied[wheel.name])
         files |= sealed(wheel.name, _statement(wheel, result, plan, cell), bill, signer)
     return files
 
@@ -120,3 +149,57 @@ def _moment(seconds: float) -> str:
 
 def _encoded(document: Json) -> bytes:
     return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def _bill_of_materials(
+    wheel: StoredFile, job: Job, image: LockedImage, copied: Sequence[Copied] = ()
+) -> Json:
+    """What the wheel ships, and what built it. With no date or serial number, one build has one bill."""
+    requirements = [wheel_component(*pin.split()) for pin in job.requirements]
+    shipped = {library.package for library in copied}
+    # The other tools made the wheel, but are not part of it.
+    components = [c | {"scope": "required" if c["name"] in shipped else "excluded"} for c in _of_image(image)]
+    components += [component | {"scope": "excluded"} for component in requirements]
+    components += [
+        {"type": "library", "name": library.member, "scope": "required", "hashes": _hashes(library.sha256)}
+        for library in copied
+    ]
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "lifecycles": [{"phase": "build"}],
+            "tools": {"components": [{"type": "application", "name": "wheelfarm"}]},
+            "component": wheel_component(wheel.name, wheel.sha256),
+        },
+        "components": components,
+    }
+
+
+def wheel_component(file: str, sha256: str) -> Json:
+    name, version, _, _ = parse_wheel_filename(file)
+    purl = f"pkg:pypi/{name}@{quote(str(version))}?file_name={quote(file)}"
+    return _component(name, str(version), purl, sha256)
+
+
+def _of_image(image: LockedImage) -> Iterator[Json]:
+    yield {"type": "container", "name": image.name, "version": image.oci or image.identity}
+    if not image.layers:
+        # Of somebody else's image, only the tools that were found in it are known.
+        for name, version in sorted(image.tools.items()):
+            yield {"type": "application", "name": name, "version": version}
+    for pin in sorted({pin for layer in image.layers for pin in layer.packages}):
+        package = Package.parse(pin)
+        kind = "conda" if package.file.endswith(".conda") else "tar.bz2"
+        where = f"build={quote(package.build)}&channel={quote(package.channel)}&subdir={package.subdir}"
+        purl = f"pkg:conda/{package.name}@{quote(package.version)}?{where}&type={kind}"
+        yield _component(package.name, package.version, purl, package.sha256)
+
+
+def _component(name: str, version: str, purl: str, sha256: str) -> Json:
+    return {"type": "library", "name": name, "version": version, "purl": purl, "hashes": _hashes(sha256)}
+
+
+def _hashes(sha256: str) -> list[Json]:
+    return [{"alg": "SHA-256", "content": sha256}]

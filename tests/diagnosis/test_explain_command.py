@@ -5,8 +5,8 @@ import pytest
 
 
 @pytest.fixture
-def explain(farm):
-    return partial(farm, "explain", cwd=Path(__file__).parent / "logs")
+def explain(fake_farm):
+    return partial(fake_farm, "explain", cwd=Path(__file__).parent / "logs")
 
 
 def test_a_known_failure(explain):
@@ -15,9 +15,9 @@ def test_a_known_failure(explain):
     assert "Cause: The build ran out of memory." in done.out
 
 
-def test_a_dash_is_standard_input(explain):
+def test_a_dash_is_standard_input(farm, explain):
     with (Path(__file__).parent / "logs/gcc-killed.log").open() as log:
-        assert explain("-", stdin=log).out == explain("gcc-killed.log").out
+        assert farm("explain", "-", stdin=log).out == explain("gcc-killed.log").out
 
 
 def test_an_unknown_failure_guesses_nothing(explain):

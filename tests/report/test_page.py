@@ -1,14 +1,18 @@
 """The report in a real browser."""
 
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import pytest
 
-from farm.report.page.links import browsable
+from farm.model.records import History, RunRecord
+from farm.report.page import browsable, page
+from farm.report.review import Review
+from farm.runner.protocol import Note
 from tests.report import stored_runs
-from tests.rigs.cli import Farm
+from tests.rigs.fake_farm import FakeFarm
 from tests.rigs.tiny import script
 
 MARKUP = """</pre><script>document.title='ran'</script><img src=x onerror="document.title='ran'"><b>&amp;"""
@@ -16,21 +20,22 @@ FOUR_CELLS = """
     kind = ["good", "bad"]
     [build]
     recipe = "script"
-    run = "python make_wheel.py"
+    run = ["python make_wheel.py", "note"]
     [[overrides]]
     select = "cp312-*-bad-*"
-    build.run = "cat noise.txt; exit 1"
+    build.run = ["cat noise.txt", "exit 1"]
     [[overrides]]
     select = "cp313-*-bad-*"
-    build.run = "cp make_wheel.py /dev/full"
+    build.run = ["echo cp: error writing: No space left on device", "exit 1"]
 """
 
 
 @pytest.fixture(scope="module")
 def four(tmp_path_factory):
-    farm = Farm(tmp_path_factory.mktemp("four")).sandbox("bubblewrap").use("tiny")
+    farm = FakeFarm(tmp_path_factory.mktemp("four")).use("tiny")
+    farm.pool.commands["note"] = lambda job: job.events.append(Note(MARKUP))
     farm.matrix(FOUR_CELLS, ["3.12", "3.13"])
-    farm.write("noise.txt", f"farm: note: {MARKUP}\n{MARKUP}\n\x1b[31ma.c:1:1: error: {MARKUP}\n")
+    farm.write("noise.txt", f"{MARKUP}\n\x1b[31ma.c:1:1: error: {MARKUP}\n")
     farm.submit(expect=1)
     ended = farm.submit("--rebuild", expect=1)
     return farm, ended, Path(ended.json["location"], "report.html")
@@ -95,15 +100,35 @@ def test_bad_input(four, arguments, words):
     assert words in four[0]("report", *arguments, expect=2).err
 
 
-def test_a_report_that_cannot_be_stored_fails_no_run(farm):
-    script(farm)
-    ended = farm.submit()
+def test_a_report_that_cannot_be_stored_fails_no_run(fake_farm):
+    script(fake_farm)
+    ended = fake_farm.submit()
     stored = Path(ended.json["location"], "report.html")
     stored.unlink()
     (stored / "in the way").mkdir(parents=True)
-    again = farm("resume", "latest")
+    again = fake_farm("resume", "latest")
     assert "The report is not stored" in again.err
     assert "passed" in again.out
+
+
+def test_markup_is_escaped_wherever_it_stands():
+    texts = {"reason": MARKUP, "notes": [MARKUP], "warnings": [MARKUP], "step_seconds": {MARKUP: 1}}
+    cell = stored_runs.built({"python": "3.12"}, MARKUP, 1, 1, status="failed", **texts)
+    run = RunRecord(run="r", project=f"\x1b[31m{MARKUP}", reason=MARKUP, started=1, updated=2, cells=[cell])
+    html = page(run, Review(), History(), MARKUP).decode()
+    assert "&lt;script&gt;" in html
+    assert not re.search('<script|<img|onerror="|\x1b', html)
+
+
+def test_a_damaged_compiled_template_is_made_again(farm):
+    stored_runs.save(stored_runs.store_of(farm), [stored_runs.built({"python": "3.12"}, "m", 1, 1)], [], {})
+    farm.env["FARM_IMAGES"] = str(farm.home / "images")
+    farm("report", "latest", "-o", "first.html")
+    (compiled,) = (farm.home / "images/templates").iterdir()
+    compiled.write_bytes(compiled.read_bytes().replace(b"<header>", b"<broken>"))
+    farm("report", "latest", "-o", "second.html")
+    assert (farm.project / "second.html").read_bytes() == (farm.project / "first.html").read_bytes()
+    assert b"<header>" in compiled.read_bytes()
 
 
 def test_five_hundred_cells(farm, browser):

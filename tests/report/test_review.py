@@ -1,11 +1,12 @@
 """Verdicts, slowdowns and estimates, in the terminal and on the page."""
 
 import re
-import time
+from types import SimpleNamespace
 
 import pytest
 
 from farm.progress import Display, shown_by
+from farm.report import watch
 from farm.report.review import review
 from farm.report.summary import summary
 from farm.report.watch import Watch
@@ -69,14 +70,14 @@ def test_a_first_build_or_a_small_change_is_no_slowdown(farm, earlier, seconds):
     assert "slower" not in summary_of(runs)
 
 
-def test_damaged_files_cost_only_their_findings(farm):
-    runs, cell = store_of(farm), built(VALUES, "m", START, 900, cache=BAZEL)
+def test_damaged_files_cost_only_their_findings(fake_farm):
+    runs, cell = store_of(fake_farm), built(VALUES, "m", START, 900, cache=BAZEL)
     save(runs, [cell], [], {cell.id: [100]})
     for name in ("bazel.profile.gz", "bazel.events.json", "result.json"):
         runs.store.put(f"runs/{RUN}/{cell.id}/{name}", b"\x1f\x8b{nonsense")
     runs.store.put(f"runs/{RUN}/review.json", b"nonsense")
-    farm("report", RUN)
-    assert "Slower than before" in (farm.project / "report.html").read_text(encoding="utf-8")
+    fake_farm("report", RUN)
+    assert "Slower than before" in (fake_farm.project / "report.html").read_text(encoding="utf-8")
 
 
 class Table(Display):
@@ -85,9 +86,10 @@ class Table(Display):
         return True
 
 
-@pytest.mark.parametrize(("ago", "estimate"), [(3570, "about 4h00m left"), (20_000, "past the usual 5h00m")])
-def test_the_live_table_estimates_from_earlier_runs(farm, ago, estimate):
-    runs, cell = store_of(farm), built(VALUES, "m", time.time() - ago - 1, 0, status="running")
+@pytest.mark.parametrize(("ago", "estimate"), [(3600, "about 4h00m left"), (20_000, "past the usual 5h00m")])
+def test_the_live_table_estimates_from_earlier_runs(farm, monkeypatch, ago, estimate):
+    monkeypatch.setattr(watch, "time", SimpleNamespace(time=lambda: START + ago))
+    runs, cell = store_of(farm), built(VALUES, "m", START, 0, status="running")
     new = built(VALUES | {"python": "3.13"}, "m", START, 0, status="running")
     save(runs, [cell, new], [], {cell.id: [17_000, 18_000, 40_000]})
     going = cell.model_copy(update={"spans": [cell.spans[0].model_copy(update={"ended": None})]})
@@ -96,8 +98,8 @@ def test_the_live_table_estimates_from_earlier_runs(farm, ago, estimate):
     assert [row["estimate"] for row in table.rows] == [estimate, ""]
 
 
-def test_a_second_run_has_an_estimate_in_its_lines(farm):
-    script(farm, f"sleep 1; {MAKE}")
+def test_a_second_run_has_an_estimate_in_its_lines(fake_farm):
+    script(fake_farm, ["sleep 60", MAKE])
     estimate = re.compile(r"about \S+ left|past the usual")
-    assert not estimate.search(farm("submit").err)
-    assert estimate.search(farm("submit", "--rebuild").err)
+    assert not estimate.search(fake_farm("submit").err)
+    assert estimate.search(fake_farm("submit", "--rebuild").err)

@@ -6,14 +6,12 @@ from farm.config.matrix.source import Source
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source import snapshot
 from tests.rigs.git import repository
-from tests.rigs.programs import program
 from tests.rigs.servers import in_a_thread
 from tests.sources.index import IndexServer
 
 
 @pytest.fixture(autouse=True)
 def _plain_git(monkeypatch):
-    program("git")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 
@@ -37,7 +35,7 @@ def take(tmp_path, told):
 
 
 @pytest.fixture
-def repo(tmp_path):
+def repo(tmp_path, real):
     return repository(tmp_path / "repo", {".gitignore": "*.o\nbuild/\n", "a.py": "a\n", "lib/b.py": "b\n"})
 
 

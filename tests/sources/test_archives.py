@@ -23,6 +23,7 @@ def take_bytes(take, tmp_path):
     return take_bytes
 
 
+@pytest.mark.real
 def test_every_format_gives_the_same_source(take_bytes):
     members = [
         member("./demo/run", b"run", mode=0o4777, uid=7),

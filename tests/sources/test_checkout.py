@@ -7,6 +7,8 @@ from tests.rigs.files import write_files
 from tests.rigs.git import WHEN, commit, git, repository
 from tests.sources.unpacking import unpack
 
+pytestmark = pytest.mark.real
+
 
 def test_a_clean_checkout_is_its_commit(take, repo, tmp_path):
     write_files(repo, {"a.o": "", "build/x": "", "env/pyvenv.cfg": "", "lib/__pycache__/b.pyc": ""})

@@ -8,6 +8,8 @@ from tests.rigs.git import commit, git, repository
 from tests.rigs.servers import free_port
 from tests.sources.unpacking import unpack
 
+pytestmark = pytest.mark.real
+
 
 def publish(server, repo):
     """Serve the repository by git's plain HTTP protocol."""

@@ -2,13 +2,14 @@
 
 import shutil
 import subprocess
+import tarfile
 import zlib
 
 import pytest
 
 from farm.errors import InputError
 from farm.inputs.source import folder
-from farm.inputs.source.git import clone_check
+from farm.inputs.source.git import clones
 from farm.inputs.source.trees import MOST_LEVELS
 from tests.rigs.files import sha256, write_files
 from tests.rigs.git import git
@@ -35,7 +36,8 @@ def test_a_damaged_archive_is_made_again(take, tmp_path, has_checksum):
     replace_in(archive := taken.archive(), b"RIGHT", b"RIGHU")
     if not has_checksum:
         archive.with_suffix(".tar.sha256").unlink()
-    assert (unpack(taken) / "value").read_text() == "RIGHT"
+    with tarfile.open(taken.archive()) as again:
+        assert again.extractfile("value").read() == b"RIGHT"
 
 
 def test_a_damaged_memo_is_not_believed(take, tmp_path, monkeypatch):
@@ -75,8 +77,11 @@ def test_a_damaged_clone_is_fetched_again(take, repo, tmp_path, damage):
 
 def test_a_clone_that_is_as_it_was_left_is_not_read_through(take, repo, monkeypatch):
     digest = take(git="repo").digest
-    monkeypatch.setattr(clone_check, "git", lambda *_: pytest.fail("it runs fsck"))
+    ran, real = [], clones.git
+    monkeypatch.setattr(clones, "git", lambda *arguments: ran.extend(arguments) or real(*arguments))
     assert take(git="repo").digest == digest
+    assert "fetch" in ran
+    assert "fsck" not in ran
 
 
 def test_a_damaged_object_never_reaches_a_build(take, repo):
@@ -86,6 +91,7 @@ def test_a_damaged_object_never_reaches_a_build(take, repo):
 
 
 @pytest.mark.parametrize("is_checkout", [False, True])
+@pytest.mark.real
 def test_a_folder_that_is_nested_too_deeply_is_refused(take, tmp_path, is_checkout):
     project = write_files(tmp_path / "project", {"a": ""})
     if is_checkout:

@@ -11,6 +11,8 @@ from tests.rigs.files import write_files
 from tests.rigs.git import commit, git, repository
 from tests.sources.unpacking import unpack
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture
 def tagged(repo):

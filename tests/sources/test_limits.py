@@ -7,8 +7,10 @@ import tarfile
 import pytest
 
 from farm.errors import InputError
-from farm.inputs.source import snapshots, spool
-from farm.inputs.source.trees import FILE, LINK, Entry, check_for_windows
+from farm.inputs import source
+from farm.inputs.source import spool
+from farm.inputs.source.trees import FILE, LINK, Entry, check_names
+from farm.platforms import windows
 from farm.runner.places import Failure
 from farm.runner.steps import prepare
 from farm.runner.windows import venvs
@@ -122,13 +124,13 @@ def test_a_linux_source_may_hold_names_that_windows_cannot(take, unpack, tmp_pat
 )
 def test_windows_refuses_them_for_their_real_cause(path, entry, message):
     with pytest.raises(InputError, match=message):
-        check_for_windows({"fine": Entry(LINK, 0, "a/b"), path: entry})
+        check_names({"fine": Entry(LINK, 0, "a/b"), path: entry}, windows.SYSTEM)
 
 
-def test_only_a_windows_cell_is_refused_a_colon(farm):
-    script(farm, axes='platform = ["linux_x86_64", "win_amd64"]').write("a:b", "")
-    assert farm("plan", "--json", "--only", "*linux*").cell["action"] == "build"
-    assert "release.toml:1: source: The name 'a:b' has a colon" in farm("plan", expect=2).err
+def test_only_a_windows_cell_is_refused_a_colon(fake_farm):
+    script(fake_farm, axes='platform = ["linux_x86_64", "win_amd64"]').write("a:b", "")
+    assert fake_farm("plan", "--json", "--only", "*linux*").cell["action"] == "build"
+    assert "release.toml:1: source: The name 'a:b' has a colon" in fake_farm("plan", expect=2).err
 
 
 def test_the_runner_unpacks_no_drive_on_windows(tmp_path, monkeypatch):
@@ -140,7 +142,7 @@ def test_the_runner_unpacks_no_drive_on_windows(tmp_path, monkeypatch):
 
 
 def test_a_file_that_the_farm_reads_itself_has_limits(unpack, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_READ", 10_000)
+    monkeypatch.setattr(source, "MOST_READ", 10_000)
     taken = unpack(tar_of(member("pyproject.toml", b"a = " + b"[" * 5000), sparse("setup.py", 10_001)))
     assert taken.name == "archive"
     with pytest.raises(InputError, match=r"setup\.py is larger than"):

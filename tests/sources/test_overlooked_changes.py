@@ -4,10 +4,12 @@ import subprocess
 
 import pytest
 
-from farm.inputs.source.git import differences
+from farm.inputs.source.git import checkout
 from tests.rigs.files import write_files
 from tests.rigs.git import commit, git, repository
 from tests.sources.unpacking import unpack
+
+pytestmark = pytest.mark.real
 
 
 def shell(folder, command):
@@ -142,5 +144,5 @@ def test_a_graft_does_not_change_the_history(take, repo):
 
 def test_a_file_is_compared_with_the_commit_once(take, repo, monkeypatch):
     take(path="repo")
-    monkeypatch.setattr(differences, "blob_id", lambda *_, **__: pytest.fail("it reads a file again"))
+    monkeypatch.setattr(checkout, "blob_id", lambda *_, **__: pytest.fail("it reads a file again"))
     assert not take(path="repo").origin["dirty"]

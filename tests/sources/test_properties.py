@@ -5,6 +5,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -45,6 +46,7 @@ def test_only_names_bytes_and_the_executable_bit_matter(take, tmp_path, tree, ra
     assert one.archive().read_bytes() == other.archive().read_bytes()
 
 
+@pytest.mark.real
 @seeded
 @given(tree=trees)
 def test_unpacking_gives_the_tree_back(take, tmp_path, tree):
@@ -79,6 +81,7 @@ members = st.one_of(
 )
 
 
+@pytest.mark.real
 @settings(seeded, max_examples=400)
 @given(members=st.lists(members, min_size=1, max_size=3))
 def test_an_archive_is_refused_or_stays_inside(take, tmp_path, members):

@@ -1,6 +1,7 @@
 """A source that is a folder on this machine."""
 
 import hashlib
+import json
 import os
 import stat
 import time
@@ -10,15 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from farm.config.matrix.source import Source
-from farm.errors import InputError
+from farm.errors import InputError, ignoring
 from farm.files import read_up_to, sha256_of_data, sha256_of_file, user_path
-from farm.inputs.source.git.checkout import Listing, list_checkout, list_folder, submodules_with
-from farm.inputs.source.git.command import commit_time, decode, git
-from farm.inputs.source.git.differences import differing
-from farm.inputs.source.git.history import read_history
-from farm.inputs.source.memo import read_memo, write_memo
+from farm.inputs.source.git.checkout import Listing, differing, list_checkout, list_folder, submodules_with
+from farm.inputs.source.git.command import commit_time, decode, git, read_history
 from farm.inputs.source.trees import EARLIEST, FILE, LINK, SUBMODULE, Entry, Tree, check_contained, file_mode
-from farm.intact import SETTLING_NS, state_of
+from farm.intact import SETTLING_NS, read_with_digest, state_of, write_with_digest
+from farm.platforms import here
 
 
 def from_folder(source: Source, base: Path, cache: Path, exclude: Collection[Path]) -> Tree:
@@ -71,7 +70,7 @@ def _place_in_checkout(root: Path) -> str | None:
 def _changes(root: Path, listing: Listing, entries: Mapping[str, Entry], cache: Path) -> dict[str, int]:
     """As in `History`: what git reports, and what it overlooks."""
     memo = cache / "commits" / sha256_of_data(str(root))
-    known, matched = read_memo(memo), dict[str, str]()
+    known, matched = _read_memo(memo), dict[str, str]()
     changed = dict(listing.changed)
     for checkout in listing.checkouts:
         for path in differing(checkout, entries, partial(_unchanged_chunks, root, entries), known, matched):
@@ -80,14 +79,14 @@ def _changes(root: Path, listing: Listing, entries: Mapping[str, Entry], cache: 
             else:
                 changed.setdefault(path, entries[path].mode if path in entries else 0)
     if matched != known:
-        write_memo(memo, matched)
+        _write_memo(memo, matched)
     return changed
 
 
 def _hash_files(root: Path, modes: Mapping[str, int | None], cache: Path) -> dict[str, Entry]:
     """A file whose size, times and inode are as they were last time is not read again."""
     memo = cache / "folders" / f"{sha256_of_data(str(root))}.json"
-    known = read_memo(memo)
+    known = _read_memo(memo)
     settled = time.time_ns() - SETTLING_NS
     entries, remembered = {}, {}
     for path, mode in modes.items():
@@ -106,10 +105,10 @@ def _hash_files(root: Path, modes: Mapping[str, int | None], cache: Path) -> dic
             sha256 = known.get(state) or sha256_of_file(root / path)
             if max(found.st_mtime_ns, found.st_ctime_ns) < settled:
                 remembered[state] = sha256
-            on_disk = FILE if os.name == "nt" else file_mode(found.st_mode)
+            on_disk = file_mode(found.st_mode) if here.SYSTEM.has_modes else FILE
             entries[path] = Entry(mode or on_disk, found.st_size, sha256)
     if remembered != known:
-        write_memo(memo, remembered)
+        _write_memo(memo, remembered)
     return entries
 
 
@@ -125,3 +124,15 @@ def _unchanged_chunks(root: Path, entries: Mapping[str, Entry], path: str) -> It
         f"{root / path} changed after the source was hashed.",
         "Run the command again, and leave the files alone until the first build has started.",
     )
+
+
+def _read_memo(file: Path) -> dict[str, str]:
+    """What was learnt about the files last time. Empty if the memo is missing or damaged."""
+    with suppress(OSError, ValueError):
+        return dict(json.loads(read_with_digest(file)))
+    return {}
+
+
+def _write_memo(file: Path, facts: dict[str, str]) -> None:
+    with ignoring(OSError):
+        write_with_digest(file, json.dumps(facts).encode())

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from farm.config.matrix.source import Sdist
 from farm.errors import InputError
-from farm.inputs.source.git.history import History
+from farm.inputs.source.git.command import History
+from farm.platforms import windows
+from farm.platforms.base import System
 from farm.shorten import shortened
 
 # Git's numbers for the kinds of entry.
@@ -28,7 +30,7 @@ MOST_LINKS = 40
 LONGEST_PATH = 4096
 MOST_LEVELS = 256
 
-_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]')
+Origin = dict[str, str | bool]
 
 
 class Entry(NamedTuple):
@@ -44,7 +46,7 @@ class Tree:
     chunks: Callable[[str], Iterator[bytes]]
     """The bytes of a file. It fails if they are no longer the ones that were hashed."""
     time: int
-    origin: dict[str, str | bool]
+    origin: Origin
     label: str
     """What to call the project if its files do not say."""
     history: History | None = None
@@ -66,7 +68,7 @@ def new_parents(path: str, known: Container[str]) -> list[str]:
 
 
 def is_rooted(path: str) -> bool:
-    """A drive, as in `C:x`, is an ordinary name on Linux. `check_for_windows` refuses it."""
+    """A drive, as in `C:x`, is an ordinary name on Linux. `check_names` refuses it for Windows."""
     return path.startswith(("/", "\\"))
 
 
@@ -131,17 +133,21 @@ def check_contained(entries: Mapping[str, Entry], where: str) -> None:
             raise InputError(f"{where}: {folder!r} is a link or a file, yet has files under it.", repair)
 
 
-def check_for_windows(entries: Mapping[str, Entry]) -> None:
-    """There a colon names a drive or a file's hidden stream, so this too keeps a tree inside its folder."""
-    for path, entry in entries.items():
-        if found := _NOT_ON_WINDOWS.search(path):
+def check_names(entries: Mapping[str, Entry], system: System) -> None:
+    """Refuse names that the system's files cannot have. On Windows, one of those could name a drive."""
+    for path, entry in entries.items() if system.forbidden_in_names else ():
+        if found := re.search(system.forbidden_in_names, path):
             what = f"The name {path!r}"
-        elif entry.mode == LINK and (found := _NOT_ON_WINDOWS.search(entry.content)):
+        elif entry.mode == LINK and (found := re.search(system.forbidden_in_names, entry.content)):
             what = f"The link {path!r} -> {entry.content!r}"
         else:
             continue
         character = "a colon" if found[0] == ":" else repr(found[0])
         raise InputError(
-            f"{what} has {character}, which Windows does not allow in a file's name.",
-            "Rename it, or leave out the Windows cells.",
+            f"{what} has {character}, which {system.title} does not allow in a file's name.",
+            f"Rename it, or leave out the {system.title} cells.",
         )
+
+
+def check_for_windows(entries: Mapping[str, Entry]) -> None:
+    check_names(entries, windows.SYSTEM)

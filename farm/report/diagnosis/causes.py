@@ -1,6 +1,6 @@
 """The failures that the farm knows: the words that prove each, its cause and the next step.
 
-A pattern is tried only on lines that lines.SUSPECTS picks out.
+A pattern is tried only on lines that failure.py picks out.
 `{name}` in a text is that group of the pattern.
 """
 
@@ -109,9 +109,9 @@ CAUSES = (
             r"(?P<name>cudart64_\d+\.dll|libcudart\.so[.\d]*\d).{0,200}(?:not found|cannot open shared)",
         ),
         "The program needs {name}, the runtime of one particular CUDA version, and it is not there.",
-        "Install the CUDA version in that name (cudart64_100 is 10.0, cudart64_101 is 10.1), with "
-        "its own cuDNN, "
-        "and put it on the library path. nvcc and CUDA_PATH follow the toolkit that was installed last.",
+        "Install the CUDA version in that name (cudart64_100 is 10.0, cudart64_101 is 10.1), with its own "
+        "cuDNN, and put it on the library path. nvcc and CUDA_PATH follow the toolkit that was "
+        "installed last.",
     ),
     Cause(
         "missing-library",
@@ -136,9 +136,8 @@ CAUSES = (
         "missing-library",
         (r"DLL load failed",),
         "A DLL that the module needs is missing or too old. Windows does not say which.",
-        "List them with `dumpbin /dependents`. The usual ones are the Visual C++ runtime "
-        "(msvcp140_1.dll) and "
-        "the cudart64 of the CUDA version that the wheel was built with.",
+        "List them with `dumpbin /dependents`. The usual ones are the Visual C++ runtime (msvcp140_1.dll) "
+        "and the cudart64 of the CUDA version that the wheel was built with.",
     ),
     Cause(
         "path-too-long",

@@ -1,18 +1,158 @@
 """The first real error of a log, and its cause where the log proves one."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
 
-from farm.report.diagnosis import lines
-from farm.report.diagnosis.causes import Cause
-from farm.report.diagnosis.lines import Weight
-from farm.report.diagnosis.streams import blocks
-from farm.shorten import CUT
+from farm.report.diagnosis.causes import Cause, cause_of
+from farm.shorten import CUT, shortened
+from farm.text import printable
 
+_REACH = 1000
+_LINE_END = re.compile(rb"[\r\n]")
 _BEFORE, _AFTER = 3, 6
 _CONTEXT_BYTES = 16 * 1024
 # For how many lines after an error a full disk or a lack of memory still counts as its cause.
 _AFTERMATH = 30
+
+
+class Weight(IntEnum):
+    """How well a line answers "what went wrong?". The first line of the greatest weight is shown."""
+
+    NONE = 0
+    HINT = 1
+    """A warning that people take for the error, since nothing else fails."""
+    ECHO = 2
+    """A tool saying that something it ran has failed."""
+    ERROR = 3
+
+
+def _anchors(*pairs: tuple[bytes, bytes]) -> list[tuple[bytes, re.Pattern[bytes]]]:
+    return [(word, re.compile(re.escape(word) + rest)) for word, rest in pairs]
+
+
+# A word in lower case, and a pattern for what follows it. Looking for plain words in a whole block is many
+# times faster than one large pattern, or than a loop over its lines.
+_MARKS = _anchors((b"farm: ", b""), (b"==> ", b""), (b"completed successfully", b""))
+_SUSPECTS = _MARKS + _anchors(
+    (b"error", rb"(?![\w./,;)=\]-])"),
+    (b"fatal", rb"[: ]"),
+    (b"failed", rb"\b"),
+    (b"exception", rb"[: ]"),
+    (b"memory", rb"(?::| exh| alloc| for | and |\W?(?:\n|\Z))"),
+    (b"bad_alloc'", b""),
+    (b"killed", b""),
+    (b" space ", rb"(?:left|on)"),
+    (b"quota exceeded", b""),
+    (b" too ", rb"(?:long|small)"),
+    (b"multiple definition", b""),
+    (b"duplicate symbol", b""),
+    (b"undefined reference", b""),
+    (b"not found", b""),
+    (b"could not ", b""),
+    (b"cannot open shared", b""),
+    (b" your bazel", b""),
+    (b"bazel version", b""),
+    (b"curl: (", b""),
+    (b": *** ", b""),
+    (b" 137", rb"\b"),
+    (b"segmentation fault", b""),
+    (b"illegal instruction", b""),
+)
+
+# What CI systems and container tools put before each line.
+_STAMP = re.compile(
+    r"\s*(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:? (?:\d\d[OE][ +])?"
+    r"|\(\d\d:\d\d:\d\d\) |#\d+ \d+\.\d+ |##\[error\]|\d+>)*\s*"
+)
+# Quoted source, compiler command lines, progress and warnings may hold any words at all.
+_QUOTE = re.compile(
+    r"\d* *\| |\[[\d,]+ ?/ ?[\d,]+\] |INFO: |DEBUG: |-- |checking |(?:raise|except|return|throw) |File \""
+)
+_RUNNER_REMARK = re.compile(r"farm: (?:went on without|using |ccache: )")
+_WARNING = re.compile(r"\b(?:[Ww]arning|WARNING|note|remark)(?: [#A-Z]*\d+(?:-D)?)? ?:|^W[ \d]|\w+Warning: ")
+_ERROR = re.compile(
+    r"(?:^|[:)] +)(?:fatal |internal compiler |[Cc]atastrophic "
+    r"|[Cc]ommand line )?[Ee]rror(?: [#A-Z]*\d+(?:-D)?)? *:"
+    r"|^(?:ERROR|FATAL|FAILED|FAIL|fatal)\b[: ]|^(?:nvcc|ptxas|nvlink) (?:fatal|error) |^CMake Error"
+    r"|^Error in \w+:"
+    r"|^(?:E +)?(?:\w+\.)*\w*(?:Error|Exception)(?::|$)|undefined reference to |: \*\*\* "
+    r"|^farm: .*\bfailed\b"
+    r"|: (?:command )?not found$|(?:Segmentation fault|Illegal instruction)(?: +\(core dumped\)|$)"
+)
+_ECHO = re.compile(
+    r"^farm: |"
+    r"^ERROR: .* failed(?::| \(Exit|\.?$)|^ERROR: .*An error occurred during|Build did NOT complete|^FAILED: "
+    r"|: \*\*\* \[|collect2(?:\.exe)?: error|linker command failed|CalledProcessError"
+    r"|subprocess-exited-with-error"
+    r"|^error: [Cc]ommand .* (?:failed|returned)|^ERROR:? (?:Failed (?:building|to build)|Backend subprocess)"
+)
+# Builds that pass print these too.
+_HARMLESS = re.compile(
+    r"\(ignored\)$|^ERROR: pip's dependency resolver|^fatal: (?:not a git repo|No names found)"
+)
+_RESTART = re.compile(r"==> (?!.* <==$)|INFO: Build completed successfully")
+
+
+def _suspects(block: bytes) -> Iterator[tuple[int, str]]:
+    """The offset and the text of each line with one of the anchors, in order."""
+    lowered = block.lower()
+    ends: dict[int, int] = {}
+    for word, pattern in _SUSPECTS:
+        at = lowered.find(word)
+        while at >= 0:
+            if pattern.match(lowered, at):
+                start, end = _line_around(block, at)
+                ends[start] = max(end, ends.get(start, 0))
+                at = end
+            at = lowered.find(word, at + 1)
+    for start in sorted(ends):
+        yield start, _shown(block[start : ends[start]])
+
+
+def _line_around(block: bytes, at: int) -> tuple[int, int]:
+    floor, ceiling = max(at - _REACH, 0), min(at + _REACH, len(block))
+    # A lone carriage return ends a progress line, which the next one overwrites.
+    start = max(block.rfind(b"\n", floor, at), block.rfind(b"\r", floor, at), floor - 1) + 1
+    ends = (block.find(b"\n", at, ceiling), block.find(b"\r", at, ceiling), ceiling)
+    return start, min(end for end in ends if end >= 0)
+
+
+def _shown(line: bytes) -> str:
+    """Of a line that starts `_REACH` before its anchor, this keeps the anchor and the end."""
+    return shortened(printable(line.decode(errors="replace")).rstrip(), 3 * _REACH)
+
+
+def _line_end(block: bytes, start: int) -> int:
+    return found.start() if (found := _LINE_END.search(block, start)) else len(block)
+
+
+def _unstamped(line: str) -> str:
+    return _STAMP.sub("", line, count=1)
+
+
+def _is_restart(line: str) -> bool:
+    """Whether the line shows that the build outlived all that came before."""
+    return bool(_RESTART.match(line))
+
+
+@lru_cache(maxsize=256)  # A header's warnings come again for every file that includes it.
+def _weigh(line: str) -> tuple[Weight, Cause | None]:
+    if _QUOTE.match(line) or _RUNNER_REMARK.match(line):
+        return Weight.NONE, None
+    warning = _WARNING.search(line)
+    error = _ERROR.search(line)
+    if warning and not (error and error.start() < warning.start()):
+        if "Could not load dynamic library" in line:
+            return Weight.HINT, cause_of(line)
+        return Weight.NONE, None
+    if cause := cause_of(line):
+        return (Weight.ECHO if cause.kind == "killed" else Weight.ERROR), cause
+    if not error or _HARMLESS.search(line):
+        return Weight.NONE, None
+    return (Weight.ECHO if _ECHO.search(line) else Weight.ERROR), None
 
 
 @dataclass(frozen=True)
@@ -40,37 +180,42 @@ class _Candidate:
 
     def extend(self, block: bytes) -> None:
         if not self.after:
-            end = lines.line_end(block, 0)
+            end = _line_end(block, 0)
             # Only its start and its end are shown.
             self.raw, block = self.raw[:_CONTEXT_BYTES] + block[:end], block[end:]
         self.after += block[: _CONTEXT_BYTES - len(self.after)]
 
 
-@dataclass
 class FailureSearch:
     """Takes the blocks of one log in turn."""
 
     _best: _Candidate | None = None
     _line: int = 1
-    _tail: bytes = field(default=b"", repr=False)
+    _tail: bytes = b""
 
     def feed(self, block: bytes) -> None:
         if self._best:
             self._best.extend(block)
         # Once the answer stands, only the runner's own lines or a later success can change it.
-        skip = self._is_settled(self._line) and not any(word in block.lower() for word, _ in lines.MARKS)
+        skip = self._is_settled(self._line) and not any(word in block.lower() for word, _ in _MARKS)
         counted = 0
-        for start, stamped in () if skip else lines.suspects(block, lines.SUSPECTS):
+        for start, stamped in () if skip else _suspects(block):
             self._line += block.count(b"\n", counted, start)
             counted = start
-            self._consider(lines.unstamped(stamped), block, start)
+            self._consider(_unstamped(stamped), block, start)
         self._line += block.count(b"\n", counted)
         self._tail = (self._tail + block[-_CONTEXT_BYTES:])[-_CONTEXT_BYTES:]
+
+    def watching(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same blocks, for a second reader of a log that can be read only once."""
+        for block in blocks:
+            self.feed(block)
+            yield block
 
     def result(self) -> Failure | None:
         if not (best := self._best):
             return None
-        text = lines.unstamped(lines.shown(best.raw))
+        text = _unstamped(_shown(best.raw))
         if best.before[-1:] not in b"\r\n":
             text = f"{CUT} {text}"
         before, after = best.before, best.after
@@ -79,9 +224,9 @@ class FailureSearch:
         if len(after) == _CONTEXT_BYTES and not after.endswith(b"\n"):
             after += f" {CUT}".encode()
         context = [
-            *map(lines.shown, before.split(b"\n")[-_BEFORE - 1 : -1]),
+            *map(_shown, before.split(b"\n")[-_BEFORE - 1 : -1]),
             text,
-            *map(lines.shown, after.removesuffix(b"\n").split(b"\n")[1 : _AFTER + 1]),
+            *map(_shown, after.removesuffix(b"\n").split(b"\n")[1 : _AFTER + 1]),
         ]
         if cause := best.cause:
             return Failure(cause.kind, text, best.line, context, cause.cause, cause.next_step)
@@ -92,16 +237,16 @@ class FailureSearch:
         return best is not None and best.weight == Weight.ERROR and line > best.line + _AFTERMATH
 
     def _consider(self, text: str, block: bytes, start: int) -> None:
-        if lines.is_restart(text):
+        if _is_restart(text):
             self._best = None
             return
         from_runner = text.startswith("farm: ")
         if self._is_settled(self._line) and not from_runner:
             return
-        weight, cause = lines.weigh(text)
+        weight, cause = _weigh(text)
         if self._is_better(weight, cause, from_runner):
             before = (self._tail + block[max(start - _CONTEXT_BYTES, 0) : start])[-_CONTEXT_BYTES:]
-            end = lines.line_end(block, start)
+            end = _line_end(block, start)
             after = block[end : end + _CONTEXT_BYTES]
             self._best = _Candidate(weight, cause, self._line, before, block[start:end], after)
 
@@ -114,11 +259,3 @@ class FailureSearch:
         if from_runner:
             return best.cause != cause
         return best.cause is None and (cause.of_machine or weight == Weight.ECHO)
-
-
-def explain_failure(chunks: Iterable[bytes]) -> Failure | None:
-    """None when the last step of the log shows no error."""
-    search = FailureSearch()
-    for block in blocks(chunks):
-        search.feed(block)
-    return search.result()

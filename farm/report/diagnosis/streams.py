@@ -1,6 +1,7 @@
-"""Any file, however it was saved, as a stream of plain UTF-8 in pieces of bounded size."""
+"""Any file, however it was saved and even if it is cut short, in pieces of bounded size."""
 
 import codecs
+import json
 import re
 import sys
 import zlib
@@ -8,14 +9,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from farm.files import chunks_of
+from farm.text import ESCAPE
 
 CHUNK = 256 * 1024
 # A line longer than a block is cut. This much is repeated, so that no cut hides a message.
 _OVERLAP = 1024
 _GZIP = b"\x1f\x8b"
-_ESCAPE = re.compile(rb"\x1b\[[0-?]{0,32}[@-~]|\x1b\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)")
+_ESCAPE = re.compile(ESCAPE.encode())
+_LARGEST_OBJECT = 16 * 1024 * 1024
+_BETWEEN = re.compile(r"[\s,\[]*")
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:
@@ -91,3 +96,36 @@ def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 chunk, inflater = inflater.unused_data, zlib.decompressobj(wbits=31)
             if not chunk and len(piece) < CHUNK:
                 break
+
+
+def json_objects(chunks: Iterable[bytes], inside: str | None = None) -> Iterator[dict[str, Any]]:
+    """Those of a file of JSON lines or of one array, or those of the array under the key `inside`.
+
+    Unlike a streaming parser, this goes on after a damaged or overlong object.
+    """
+    decode = json.JSONDecoder().raw_decode
+    text = ""
+    for piece in codecs.iterdecode(decoded(chunks), "utf-8", errors="replace"):
+        text += piece
+        if inside and text.lstrip().startswith("{"):
+            if not (key := re.search(rf'"{inside}"\s*:', text)):
+                if len(text) > _LARGEST_OBJECT:
+                    return
+                continue
+            text = text[key.end() :]
+        if text.strip():
+            inside = None
+        at = 0
+        while True:
+            at = between.end() if (between := _BETWEEN.match(text, at)) else at
+            if not text.startswith("{", at):
+                break
+            try:
+                found, at = decode(text, at)
+            except (ValueError, RecursionError):
+                break  # The rest of the object is in the next piece.
+            yield found
+        text = text[at:]
+        if len(text) > _LARGEST_OBJECT or not text.startswith("{"):
+            # Give this one up. Bazel starts each object on a line of its own.
+            text = text[start + 1 :] if (start := text.find("\n{")) >= 0 else ""

@@ -1,86 +1,186 @@
 """A run as one HTML page, which loads nothing and has no script."""
 
+import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
+import jinja2
+from jinja2.bccache import Bucket
+
+from farm.errors import ignoring
 from farm.files import REPORT_MARK
-from farm.model.records import History, RunRecord
+from farm.home import farm_images
+from farm.intact import read_with_digest, write_with_digest
+from farm.model.records import CellRecord, History, RunRecord
 from farm.report.figures import seconds_so_far
-from farm.report.page import cells, findings, timeline
-from farm.report.page.links import Links
-from farm.report.page.markup import Html, tag
-from farm.report.review import Review
-from farm.report.text import duration
+from farm.report.page.layout import SIGNS, Grid, Timeline
+from farm.report.review import Review, is_troubled, review_key
+from farm.report.text import duration, size
+from farm.store.runs import LOG, Runs
+from farm.text import printable
 
-_HEAD = Html(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
+_SHOWN_BUILDS = 12
+_SLOWEST_ACTIONS = 8
 
 
-def page(run: RunRecord, found: Review, history: History, links: Links) -> bytes:
+def page(run: RunRecord, found: Review, history: History, base: str = ".") -> bytes:
+    """`base` is the address of the run's folder. The stored page lies in that folder."""
     now = run.ended or run.updated
-    style = Html((Path(__file__).parent / "style.css").read_text(encoding="utf-8"))
-    head = tag(
-        "head", _HEAD, tag("title", f"{run.project}: {run.status}, run {run.run}"), tag("style", style)
+    html = _template().render(
+        run=run,
+        found=found,
+        base=base.rstrip("/"),
+        style=_read("style.css"),
+        LOG=LOG,
+        signs=SIGNS,
+        facts=_facts(run),
+        totals=_totals(run, now),
+        grid=Grid(run.cells, bool(found.slowdowns)),
+        failures=_failures(run, found),
+        warnings=_warnings(run),
+        timeline=Timeline(run, now),
+        verdicts=sorted(found.by_verdict().items(), key=lambda item: item[0] is None),
+        slowest=_slowest_actions(found),
+        time_or_origin=partial(_time_or_origin, now=now),
+        last_builds=partial(_last_builds, run=run.run, found=found, history=history),
+        steps=lambda cell: ", ".join(f"{step} {duration(took)}" for step, took in cell.step_seconds.items()),
+        files=_files,
     )
-    body = tag(
-        "body",
-        _heading(run),
-        _totals(run, now),
-        cells.grid(run, found, now),
-        findings.failures(run, found, links),
-        findings.warnings(run),
-        findings.slowdowns(found),
-        timeline.timeline(run, now),
-        findings.verdicts(found),
-        findings.slowest_actions(found),
-        cells.details(run, found, history, links, now),
-    )
-    return f"<!doctype html>\n{REPORT_MARK}\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
+    return f"<!doctype html>\n{REPORT_MARK}\n{html}\n".encode(errors="replace")
 
 
-def _heading(run: RunRecord) -> Html:
+def keep_report(run: RunRecord, runs: Runs, found: Review, history: History) -> str:
+    """Store the review and the page beside the run's wheels. Returns where the page is."""
+    if found.failures or found.paces or found.slowdowns:
+        runs.write(review_key(run), found)
+    key = f"runs/{run.run}/report.html"
+    runs.store.put(key, page(run, found, history), "text/html; charset=utf-8")
+    return runs.store.location(key)
+
+
+def browsable(location: str, endpoint: str | None) -> str:
+    """The address of a store's location. A bucket has to let its reader in."""
+    if not location.startswith(("s3://", "gs://")):
+        return Path(location).absolute().as_uri()
+    scheme, path = urlsplit(location).scheme, quote(location.partition("://")[2])
+    if endpoint:
+        return f"{endpoint.rstrip('/')}/{path}"
+    bucket, _, folder = path.partition("/")
+    if scheme == "s3":
+        return f"https://{bucket}.s3.amazonaws.com/{folder}"
+    return f"https://storage.cloud.google.com/{path}"
+
+
+def _read(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+class _Compiled(jinja2.BytecodeCache):
+    """Compiling the template each time would add a sixth to a submit that has nothing to build."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, ValueError):
+            bucket.bytecode_from_string(read_with_digest(farm_images() / "templates" / bucket.checksum))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with ignoring(OSError):
+            write_with_digest(farm_images() / "templates" / bucket.checksum, bucket.bytecode_to_string())
+
+
+@cache
+def _template() -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: re.sub(r"\n\s*", "", _read(name))),
+        bytecode_cache=_Compiled(),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else "" if value is None else value,
+    )
+    templates.filters |= {"duration": duration, "size": size, "percent": lambda n, places: f"{n:.{places}%}"}
+    return templates.get_template("page.html")
+
+
+def _facts(run: RunRecord) -> list[str]:
     source = run.source
     facts = [f"Run {run.run}", time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.started))]
     facts += [f"{name} {str(source[name])[:12]}" for name in ("commit", "digest") if source.get(name)][:1]
-    facts += ["with uncommitted changes"] if source.get("dirty") else []
-    return tag(
-        "header",
-        tag("h1", run.project, tag(f"span.badge.{run.status}", run.status)),
-        tag("p.quiet", " · ".join(facts)),
-        tag("p", f"Stopped early: {run.reason}.") if run.reason else None,
-    )
+    return [*facts, "with uncommitted changes"] if source.get("dirty") else facts
 
 
-def _totals(run: RunRecord, now: float) -> Html:
-    def total(label: str, figure: str, note: str) -> Html:
-        return tag("div", tag("dt", label), tag("dd", figure), tag("dd.quiet", note))
-
+def _totals(run: RunRecord, now: float) -> Iterator[tuple[str, str, str]]:
+    """The label, the figure and the note of each."""
     statuses = [cell.status for cell in run.cells]
     others = [f"{statuses.count(status)} {status}" for status in sorted(set(statuses) - {"passed"})]
-    reused = sum(cell.reused for cell in run.cells)
-    hits = sum(cell.cache.hits for cell in run.cells)
-    asked = hits + sum(cell.cache.misses for cell in run.cells)
+    others.append(f"{sum(cell.reused for cell in run.cells) or 'none'} reused")
+    yield "Cells passed", f"{statuses.count('passed'):,} of {len(statuses):,}", ", ".join(others)
     worked = sum(seconds_so_far(cell, now) for cell in run.cells)
+    yield "Elapsed", duration(now - run.started), f"{duration(worked)} of building and testing"
+    hits = sum(cell.cache.hits for cell in run.cells)
+    if lookups := hits + sum(cell.cache.misses for cell in run.cells):
+        yield "Cache hits", f"{hits / lookups:.0%}", f"{hits:,} of {lookups:,} lookups"
+    else:
+        yield "Cache hits", "none", "nothing asked the cache"
     paid = sum((machine.released or now) - machine.requested for machine in run.machines)
     count = len(run.machines)
-    return tag(
-        "dl.totals",
-        total(
-            "Cells passed",
-            f"{statuses.count('passed'):,} of {len(statuses):,}",
-            ", ".join([*others, f"{reused or 'none'} reused"]),
-        ),
-        total("Elapsed", duration(now - run.started), f"{duration(worked)} of building and testing"),
-        total(
-            "Cache hits",
-            f"{hits / asked:.0%}" if asked else "none",
-            f"{hits:,} of {asked:,} lookups" if asked else "nothing asked the cache",
-        ),
-        total(
-            "Cost",
-            f"{run.cost:,.2f}",
-            f"{duration(paid)} on {count} machine{'s' * (count != 1)}" if count else "no machine was needed",
-        ),
-    )
+    note = f"{duration(paid)} on {count} machine{'s' * (count != 1)}" if count else "no machine was needed"
+    yield "Cost", f"{run.cost:,.2f}", note
+
+
+def _failures(run: RunRecord, found: Review) -> list[list[CellRecord]]:
+    """Cells that failed in the same way share a card."""
+    groups: dict[tuple[str, str | None], list[CellRecord]] = {}
+    for cell in filter(is_troubled, run.cells):
+        trouble = found.failures.get(cell.id)
+        fault = (trouble and (trouble.cause or trouble.first_error)) or cell.reason
+        groups.setdefault((cell.status, fault), []).append(cell)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _warnings(run: RunRecord) -> dict[str, list[str]]:
+    cells: dict[str, list[str]] = {}
+    for cell in run.cells:
+        for text in cell.warnings:
+            cells.setdefault(text, []).append(cell.id)
+    return cells
+
+
+def _slowest_actions(found: Review) -> list[tuple[str, tuple[float, str]]]:
+    """Each action once, with its seconds in the cell where it took longest."""
+    longest: dict[str, tuple[float, str]] = {}
+    for cell, pace in found.paces.items():
+        for name, seconds in pace.slowest:
+            longest[name] = max(longest.get(name, (0, "")), (seconds, cell))
+    return sorted(longest.items(), key=lambda item: item[1], reverse=True)[:_SLOWEST_ACTIONS]
+
+
+def _time_or_origin(cell: CellRecord, now: float) -> str:
+    if cell.spans:
+        return duration(seconds_so_far(cell, now))
+    return "reused" if cell.reused else "shared" if cell.shared_from else cell.status
+
+
+def _last_builds(cell: CellRecord, run: str, found: Review, history: History) -> tuple[str, str] | None:
+    """The style and title of a chart. Its columns are one element's background, to keep large pages quick."""
+    builds = history.cells[cell.id].builds if cell.id in history.cells else []
+    if not (shown := [build for build in builds if build.run <= run][-_SHOWN_BUILDS:]):
+        return None
+    longest = max(build.seconds for build in shown) or 1
+    sizes = ",".join(f"5px {max(round(100 * build.seconds / longest), 6)}%" for build in shown)
+    last = ("slow" if cell.id in found.slowdowns else "now") if shown[-1].run == run else "past"
+    style = f"background-size:{sizes};background-image:{'var(--past),' * (len(shown) - 1)}var(--{last})"
+    return style, ", ".join(duration(build.seconds) for build in shown)
+
+
+def _files(cell: CellRecord) -> Iterator[tuple[str, str]]:
+    """Each with a short name: a wheel's tags repeat its row, and the files beside it repeat its name."""
+    if cell.status != "pending" and (cell.spans or cell.reason or cell.wheels):
+        yield LOG, "log"
+    yield from ((span.log, span.log) for span in cell.spans if span.log)
+    for file in cell.files:
+        if file.name.endswith(".whl"):
+            yield file.name, f"{'-'.join(file.name.split('-')[:2])} wheel ({size(file.size)})"
+        else:
+            yield file.name, file.name.rpartition(".whl.")[2]

@@ -6,13 +6,14 @@ import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from farm.model.records import Flaw
 from farm.runner.linux import elf
 from farm.runner.wheels.check import oldest_abi3
 from farm.runner.wheels.facts import some
-from farm.wheels.audit.stable_abi import abi3_flaws, windows_imports
 from farm.wheels.binaries import PE, Content, binaries
 
 # Clang records the word itself. GCC records every feature that it stood for, also one that nobody names.
@@ -45,7 +46,7 @@ def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
     for name, content in binaries(wheel):
         has_binaries = True
         if content[:2] == PE and oldest:
-            taken = windows_imports(content)
+            taken = _python_dll_imports(content)
             found.append(_Binary(name, set().union(*taken.values()), libraries=list(taken)))
         elif content[: len(elf.MAGIC)] == elf.MAGIC:
             with suppress(*elf.DAMAGE):
@@ -66,10 +67,10 @@ def binary_flaws(wheel: Path, bundled: Collection[str]) -> Iterator[Flaw]:
     yield from _private_runtimes(found)
     yield from _for_every_python(wheel, loaded)
     defined = set[str]().union(*(binary.exports for binary in loaded))
-    for each in loaded if oldest else ():
+    for each in loaded:
         # One wheel may hold a module for each of several Pythons.
         if oldest and not re.search(r"\.(cpython-|cp)3\d+", each.name):
-            yield from abi3_flaws(each.name, each.imports - defined, each.libraries, oldest)
+            yield from _abi3_flaws(each.name, each.imports - defined, each.libraries, oldest)
 
 
 def _describe(name: str, binary: elf.Elf) -> _Binary:
@@ -156,3 +157,45 @@ def _image_paths(name: str, binary: elf.Elf, is_bundled: bool) -> Iterator[Flaw]
             text=f"{name} looks for files in {some(paths)}, which users do not have; have the package tell "
             "it where they are, or leave the library out with build.system_libraries",
         )
+
+
+def _python_dll_imports(content: Content) -> dict[str, set[str]]:
+    """The names that a PE file takes from each of Python's DLLs."""
+    import pefile  # type: ignore[import-untyped]
+
+    entries: list[Any] = []
+    with suppress(pefile.PEFormatError):
+        binary = pefile.PE(data=content, fast_load=True)
+        binary.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
+        entries = getattr(binary, "DIRECTORY_ENTRY_IMPORT", [])
+    return {
+        entry.dll.decode().lower(): {each.name.decode() for each in entry.imports if each.name}
+        for entry in entries
+        if re.fullmatch(rb"(?i)python3\d*t?\.dll", entry.dll)
+    }
+
+
+def _abi3_flaws(member: str, imports: set[str], libraries: list[str], oldest: int) -> Iterator[Flaw]:
+    """`imports` are the names that nothing in the wheel defines."""
+    added = _added()
+    wanted = {name for name in imports if name.startswith(("Py", "_Py"))}
+    problems = [
+        f"{name}, which only one Python has" for name in libraries if re.match(r"(lib)?python3\.?\d", name)
+    ]
+    if newer := [f"{name} (from 3.{added[name]})" for name in wanted if added.get(name, 0) > oldest]:
+        problems.append(some(newer))
+    if unstable := wanted - added.keys():
+        problems.append(f"{some(unstable)}, which the stable ABI does not have")
+    if problems:
+        text = f"the wheel is tagged cp3{oldest}-abi3, but {member} needs {' and '.join(problems)}"
+        yield Flaw(
+            check="abi3", text=f"{text}; define Py_LIMITED_API to match, or change the tag", fails=True
+        )
+
+
+@cache
+def _added() -> dict[str, int]:
+    """The Python that added each symbol to the stable ABI, by the table that abi3audit uses."""
+    from abi3info import DATAS, FUNCTIONS  # type: ignore[import-untyped]
+
+    return {symbol.name: item.added.minor for symbol, item in (*FUNCTIONS.items(), *DATAS.items())}

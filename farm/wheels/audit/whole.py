@@ -6,9 +6,7 @@ from pathlib import Path
 from farm.model.records import Flaw
 from farm.wheels.audit.binaries import binary_flaws
 from farm.wheels.audit.facts import Facts
-from farm.wheels.audit.identity import identity_flaws
-from farm.wheels.audit.metadata import metadata_flaws
-from farm.wheels.audit.places import place_flaws
+from farm.wheels.audit.metadata import identity_flaws, metadata_flaws, place_flaws
 
 
 def audit(wheels: Sequence[Path], python: str, facts: Facts, from_backend: bool) -> list[Flaw]:

@@ -14,7 +14,7 @@ from farm.errors import InputError
 from farm.runner.places import Failure
 from farm.runner.wheels.check import header_values, read_metadata
 from farm.wheels.binaries import ELF, binaries, mapped, newest_glibc
-from farm.wheels.changes.names import Interpreter
+from farm.wheels.changes.names import AnyPython
 from farm.wheels.check import allows
 
 _EXTENSION = re.compile(r"(\w+)(\.(?:abi3|cpython-|cp\d|pypy|graalpy)[\w-]*)?\.(so|pyd)")
@@ -48,7 +48,7 @@ class Contents:
             _HASH.sub("*", name) for name in self.extensions.values() if not name.endswith("__mypyc")
         )
 
-    def admits(self, python: Interpreter) -> bool:
+    def admits(self, python: AnyPython) -> bool:
         """By its Requires-Python. Installers pass over one that they cannot read."""
         try:
             SpecifierSet(self.requires_python)

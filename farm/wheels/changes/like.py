@@ -1,5 +1,6 @@
-"""`gates.like`: whether a cell's wheels fall short of a release."""
+"""`gates.like` and `gates.modules`: whether a cell's wheels fall short of a release, or of a list."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -7,18 +8,18 @@ from pathlib import Path
 from farm.errors import FarmError, Refused, describe
 from farm.inputs.package_index import PackageIndex
 from farm.model.gates import LATEST
+from farm.model.interpreter import INTERPRETERS
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Flaw
 from farm.wheels.changes import releases
-from farm.wheels.changes.compare import Change, compare
+from farm.wheels.changes.compare import Change, compare, listing
 from farm.wheels.changes.contents import Contents, read_contents
-from farm.wheels.changes.names import Python, Wheel, in_words, pythons_for, variant_of
+from farm.wheels.changes.names import Wheel, in_words, pythons_for, variant_of
 from farm.wheels.changes.pairing import best, nearest, of_variant
 
 
 def counterpart(release: list[Wheel], cell: CellPlan) -> Wheel | None:
-    python = Python.parse(cell.values["python"])
-    return nearest(of_variant(release, variant_of(cell.id)), python, cell.values["platform"])
+    return nearest(of_variant(release, variant_of(cell.id)), cell.interpreter, cell.target.name)
 
 
 def check_like(plan: RunPlan, cell: CellPlan, paths: list[Path], index: PackageIndex) -> list[Flaw]:
@@ -52,7 +53,7 @@ def _flaws(
     request: str,
     index: PackageIndex,
 ) -> list[Flaw]:
-    python, platform = Python.parse(cell.values["python"]), cell.values["platform"]
+    python, platform = cell.interpreter, cell.target.name
     ours = [wheel for wheel in built if wheel.project == project]
     if not (new := best(ours, python, platform)):
         return _unmatched(f"none of the cell's wheels is of the same project as {request}")
@@ -108,14 +109,13 @@ def _narrowed(
     plan: RunPlan, cell: CellPlan, old: Wheel, before: Contents, ours: list[Wheel], after: Contents
 ) -> Iterator[Change]:
     """What the old wheel served besides this cell. A wheel for one Python promised nothing more."""
-    python, platform = Python.parse(cell.values["python"]), cell.values["platform"]
+    python, platform = cell.interpreter, cell.target.name
     if old.is_pure and not any(wheel.is_pure for wheel in ours):
         yield Change("tag", "short", f"a wheel for any platform became one for {platform}")
     if not (old.is_open_ended and old.serves(python)):
         return
-    rest = cell.id.partition("-")[2]
-    tags = [id.partition("-")[0] for id in plan.whole_matrix if id.partition("-")[2] == rest]
-    with_cells = [Python.parse(tag.removeprefix("cp3")) for tag in tags]
+    rest, matrix = cell.id.partition("-")[2], set(plan.whole_matrix)
+    with_cells = [each for each in INTERPRETERS.values() if f"{each.tag}-{rest}" in matrix]
     known = pythons_for([old, *ours], *with_cells)
     lost = [
         each
@@ -128,3 +128,31 @@ def _narrowed(
         was, now = ("-".join(wheel.name.split("-")[-3:-1]) for wheel in (old, ours[0]))
         text = f"the tag {was} became {now}, which no longer serves Python {in_words(lost, known)}"
         yield Change("tag", "short", text)
+
+
+def check_modules(cell: CellPlan, paths: list[Path]) -> list[Flaw]:
+    """Wheels of several projects are installed together, so one of the projects must have each module.
+
+    Wheels of one project are alternatives, so each must have it, apart from a pure fallback.
+    """
+    projects: dict[str, dict[Wheel, set[str]]] = {}
+    for path in paths:
+        wheel = Wheel.named(path.name, str(path))
+        extensions = read_contents(path, "Mend the build.").extensions
+        held = {name for file, name in extensions.items() if _loads(file, cell)}
+        projects.setdefault(wheel.project, {})[wheel] = held
+    choices = [{w: held for w, held in each.items() if not w.is_pure} or each for each in projects.values()]
+    found = {name for each in choices for name in set.intersection(*each.values())}
+    if not (lacking := set(list[str](cell.gates.modules)) - found):
+        return []
+    at_fault = {wheel.name: held for each in choices for wheel, held in each.items() if lacking - held}
+    others = listing({name for held in at_fault.values() for name in held}) or "none"
+    text = f"no compiled module {listing(lacking)} in {listing(at_fault)} (compiled modules there: {others})"
+    return [Flaw(check="modules", text=f"gates.modules: {text}", fails=True)]
+
+
+def _loads(file: str, cell: CellPlan) -> bool:
+    """A file for another system or another Python is no module to this cell."""
+    built_for = re.search(r"\.(?:cpython-|cp)(3\d+t?)m?(-[\w-]+)?\.\w+$", file)
+    is_for_system = file.endswith(cell.target.system.module_suffix)
+    return is_for_system and (not built_for or f"cp{built_for[1]}" == cell.interpreter.tag)

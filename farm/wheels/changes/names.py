@@ -3,36 +3,19 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from farm.model.tags import OLD_MANYLINUX, accepted_tags
+from farm.model.interpreter import CPYTHON, FREE_THREADED, INTERPRETERS, KINDS, Interpreter, ranks_of
+from farm.platforms.linux import promised_glibc
 
 ANY = "any"
-_OLDEST, _FIRST_FREE_THREADED = 6, 13
-
-
-class Python(NamedTuple):
-    """A CPython 3."""
-
-    minor: int
-    free_threaded: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> "Python":
-        return cls(int(text.removeprefix("3.").removesuffix("t")), text.endswith("t"))
-
-    def __str__(self) -> str:
-        return f"3.{self.minor}{'t' * self.free_threaded}"
-
-
-Interpreter = Python | str
-"""Any other, such as PyPy, goes by its tag."""
+AnyPython = Interpreter | str
+"""Any other than CPython 3, such as PyPy, goes by its tag."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +44,10 @@ class Wheel:
     @cached_property
     def glibc(self) -> tuple[int, int] | None:
         """The oldest that a manylinux tag promises."""
-        platforms = " ".join(tag.platform for tag in self.tags)
-        minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", platforms)]
-        minors += [minor for minor, name in OLD_MANYLINUX.items() if f"{name}_" in platforms]
-        return (2, min(minors)) if minors else None
+        return promised_glibc(" ".join(tag.platform for tag in self.tags))
 
     @cached_property
-    def interpreters(self) -> frozenset[Interpreter]:
+    def interpreters(self) -> frozenset[AnyPython]:
         """Those that its tags name. An abi3 or pure wheel serves later ones too."""
         return frozenset(filter(None, map(_interpreter, self.tags)))
 
@@ -82,16 +62,16 @@ class Wheel:
     def runs_on(self, platform: str) -> bool:
         return self.is_pure or platform in self.platforms
 
-    def rank(self, python: Interpreter) -> int | None:
+    def rank(self, python: AnyPython) -> int | None:
         """How well that Python likes the wheel, 0 being best. None if it would not install it."""
         if isinstance(python, str):
             generic = "py2" if python.startswith(("cp2", "pp2")) else "py3"
             is_generic = any(tag.interpreter == generic for tag in self.tags)
             return 0 if python in self.interpreters else 1 if is_generic else None
-        ranks = (_ranks(python).get((tag.interpreter, tag.abi)) for tag in self.tags)
+        ranks = (ranks_of(python).get((tag.interpreter, tag.abi)) for tag in self.tags)
         return min((rank for rank in ranks if rank is not None), default=None)
 
-    def serves(self, python: Interpreter) -> bool:
+    def serves(self, python: AnyPython) -> bool:
         return self.rank(python) is not None
 
 
@@ -100,19 +80,19 @@ def variant_of(cell: str) -> tuple[str, ...]:
     return tuple(cell.split("-")[1:-1])
 
 
-def pythons_for(wheels: Iterable[Wheel], *further: Python) -> list[Python]:
+def pythons_for(wheels: Iterable[Wheel], *further: Interpreter) -> list[Interpreter]:
     """Every Python that can tell these wheels apart. The last of each kind stands for all later ones."""
-    named = [each.minor for wheel in wheels for each in wheel.interpreters if isinstance(each, Python)]
+    named = [each.minor for wheel in wheels for each in wheel.interpreters if isinstance(each, Interpreter)]
     named += [python.minor for python in further]
-    end = max([*named, _FIRST_FREE_THREADED]) + 2
-    usual = [Python(minor) for minor in range(min([*named, _OLDEST]), end)]
-    return usual + [Python(minor, True) for minor in range(_FIRST_FREE_THREADED, end)]
+    end = max([*named, *(kind.first for kind in KINDS)]) + 2
+    firsts = {kind: kind.first for kind in KINDS} | {CPYTHON: min([*named, CPYTHON.first])}
+    return [Interpreter(minor, kind) for kind, first in firsts.items() for minor in range(first, end)]
 
 
-def in_words(pythons: Iterable[Interpreter], known: list[Python]) -> str:
+def in_words(pythons: Iterable[AnyPython], known: list[Interpreter]) -> str:
     """Such as `3.8 to 3.10, 3.12 and later`. `known` is from `pythons_for`."""
     chosen, spans = set(pythons), []
-    for (is_chosen, _), group in groupby(known, lambda python: (python in chosen, python.free_threaded)):
+    for (is_chosen, _), group in groupby(known, lambda python: (python in chosen, python.kind)):
         first, *rest = group
         last = rest[-1] if rest else first
         if is_chosen and last.minor == known[-1].minor:
@@ -122,15 +102,9 @@ def in_words(pythons: Iterable[Interpreter], known: list[Python]) -> str:
     return ", ".join([*spans, *sorted(each for each in chosen if isinstance(each, str))])
 
 
-@cache
-def _ranks(python: Python) -> dict[tuple[str, str], int]:
-    tags = dict.fromkeys((tag.interpreter, tag.abi) for tag in accepted_tags(str(python), ["x"]))
-    return {tag: rank for rank, tag in enumerate(tags)}
-
-
-def _interpreter(tag: Tag) -> Interpreter | None:
+def _interpreter(tag: Tag) -> AnyPython | None:
     if match := re.fullmatch(r"(?:cp|py)3(\d\d?)", tag.interpreter):
-        return Python(int(match[1]), tag.abi.endswith("t"))
+        return Interpreter(int(match[1]), FREE_THREADED if tag.abi.endswith("t") else CPYTHON)
     return None if tag.interpreter.startswith("py") else tag.interpreter
 
 
@@ -138,3 +112,7 @@ def _platforms(tag: str) -> list[str]:
     name = re.sub(r"^manylinux(_\d+_\d+|\d+)", "linux", tag)
     name = re.sub(r"^(musllinux|macosx|ios|android|pyodide|pyemscripten)(_\d+)+(?=_)", r"\1", name)
     return ["macosx_arm64", "macosx_x86_64"] if name == "macosx_universal2" else [name]
+
+
+class Python:
+    parse = INTERPRETERS.__getitem__

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from farm.wheels.changes.names import Interpreter, Python, Wheel, pythons_for
+from farm.model.interpreter import Interpreter
+from farm.wheels.changes.names import AnyPython, Wheel, pythons_for
 
 Parts = frozenset[str]
 
@@ -14,28 +15,28 @@ Parts = frozenset[str]
 class Slot:
     """What one Python on one platform gets of one variant, before and after."""
 
-    python: Interpreter
+    python: AnyPython
     platform: str
     old: Wheel | None
     new: Wheel | None
 
 
-def best(wheels: Iterable[Wheel], python: Interpreter, platform: str) -> Wheel | None:
+def best(wheels: Iterable[Wheel], python: AnyPython, platform: str) -> Wheel | None:
     """As an installer chooses, on the oldest system that has a choice."""
     fitting = [wheel for wheel in wheels if wheel.runs_on(platform) and wheel.serves(python)]
     return min(fitting, key=lambda wheel: _preference(wheel, python), default=None)
 
 
-def nearest(wheels: Iterable[Wheel], python: Python, platform: str) -> Wheel | None:
+def nearest(wheels: Iterable[Wheel], python: Interpreter, platform: str) -> Wheel | None:
     """The platform's wheel for that Python, or else for the nearest. A pure one is the last resort."""
 
     def distance(wheel: Wheel) -> list[tuple[int, bool, int]]:
         if wheel.serves(python):
             return [(0, False, 0)]
         return sorted(
-            (abs(each.minor - python.minor), each.free_threaded != python.free_threaded, each.minor)
+            (abs(each.minor - python.minor), each.kind != python.kind, each.minor)
             for each in wheel.interpreters
-            if isinstance(each, Python)
+            if isinstance(each, Interpreter)
         )
 
     return min(
@@ -45,7 +46,7 @@ def nearest(wheels: Iterable[Wheel], python: Python, platform: str) -> Wheel | N
     )
 
 
-def _preference(wheel: Wheel, python: Interpreter) -> tuple[bool, tuple[int, int], int, int, str]:
+def _preference(wheel: Wheel, python: AnyPython) -> tuple[bool, tuple[int, int], int, int, str]:
     return wheel.is_pure, wheel.glibc or (99, 0), wheel.rank(python) or 0, len(wheel.platforms), wheel.name
 
 
@@ -61,7 +62,7 @@ def slots(old: list[Wheel], new: list[Wheel], chosen: Callable[[str], object]) -
     """For the wheels of one project. `chosen` is a test for cell ids."""
     both = [*old, *new]
     others = sorted({each for wheel in both for each in wheel.interpreters if isinstance(each, str)})
-    pythons: list[Interpreter] = [*pythons_for(both), *others]
+    pythons: list[AnyPython] = [*pythons_for(both), *others]
     sides = _grouped(old, variant_key(old, new)), _grouped(new, variant_key(new, old))
     for platform in sorted({platform for wheel in both for platform in wheel.platforms}):
         for python in pythons:
@@ -99,8 +100,8 @@ def _by_variant(
     yield from ((None, wheel) for parts, wheel in new.items() if all(parts != b for _, b in pairs))
 
 
-def _cell_id(wheel: Wheel, python: Interpreter, platform: str) -> str:
-    tag = python if isinstance(python, str) else f"cp{str(python).replace('.', '')}"
+def _cell_id(wheel: Wheel, python: AnyPython, platform: str) -> str:
+    tag = python if isinstance(python, str) else python.tag
     return "-".join([tag, *(wheel.variant or ["cpu"]), platform])
 
 

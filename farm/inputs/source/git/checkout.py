@@ -1,23 +1,36 @@
-"""Which files of a folder are source: by git's rules in a checkout, and otherwise all but the litter."""
+"""Which files of a folder are source, by git's rules in a checkout, and how they differ from its commit."""
 
 import os
 import re
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm import progress
 from farm.errors import InputError
-from farm.files import REPORT_MARK
-from farm.inputs.source.git.command import find_commit, git, list_tree, records
-from farm.inputs.source.trees import EXECUTABLE, FILE, LINK, MOST_LEVELS, SUBMODULE, parents
+from farm.files import REPORT_MARK, sha256_of_chunks
+from farm.inputs.source.git.command import (
+    blob_id,
+    encode,
+    find_commit,
+    git,
+    list_tree,
+    output_of,
+    records,
+    submodules,
+)
+from farm.inputs.source.trees import EXECUTABLE, FILE, LINK, MOST_LEVELS, SUBMODULE, Entry, parents
+from farm.platforms import here
 
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 _REPORTS = {".htm", ".html", ".md", ".xml"}
 _REPORT_START = re.compile(rb"(<!doctype html>\n|<\?xml .*\n)?" + re.escape(REPORT_MARK.encode()))
 # Both are caches of what has changed, and may be out of date.
 _LOOK_AFRESH = ("-c", "core.fsmonitor=", "-c", "core.untrackedCache=false")
+# Windows allows a command line of 32,000 characters.
+_PATHS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -144,7 +157,7 @@ def _take_modes_from_disk(root: Path, modes: dict[str, int | None]) -> None:
     def is_on(setting: str) -> bool:
         return git(root, "config", "--type=bool", "--default=true", "--get", setting).strip() == "true"
 
-    has_modes, has_links = is_on("core.fileMode") and os.name != "nt", is_on("core.symlinks")
+    has_modes, has_links = is_on("core.fileMode") and here.SYSTEM.has_modes, is_on("core.symlinks")
     for path, mode in modes.items():
         if mode == LINK and has_links:
             modes[path] = None if has_modes else FILE
@@ -155,14 +168,10 @@ def _take_modes_from_disk(root: Path, modes: dict[str, int | None]) -> None:
 def submodules_with(root: Path, setting: str, value: str | None = None) -> dict[Path, str]:
     """The folder and name of each submodule to which `.gitmodules` gives that setting, or that value."""
     file = Path(git(root, "rev-parse", "--show-toplevel").removesuffix("\n"), ".gitmodules")
-    listed = records(root, "config", "-z", "--list", "--file", str(file)) if file.is_file() else []
-    settings = dict(record.partition("\n")[::2] for record in listed)
+    modules = submodules(root, "--file", str(file)) if file.is_file() else {}
+    having = {name: each for name, each in modules.items() if each.get(setting)}
     return {
-        file.parent / path: section.removeprefix("submodule.")
-        for key, path in settings.items()
-        if (section := key.removesuffix(".path")) != key
-        and (found := settings.get(f"{section}.{setting}"))
-        and value in (None, found)
+        file.parent / each["path"]: name for name, each in having.items() if value in (None, each[setting])
     }
 
 
@@ -190,3 +199,61 @@ def _add_submodule(
         )
     listing.absent.extend(f"{path}/{name}" for name in inner.absent)
     listing.untracked.extend(f"{path}/{name}" for name in inner.untracked)
+
+
+def differing(
+    checkout: Checkout,
+    entries: Mapping[str, Entry],
+    chunks: Callable[[str], Iterator[bytes]],
+    known: Mapping[str, str],
+    matched: dict[str, str],
+) -> list[str]:
+    """The checkout's paths that are not as in its commit. `entries` are those of the whole source.
+
+    `git status` answers from the index, and can be told in many ways to overlook a file. So the files are
+    compared with the commit itself here, and git is asked only about conversions such as line ends.
+
+    `known` leads from a path to a sha256 and an object id that are known to match. Those of this time are
+    added to `matched`.
+    """
+    different, converted = [], {}
+    for path, (mode, object_id) in checkout.committed.items():
+        name = checkout.place + path
+        entry = entries.get(name)
+        if entry is None or entry.mode != mode:
+            different.append(path)
+        elif mode == LINK:
+            target = encode(entry.content)
+            if blob_id(len(target), [target], like=object_id) != object_id:
+                different.append(path)
+        else:
+            pair = f"{entry.content} {object_id}"
+            if known.get(name) == pair or blob_id(entry.size, chunks(name), like=object_id) == object_id:
+                matched[name] = pair
+            else:
+                converted[path] = pair
+
+    paths = list(converted)
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        some = paths[start : start + _PATHS_AT_ONCE]
+        unedited = _unedited(checkout, some, entries)
+        different += [path for path in some if path not in unedited]
+        for path in unedited:
+            # This fails if what git has just read is no longer the file that was hashed.
+            deque(chunks(checkout.place + path), maxlen=0)
+            matched[checkout.place + path] = converted[path]
+    return different
+
+
+def _unedited(checkout: Checkout, paths: list[str], entries: Mapping[str, Entry]) -> set[str]:
+    """Those files that differ from the commit only by what git does in checking them out."""
+    object_ids = git(checkout.root, "hash-object", "--", *paths).split()
+    same = {path for path, id in zip(paths, object_ids, strict=True) if id == checkout.committed[path][1]}
+    answers = records(checkout.root, "check-attr", "-z", "filter", "ident", "--", *same) if same else []
+    for path, value in zip(answers[::3], answers[2::3], strict=True):
+        # A filter may drop an edit on the way in. That of Git LFS cannot, as it gives the file's digest.
+        if value not in ("unspecified", "unset", "lfs"):
+            fresh = output_of(checkout.root, "cat-file", "--filters", f"{checkout.commit}:./{path}")
+            if sha256_of_chunks(fresh) != entries[checkout.place + path].content:
+                same.discard(path)
+    return same

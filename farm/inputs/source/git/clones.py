@@ -1,31 +1,22 @@
 """A source that is a commit of a git repository, by way of a bare clone in the cache."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from farm import progress
-from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean
-from farm.files import sha256_of_data
-from farm.inputs.source.git.clone_check import checked_clone
-from farm.inputs.source.git.command import (
-    GitFailed,
-    commit_time,
-    decode,
-    find_commit,
-    git,
-    list_tree,
-    read_objects,
-    records,
-    walk_tree,
-)
-from farm.inputs.source.git.history import read_history
+from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean, ignoring
+from farm.files import remove_tree, sha256_of_data, write_atomically
+from farm.inputs.source.git import command
+from farm.inputs.source.git.command import GitFailed, decode, find_commit, git, submodules
 from farm.inputs.source.locations import local_path, public_url
 from farm.inputs.source.spool import SpoolWriter, spooled
-from farm.inputs.source.trees import LINK, SUBMODULE, Entry, Tree, file_mode
+from farm.inputs.source.trees import LINK, SUBMODULE, Entry, Origin, Tree, file_mode
+from farm.intact import state_of
 
 _FULL_ID = re.compile(r"[0-9a-f]{40}")
 _BAD_REF = re.compile(r"^[-+/]|^@$|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")
@@ -51,14 +42,14 @@ def from_git(url: str, ref: str | None, metadata: bool, base: Path, cache: Path)
     clone = _Clone(url if remote else str(local_path(url, base)), cache)
     with clone.locked():
         commit = clone.update(ref or "HEAD")
-        history = read_history(clone.folder, commit, {}) if metadata else None
+        history = command.read_history(clone.folder, commit, {}) if metadata else None
 
     def fill(writer: SpoolWriter) -> None:
-        writer.time = commit_time(clone.folder, commit)
+        writer.time = command.commit_time(clone.folder, commit)
         _add_commit(writer, clone, commit, "")
 
     spool = spooled(cache, commit, "source.git", fill)
-    origin: dict[str, str | bool] = {"kind": "git", "commit": commit, "dirty": False}
+    origin: Origin = {"kind": "git", "commit": commit, "dirty": False}
     if remote:
         origin["url"] = clone.shown
     if ref:
@@ -94,7 +85,7 @@ class _Clone:
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock")), checked_clone(self.folder):
+        with FileLock(self.folder.with_suffix(".lock")), _checked(self.folder):
             # A git that was killed leaves its locks behind.
             for stale in chain(self.folder.glob("*.lock"), self.folder.glob("refs/**/*.lock")):
                 stale.unlink()
@@ -169,13 +160,13 @@ def _beside(url: str, relative: str) -> str:
 
 def _add_commit(writer: SpoolWriter, clone: _Clone, commit: str, prefix: str) -> None:
     # A few objects that name each other many times can make a tree without end.
-    for path, size in walk_tree(clone.folder, commit):
+    for path, size in command.walk_tree(clone.folder, commit):
         writer.reserve(prefix + path, size)
-    listed = list_tree(clone.folder, commit)
+    listed = command.list_tree(clone.folder, commit)
     if forbidden := [path for path in listed if ".git" in path.lower().split("/")]:
         raise InputError(f"source.git: {forbidden[0]!r} is not a name that git allows.", "Remove it.")
     files = [(path, mode, object_id) for path, (mode, object_id) in listed.items() if mode != SUBMODULE]
-    objects = read_objects(clone.folder, [object_id for _, _, object_id in files])
+    objects = command.read_objects(clone.folder, [object_id for _, _, object_id in files])
     for (_, _, chunks), (path, mode, _) in zip(objects, files, strict=True):
         first = next(chunks, b"")
         if mode == LINK:
@@ -190,7 +181,9 @@ def _add_commit(writer: SpoolWriter, clone: _Clone, commit: str, prefix: str) ->
         else:
             writer.add_file(prefix + path, file_mode(mode), chain([first], chunks))
 
-    urls = _submodule_urls(clone.folder, commit) if ".gitmodules" in listed else {}
+    where = "--no-includes", f"--blob={commit}:.gitmodules"
+    modules = submodules(clone.folder, *where).values() if ".gitmodules" in listed else ()
+    urls = {each["path"]: each["url"] for each in modules if "url" in each and each.get("update") != "none"}
     for path, (mode, object_id) in listed.items():
         if mode == SUBMODULE and path in urls:
             inner = clone.submodule(urls[path])
@@ -200,14 +193,29 @@ def _add_commit(writer: SpoolWriter, clone: _Clone, commit: str, prefix: str) ->
             _add_commit(writer, inner, object_id, f"{prefix}{path}/")
 
 
-def _submodule_urls(folder: Path, commit: str) -> dict[str, str]:
-    modules: dict[str, dict[str, str]] = {}
-    for record in records(folder, "config", "-z", "--list", "--no-includes", f"--blob={commit}:.gitmodules"):
-        name, _, value = record.partition("\n")
-        module, _, key = name.rpartition(".")
-        modules.setdefault(module, {})[key] = value
-    return {
-        module["path"]: module["url"]
-        for module in modules.values()
-        if "path" in module and "url" in module and module.get("update") != "none"
-    }
+@contextmanager
+def _checked(folder: Path) -> Iterator[None]:
+    """Empty the folder if the clone in it is damaged. Git reads objects without checking their ids.
+
+    `git fsck` takes minutes on a large repository, so it runs only if the files are not as they were left.
+    """
+    note, left_as = folder.with_suffix(".state"), b""
+    with suppress(OSError):
+        left_as = note.read_bytes()
+    if any(folder.iterdir()) and left_as != _state(folder):
+        try:
+            git(folder, "--git-dir=.", "fsck", "--full", "--no-dangling", "--no-progress")
+        except GitFailed:
+            progress.warn(f"The cached clone {folder} is damaged, and is fetched again.")
+            remove_tree(folder)
+            folder.mkdir(exist_ok=True)
+    try:
+        yield
+    finally:
+        with ignoring(OSError):
+            write_atomically(note, _state(folder))
+
+
+def _state(folder: Path) -> bytes:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)  # noqa: PTH118
+    return sha256_of_data({path: state_of(os.lstat(path)) for path in paths}).encode()

@@ -1,12 +1,13 @@
-"""The one way to run git."""
+"""The one way to run git, and the questions that are put to it."""
 
 import hashlib
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -90,6 +91,16 @@ def records(folder: Path, *arguments: str) -> list[str]:
     return git(folder, *arguments).split("\0")[:-1]
 
 
+def submodules(folder: Path, *where: str) -> dict[str, dict[str, str]]:
+    """The settings of each that has a path, by its name. `where` points `git config` at a `.gitmodules`."""
+    modules: dict[str, dict[str, str]] = {}
+    for record in records(folder, "config", "-z", "--list", *where):
+        name, _, value = record.partition("\n")
+        module, _, key = name.removeprefix("submodule.").rpartition(".")
+        modules.setdefault(module, {})[key] = value
+    return {name: settings for name, settings in modules.items() if "path" in settings}
+
+
 def find_commit(folder: Path, name: str) -> str | None:
     answer = git(folder, "cat-file", "--batch-check", lines=[f"{name}^{{commit}}"]).split()
     return answer[0] if answer[1:2] == ["commit"] else None
@@ -158,3 +169,38 @@ def _checked(folder: Path, object_id: str, kind: str, size: int, output: IO[byte
             f"The object {object_id} in the repository {folder} is damaged.",
             "Clone the repository again. If that folder is in FARM_IMAGES, delete it.",
         )
+
+
+@dataclass(frozen=True)
+class History:
+    """The facts about a commit from which a build's `.git` is made."""
+
+    repository: Path
+    commit: str
+    tags: Mapping[str, str]
+    """The object id of each tag that the commit descends from, by its full name."""
+    shallow: list[str]
+    """The ancestors whose parents a shallow clone lacks."""
+    changed: Mapping[str, int]
+    """The present mode of each tracked path that differs from the commit. 0 if it is gone."""
+    ignored: Sequence[str] = ()
+    """The names of the changed submodules that `.gitmodules` tells git to ignore."""
+
+    @property
+    def facts(self) -> list[object]:
+        return [self.commit, self.tags, self.shallow, self.changed, *self.ignored]
+
+
+def read_history(
+    repository: Path, commit: str, changed: Mapping[str, int], ignored: Sequence[str] = ()
+) -> History:
+    listed = git(
+        repository, "for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags"
+    )
+    tags = dict(line.split(" ") for line in listed.split("\n") if line)
+    boundary = repository / git(repository, "rev-parse", "--git-path", "shallow").rstrip("\n")
+    shallow = []
+    if boundary.exists():
+        roots = git(repository, "rev-list", "--max-parents=0", commit, "--").split()
+        shallow = sorted(set(roots).intersection(boundary.read_text().split()))
+    return History(repository, commit, tags, shallow, changed, ignored)

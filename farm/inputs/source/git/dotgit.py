@@ -14,8 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.inputs.source.git.command import blob_id, encode, git, list_tree, read_objects
-from farm.inputs.source.git.history import History
+from farm.inputs.source.git.command import History, blob_id, encode, git, list_tree, read_objects
 from farm.inputs.source.trees import LINK, SUBMODULE, Tree
 
 _TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}

@@ -13,13 +13,12 @@ from packaging.utils import canonicalize_version, parse_wheel_filename
 from farm.errors import InputError
 from farm.files import sha256_of_data, sha256_of_file
 from farm.model.records import CellRecord, StoredFile
-from farm.publish.pages import Listed
+from farm.publish.index import Hashes, Listed
 from farm.runner.steps.version import with_version
 from farm.runner.wheels.check import dist_info
 from farm.store.runs import Runs, cell_key
 from farm.wheels.check import metadata
-from farm.wheels.materials import wheel_component
-from farm.wheels.provenance import BILL, ENVELOPE, STATEMENT, resource, sealed
+from farm.wheels.provenance import BILL, ENVELOPE, STATEMENT, resource, sealed, wheel_component
 from farm.wheels.signing import Signer
 
 METADATA = ".metadata"
@@ -30,13 +29,9 @@ class Upload:
     cell: str
     accelerator: str
     wheel: Path
-    own_index: str = ""
-    """The name of its variant's index, if that is not the accelerator's."""
-    variant: Mapping[str, str] = field(default_factory=dict, compare=False)
-
-    @property
-    def index(self) -> str:
-        return self.own_index or self.accelerator
+    index: str
+    """The accelerator, and any values that the index goes by."""
+    variant: Mapping[str, str] = field(compare=False)
 
     @property
     def project(self) -> str:
@@ -55,19 +50,17 @@ class Upload:
 
     @cached_property
     def listed(self) -> Listed:
-        return Listed.model_validate(
-            {
-                "filename": self.wheel.name,
-                "url": f"../../{quote(f'{self.folder}/{self.wheel.name}')}",
-                "hashes": {"sha256": self.digests[self.wheel]},
-                "size": self.wheel.stat().st_size,
-                "requires-python": next(iter(metadata(self.wheel, "Requires-Python")), None),
-                "core-metadata": {"sha256": self.digests[Path(f"{self.wheel}{METADATA}")]},
-            }
+        return Listed(
+            filename=self.wheel.name,
+            url=f"../../{quote(f'{self.folder}/{self.wheel.name}')}",
+            hashes=Hashes(sha256=self.digests[self.wheel]),
+            size=self.wheel.stat().st_size,
+            requires_python=next(iter(metadata(self.wheel, "Requires-Python")), None),
+            core_metadata=Hashes(sha256=self.digests[Path(f"{self.wheel}{METADATA}")]),
         )
 
 
-def fetch_parcel(runs: Runs, run: str, cell: CellRecord, wheel: StoredFile, folder: Path) -> Path:
+def fetch_upload(runs: Runs, run: str, cell: CellRecord, wheel: StoredFile, folder: Path) -> Path:
     for file in (wheel, *(file for file in cell.attestations if file.name.startswith(wheel.name))):
         runs.download(cell_key(run, cell.id, file.name), file.sha256, folder / file.name)
     return folder / wheel.name

@@ -1,20 +1,131 @@
-"""What changed between two sets of wheels."""
+"""`farm diff`: what changed between two runs, wheels, folders of wheels or releases."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
 
-from farm.config.matrix.axes import PLATFORMS
+from packaging.version import Version
+
 from farm.config.matrix.selectors import selector
 from farm.errors import InputError
-from farm.publish.diff.sides import Side
+from farm.inputs.package_index import PackageIndex
+from farm.model.interpreter import CPYTHON, Interpreter
+from farm.model.records import RunRecord
+from farm.platforms import TARGETS
+from farm.store.finished import require_finished
+from farm.store.runs import Runs, cell_key
+from farm.wheels.changes import releases
 from farm.wheels.changes.compare import Change, compare, listing
-from farm.wheels.changes.contents import Contents
-from farm.wheels.changes.names import ANY, Interpreter, Python, Wheel, in_words, pythons_for
+from farm.wheels.changes.contents import Contents, read_contents
+from farm.wheels.changes.names import ANY, AnyPython, Wheel, in_words, pythons_for
 from farm.wheels.changes.pairing import Slot, nearest, slots, variant_key
 
+_FORMS = "Name a run, a wheel, a folder of wheels, or a release as NAME or NAME==VERSION."
+_CELL = re.compile(r"cp3\d+t?-(cpu|cu\d+)-.+")
 Pairs = list[tuple[Wheel, Wheel]]
-_OLDEST_BUILT = 6
+
+
+@dataclass
+class Side:
+    kind: Literal["run", "wheel", "folder", "release"]
+    name: str
+    wheels: list[Wheel]
+    fetch: Callable[[list[Wheel]], list[Path]]
+    if_damaged: str
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, wheels: list[Wheel]) -> dict[Wheel, Contents]:
+        paths = self.fetch(wheels)
+        return {
+            wheel: read_contents(path, self.if_damaged) for wheel, path in zip(wheels, paths, strict=True)
+        }
+
+
+def open_side(
+    text: str,
+    open_run: Callable[[str], tuple[RunRecord, Runs]],
+    index: PackageIndex,
+    scratch: Path,
+) -> Side:
+    path = Path(text)
+    is_name = re.fullmatch(r"[A-Za-z0-9][\w.-]*", text, re.ASCII) and not text.endswith(".whl")
+    # In a checkout, a project's name is often that of its package's folder too.
+    is_path = text and path.exists() and not (is_name and (path / "__init__.py").exists())
+    if text == "latest" or (not is_path and re.fullmatch(r"\d+(-\d*(-[0-9a-f]*)?)?", text)):
+        return _run(*open_run(text), scratch)
+    if is_path:
+        return _folder(path) if path.is_dir() else _files("wheel", path, [_wheel(path)])
+    if not is_name and not re.fullmatch(r"\s*[A-Za-z0-9][\w.-]*\s*==[^/]*", text, re.ASCII):
+        raise InputError(f"There is no file or folder {text!r}.", _FORMS)
+    try:
+        wheels = releases.find_release("".join(text.split()).removesuffix("==latest"), index)
+    except releases.NoRelease as error:
+        raise InputError(error.message, _FORMS if is_name else error.next_step) from None
+    name = releases.title(wheels[0])
+    return Side("release", name, wheels, lambda some: releases.download(some, index), releases.DAMAGED)
+
+
+def _run(record: RunRecord, runs: Runs, scratch: Path) -> Side:
+    require_finished(record)
+    wheels, keys, notes = dict[Wheel, None](), dict[str, str](), []
+    for cell in record.cells:
+        # Why a cell failed its gates is just what a comparison shows.
+        files = cell.wheels or cell.held_wheels
+        if cell.status != "passed":
+            outcome = "its wheels are compared all the same" if files else "has no wheel"
+            notes.append(f"{cell.id} of {record.run} did not pass, and {outcome}.")
+        for file in files:
+            wheels[Wheel.named(file.name, file.sha256, cell.id)] = None
+            keys.setdefault(file.sha256, cell_key(record.run, cell.id, file.name))
+    if not wheels:
+        raise InputError(f"The run {record.run} has no wheels.", "Name another; `farm status` lists them.")
+
+    def fetch(some: list[Wheel]) -> list[Path]:
+        paths = [scratch / wheel.origin / wheel.name for wheel in some]
+        for wheel, path in zip(some, paths, strict=True):
+            if not path.exists():
+                runs.download(keys[wheel.origin], wheel.origin, path)
+        return paths
+
+    return Side("run", record.run, list(wheels), fetch, "Submit again with --rebuild.", notes)
+
+
+def _folder(folder: Path) -> Side:
+    paths = [
+        path
+        for path in sorted(folder.rglob("*.whl"))
+        if not path.is_dir() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    if not (wheels := list(map(_wheel, paths))):
+        raise InputError(f"The folder {folder} holds no wheels.", f"{_FORMS} NAME==latest is never a folder.")
+    highest = {wheel.project: wheel.version.public for wheel in sorted(wheels, key=lambda each: each.version)}
+    kept = [wheel for wheel in wheels if Version(wheel.version.public) == Version(highest[wheel.project])]
+    side = _files("folder", folder, kept)
+    for project in sorted({wheel.project for wheel in set(wheels) - set(kept)}):
+        side.notes.append(f"{folder} has several versions of {project}, and {highest[project]} is compared.")
+    return side
+
+
+def _files(kind: Literal["wheel", "folder"], place: Path, wheels: list[Wheel]) -> Side:
+    advice = "Download or build it again."
+    return Side(kind, str(place), wheels, lambda some: [Path(wheel.origin) for wheel in some], advice)
+
+
+def _wheel(path: Path) -> Wheel:
+    """`farm fetch` names a wheel's folder after its cell, which tells the variant."""
+    folder = path.absolute().parent.name
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file.", _FORMS)
+    try:
+        return Wheel.named(path.name, str(path), folder if _CELL.fullmatch(folder) else "")
+    except ValueError:
+        advice = "Give it back its name, NAME-VERSION-PYTHON-ABI-PLATFORM.whl."
+        raise InputError(
+            f"{path} is not named as a wheel.", advice if path.suffix == ".whl" else _FORMS
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -41,7 +152,7 @@ class Diff:
         return any(change.level == "short" for change in self.changes)
 
 
-def diff(old: Side, new: Side, only: Sequence[str] = ()) -> Diff:
+def diff_sides(old: Side, new: Side, only: Sequence[str] = ()) -> Diff:
     try:
         chosen = selector(only or ["*"])
     except ValueError as error:
@@ -103,9 +214,9 @@ def _foreign(side: Side, other: Side) -> set[Wheel]:
 
 def _foreign_kinds(wheel: Wheel) -> set[str]:
     kinds = set()
-    if not wheel.platforms & {ANY, *PLATFORMS}:
+    if not wheel.platforms & {ANY, *TARGETS}:
         kinds |= {p.partition("_")[0] if p.startswith(("macosx", "musl")) else p for p in wheel.platforms}
-    if not any(wheel.serves(python) for python in pythons_for([wheel]) if python.minor >= _OLDEST_BUILT):
+    if not any(wheel.serves(python) for python in pythons_for([wheel]) if python.minor >= CPYTHON.first):
         kinds |= {"PyPy" if tag.interpreter.startswith("pp") else tag.interpreter for tag in wheel.tags}
     return kinds
 
@@ -125,7 +236,7 @@ def _pairs(old: list[Wheel], new: list[Wheel], found: list[Slot]) -> Pairs:
     pairs = dict.fromkeys((slot.old, slot.new) for slot in found if slot.old and slot.new)
     old_key, new_key = variant_key(old, new), variant_key(new, old)
     for slot in found:
-        if not (slot.new and isinstance(slot.python, Python)):
+        if not (slot.new and isinstance(slot.python, Interpreter)):
             continue
         # A wheel for a new Python, and one that is second choice, as for a newer glibc, are compared too.
         for wheel in new:
@@ -171,11 +282,11 @@ def _served(
 def _places(
     alone: list[tuple[Slot, Wheel]],
     contents: dict[Wheel, Contents],
-    known: list[Python],
+    known: list[Interpreter],
     place: Callable[[Wheel, str], str],
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     """One text for each set of Pythons, and the wheels that it is about."""
-    places: dict[str, dict[Interpreter, str]] = defaultdict(dict)
+    places: dict[str, dict[AnyPython, str]] = defaultdict(dict)
     for slot, wheel in alone:
         if wheel.is_open_ended and not contents[wheel].admits(slot.python):
             continue

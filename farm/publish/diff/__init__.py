@@ -1,1 +1,0 @@
-"""`farm diff`: what changed between two runs, wheels or releases."""
