@@ -1,20 +1,24 @@
 """Results go to standard output, and progress to standard error."""
 
 import json
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Annotated
+from contextlib import contextmanager, suppress
+from typing import Annotated, TextIO
 
 import typer
 
 from farm.errors import FarmError
-from farm.progress import shown_by
-from farm.report.console import console_display
-from farm.report.text import table
+from farm.progress import Display, shown_by
+from farm.report.text import size, table
+from farm.text import printable
 
 say: Callable[[str], None] = typer.echo
 _owes_json = False
+# Smaller transfers end before a line about them could be read.
+_WORTH_A_LINE = 20 << 20
 
 
 def promise_json(asked: bool) -> bool:
@@ -52,5 +56,32 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Bars on a terminal, and plain lines elsewhere."""
-    with console_display(sys.stderr) as display, shown_by(display):
+    if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+        with shown_by(PlainDisplay(sys.stderr)):
+            yield
+        return
+    from farm.report.live import LiveDisplay
+
+    with LiveDisplay(sys.stderr) as live, shown_by(live):
         yield
+
+
+class PlainDisplay(Display):
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._lock = threading.Lock()
+
+    def note(self, text: str) -> None:
+        # A reader that has gone must not end a run, which would leave its machines running.
+        with self._lock, suppress(BrokenPipeError):
+            self._stream.write(printable(text) + "\n")
+            self._stream.flush()
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    @contextmanager
+    def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        if total and total >= _WORTH_A_LINE:
+            self.note(f"{label} ({size(total)})")
+        yield lambda count: None

@@ -18,9 +18,9 @@ from farm.errors import InputError
 from farm.execution.verification import verify as verifying
 from farm.publish import publish as publishing
 from farm.publish.index import open_index
-from farm.publish.wheel_file import check_file
 from farm.report.watch import Watch
 from farm.text import printable
+from farm.wheels.provenance import check_file
 from farm.wheels.signing import load_public_key, load_signer
 
 

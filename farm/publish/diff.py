@@ -15,8 +15,7 @@ from farm.inputs.package_index import PackageIndex
 from farm.model.interpreter import CPYTHON, Interpreter
 from farm.model.records import RunRecord
 from farm.platforms import TARGETS
-from farm.store.finished import require_finished
-from farm.store.runs import Runs, cell_key
+from farm.store.runs import Runs, cell_key, require_finished
 from farm.wheels.changes import releases
 from farm.wheels.changes.compare import Change, compare, listing
 from farm.wheels.changes.contents import Contents, read_contents

@@ -1,35 +1,118 @@
 """Publish a run as an index for each accelerator or variant: every check, the files, and the pages last."""
 
+import json
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+from packaging.utils import canonicalize_version, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm import progress
 from farm.config.matrix.selectors import select
 from farm.config.settings import Settings
-from farm.errors import CheckFailed
-from farm.files import sha256_of_chunks
-from farm.model.records import NO_GPU, CellRecord, RunRecord
+from farm.errors import CheckFailed, InputError
+from farm.files import sha256_of_chunks, sha256_of_data, sha256_of_file
+from farm.model.records import NO_GPU, CellRecord, RunRecord, StoredFile
 from farm.publish import variants
-from farm.publish.index import Index, Listed, ProjectPage, RootPage
-from farm.publish.uploads import Upload, fetch_upload, with_local_version, write_metadata
+from farm.publish.index import Hashes, Index, Listed, ProjectPage, RootPage
+from farm.runner.steps.version import with_version
+from farm.runner.wheels.check import dist_info
 from farm.store import Store
 from farm.store.base import content_of
-from farm.store.finished import damage, require_finished
-from farm.store.runs import JSON, TEXT, Damaged, Runs
-from farm.wheels.provenance import STATEMENT
-from farm.wheels.signing import load_signer
+from farm.store.runs import JSON, TEXT, Damaged, Runs, cell_key, damage, require_finished
+from farm.wheels.check import metadata
+from farm.wheels.provenance import BILL, ENVELOPE, STATEMENT, resource, sealed, wheel_component
+from farm.wheels.signing import Signer, load_signer
 
+METADATA = ".metadata"
 _THREADS = 8
 _TYPES = {".json": JSON, ".jsonl": JSON, ".metadata": TEXT}
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A wheel and the files that go with it, checked and laid out here before anything is published."""
+
+    cell: str
+    accelerator: str
+    wheel: Path
+    index: str
+    """The accelerator, and any values that the index goes by."""
+    variant: Mapping[str, str] = field(compare=False)
+
+    @property
+    def project(self) -> str:
+        return parse_wheel_filename(self.wheel.name)[0]
+
+    @cached_property
+    def digests(self) -> dict[Path, str]:
+        paths = (Path(f"{self.wheel}{suffix}") for suffix in ("", METADATA, STATEMENT, ENVELOPE, BILL))
+        return {path: sha256_of_file(path) for path in paths if path.exists()}
+
+    @cached_property
+    def folder(self) -> str:
+        """Named after its contents, so publishers never write different bytes to one place."""
+        release = parse_wheel_filename(self.wheel.name)[1].public
+        return f"files/{self.project}/{release}/{sha256_of_data(list(self.digests.values()))[:16]}"
+
+    @cached_property
+    def listed(self) -> Listed:
+        return Listed(
+            filename=self.wheel.name,
+            url=f"../../{quote(f'{self.folder}/{self.wheel.name}')}",
+            hashes=Hashes(sha256=self.digests[self.wheel]),
+            size=self.wheel.stat().st_size,
+            requires_python=next(iter(metadata(self.wheel, "Requires-Python")), None),
+            core_metadata=Hashes(sha256=self.digests[Path(f"{self.wheel}{METADATA}")]),
+        )
+
+
+def _fetch_upload(runs: Runs, run: str, cell: CellRecord, wheel: StoredFile, folder: Path) -> Path:
+    for file in (wheel, *(file for file in cell.attestations if file.name.startswith(wheel.name))):
+        runs.download(cell_key(run, cell.id, file.name), file.sha256, folder / file.name)
+    return folder / wheel.name
+
+
+def _write_metadata(wheel: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        Path(f"{wheel}{METADATA}").write_bytes(archive.read(f"{dist_info(archive)}/METADATA"))
+
+
+def _with_local_version(wheel: Path, label: str, epoch: int, signer: Signer | None) -> Path:
+    """The new wheel's provenance says what was done, and keeps the digest of the wheel that was built."""
+    version = parse_wheel_filename(wheel.name)[1]
+    parts = (version.local or "").split(".")
+    if not (new := [part for part in label.split(".") if part not in parts]):
+        return wheel
+    local = canonicalize_version(
+        f"{version}{'.' if version.local else '+'}{'.'.join(new)}", strip_trailing_zero=False
+    )
+    envelope = Path(f"{wheel}{ENVELOPE}")
+    if envelope.exists() and not (signer and signer.public.has_signed(envelope.read_bytes())):
+        raise InputError(
+            f"{wheel.name} is signed, and with a local version it must be signed again.",
+            "Give a --config whose [signing] has the key that the run had.",
+        )
+    renamed = Path(with_version(str(wheel), str(wheel.parent), local, epoch))
+    sha256 = sha256_of_file(renamed)
+    statement, bill = (json.loads(Path(f"{wheel}{suffix}").read_bytes()) for suffix in (STATEMENT, BILL))
+    predicate = statement["predicate"]
+    predicate["buildDefinition"]["externalParameters"]["localVersion"] = local
+    predicate["runDetails"]["byproducts"].append(statement["subject"][0])
+    statement["subject"][0] = resource(renamed.name, sha256)
+    bill["metadata"]["component"] = wheel_component(renamed.name, sha256)
+    for name, content in sealed(renamed.name, statement, bill, signer if envelope.exists() else None).items():
+        renamed.with_name(name).write_bytes(content)
+    wheel.unlink()
+    return renamed
 
 
 @dataclass(frozen=True)
@@ -147,14 +230,14 @@ def _uploads(
         if faults := damage(runs, record.run, cell, cell.outputs):
             raise Damaged(faults[0], "Submit again to build it anew.")
         for stored in cell.wheels:
-            wheel = fetch_upload(runs, record.run, cell, stored, folder / cell.id)
+            wheel = _fetch_upload(runs, record.run, cell, stored, folder / cell.id)
             if terms.local_version:
                 # Between the Python and the platform, an id has the accelerator and any further axes.
                 axes = cell.id.partition("-")[2].removesuffix(cell.values["platform"])
-                wheel = with_local_version(
+                wheel = _with_local_version(
                     wheel, ".".join(re.findall("[a-z0-9]+", axes.lower())), epoch, signer
                 )
-            write_metadata(wheel)
+            _write_metadata(wheel)
             name = variants.index_name(cell, terms.index_by)
             yield Upload(
                 cell.id, cell.values["accelerator"], wheel, name, variants.further_values(cell.values)

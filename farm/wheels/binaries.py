@@ -60,14 +60,18 @@ def binaries(wheel: Path) -> Iterator[tuple[str, Content]]:
 
 def sections(content: Content) -> list[Section]:
     """Empty for a file that is neither ELF nor PE, or is too broken to tell."""
-    from elftools.common.exceptions import ELFError
-
-    with suppress(ELFError, struct.error, ValueError, OverflowError):
+    with _passing_over_damage():
         if content[:4] == ELF:
             return _elf_sections(content)
         if content[:2] == PE:
             return _pe_sections(content)
     return []
+
+
+def _passing_over_damage() -> suppress:
+    from elftools.common.exceptions import ELFError
+
+    return suppress(ELFError, struct.error, ValueError, OverflowError)
 
 
 def _elf(content: Content) -> Any:
@@ -77,17 +81,12 @@ def _elf(content: Content) -> Any:
 
 
 def _elf_sections(content: Content) -> list[Section]:
-    return [
-        Section(
-            section.name,
-            section["sh_offset"],
-            section["sh_size"],
-            section["sh_type"] in ("SHT_PROGBITS", "SHT_STRTAB")
-            and not section["sh_flags"] & _ELF_EXECUTABLE,
-        )
-        for section in _elf(content).iter_sections()
-        if section["sh_type"] not in ("SHT_NULL", "SHT_NOBITS")
-    ]
+    found = []
+    for section in _elf(content).iter_sections():
+        if (kind := section["sh_type"]) not in ("SHT_NULL", "SHT_NOBITS"):
+            holds_text = kind in ("SHT_PROGBITS", "SHT_STRTAB") and not section["sh_flags"] & _ELF_EXECUTABLE
+            found.append(Section(section.name, section["sh_offset"], section["sh_size"], holds_text))
+    return found
 
 
 def _pe_sections(content: Content) -> list[Section]:
@@ -96,20 +95,16 @@ def _pe_sections(content: Content) -> list[Section]:
     if signature != b"PE\0\0":
         return []
     found = [Section(PE_HEADER, header, 24 + optional, holds_text=False)]
-    for number in range(count):
-        name, size, start, flags = struct.unpack_from(
-            "<8s8xII12xI", content, header + 24 + optional + 40 * number
-        )
+    for entry in (header + 24 + optional + 40 * number for number in range(count)):
+        name, size, start, flags = struct.unpack_from("<8s8xII12xI", content, entry)
         found.append(Section(name.rstrip(b"\0").decode("latin-1"), start, size, not flags & _PE_EXECUTABLE))
     return found
 
 
 def newest_glibc(content: Content) -> tuple[int, int] | None:
     """The newest version of glibc that an ELF file asks for."""
-    from elftools.common.exceptions import ELFError
-
     versions = []
-    with suppress(ELFError, ValueError, OverflowError):
+    with _passing_over_damage():
         for section in _elf(content).iter_sections("SHT_GNU_verneed"):
             # In a damaged file the count may run to billions. An entry takes 16 bytes.
             most = min(section["sh_size"], len(content)) // 16

@@ -5,23 +5,23 @@ import json
 import time
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
-from farm.errors import CheckFailed
-from farm.files import chunks_of, sha256_of_chunks
+from farm.errors import CheckFailed, InputError
+from farm.files import chunks_of, sha256_of_chunks, sha256_of_file
 from farm.images.conda.layout import Package
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage, OciImage
 from farm.model.job import Job
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Result, StoredFile
 from farm.store.runs import Runs, cell_key
 from farm.wheels.audit.facts import Bundled
-from farm.wheels.signing import PublicKey, Signer
+from farm.wheels.signing import PublicKey, Signer, open_envelope
 
 # What each file adds to its wheel's name.
 STATEMENT, ENVELOPE, BILL = ".provenance.json", ".intoto.jsonl", ".cdx.json"
@@ -30,6 +30,7 @@ PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
 BUILD_TYPE = "urn:wheelfarm:build:v1"
 BUILDER = "urn:wheelfarm:controller"
 Json = dict[str, Any]
+_AGAIN = "Do not use it. Fetch it again, with the files beside it."
 
 
 class Copied(NamedTuple):
@@ -139,7 +140,7 @@ def _source(plan: RunPlan, digest: str | None) -> Iterator[Json]:
 
 
 def _image(image: LockedImage) -> Json:
-    pinned = {"sha256": image.oci.rpartition(":")[2]} if image.oci else {}
+    pinned = {"sha256": image.oci.rpartition(":")[2]} if isinstance(image, OciImage) else {}
     return {"name": "image", "digest": {"wheelfarmImage": image.identity, **pinned}}
 
 
@@ -184,11 +185,13 @@ def wheel_component(file: str, sha256: str) -> Json:
 
 
 def _of_image(image: LockedImage) -> Iterator[Json]:
-    yield {"type": "container", "name": image.name, "version": image.oci or image.identity}
-    if not image.layers:
+    pinned = image.oci if isinstance(image, OciImage) else image.identity
+    yield {"type": "container", "name": image.name, "version": pinned}
+    if not isinstance(image, CondaImage):
         # Of somebody else's image, only the tools that were found in it are known.
         for name, version in sorted(image.tools.items()):
             yield {"type": "application", "name": name, "version": version}
+        return
     for pin in sorted({pin for layer in image.layers for pin in layer.packages}):
         package = Package.parse(pin)
         kind = "conda" if package.file.endswith(".conda") else "tar.bz2"
@@ -203,3 +206,73 @@ def _component(name: str, version: str, purl: str, sha256: str) -> Json:
 
 def _hashes(sha256: str) -> list[Json]:
     return [{"alg": "SHA-256", "content": sha256}]
+
+
+@dataclass(frozen=True)
+class Attested:
+    sha256: str
+    signature: str
+    """`valid`, `not checked` or `none`."""
+    source: Json
+    cell: str
+    built_in: str
+    outputs: list[str]
+    """The build's further files that were found beside the wheel, and match."""
+
+
+def check_file(wheel: Path, key: PublicKey | None) -> Attested:
+    """Whether a wheel on disk is the one that the files beside it describe."""
+    if not wheel.is_file():
+        raise InputError(f"There is no file {wheel}.", "Name a wheel that `farm fetch` wrote, or a run.")
+    statement, signature = _signed_statement(wheel, key)
+    try:
+        return _compare(wheel, json.loads(statement), signature)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise CheckFailed(
+            f"The provenance of {wheel} is not a statement that wheelfarm wrote.", _AGAIN
+        ) from None
+
+
+def _beside(wheel: Path, suffix: str) -> bytes | None:
+    path = wheel.with_name(wheel.name + suffix)
+    return path.read_bytes() if path.is_file() else None
+
+
+def _signed_statement(wheel: Path, key: PublicKey | None) -> tuple[bytes, str]:
+    plain, envelope = _beside(wheel, STATEMENT), _beside(wheel, ENVELOPE)
+    if envelope is None:
+        if key:
+            raise CheckFailed(f"{wheel} is not signed: there is no {wheel.name}{ENVELOPE} beside it.", _AGAIN)
+        if plain is None:
+            raise CheckFailed(f"There is no {wheel.name}{STATEMENT} beside {wheel}.", _AGAIN)
+        return plain, "none"
+    if key and not key.has_signed(envelope):
+        raise CheckFailed(f"{wheel}{ENVELOPE} has no valid signature by the key {key.id[:16]}.", _AGAIN)
+    signed, _ = open_envelope(envelope)
+    if plain not in (None, signed):
+        raise CheckFailed(f"{wheel}{STATEMENT} is not the statement that was signed.", _AGAIN)
+    return signed, "valid" if key else "not checked"
+
+
+def _compare(wheel: Path, statement: Json, signature: str) -> Attested:
+    if (statement["_type"], statement["predicateType"]) != (STATEMENT_TYPE, PREDICATE_TYPE):
+        raise ValueError
+    subjects = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
+    if wheel.name not in subjects:
+        raise CheckFailed(f"The provenance beside {wheel} is that of another wheel.", _AGAIN)
+    # Names come from the statement, so only what really lies below the wheel's folder is looked at.
+    at_hand = {p.relative_to(wheel.parent).as_posix(): p for p in (wheel, *wheel.parent.glob("outputs/**/*"))}
+    present = [name for name in subjects if name in at_hand]
+    for name in present:
+        if (actual := sha256_of_file(at_hand[name])) != subjects[name]:
+            problem = f"its sha256 is {actual}, but its provenance says {subjects[name]}"
+            raise CheckFailed(f"{at_hand[name]} has changed: {problem}.", _AGAIN)
+    details = statement["predicate"]["runDetails"]
+    byproducts = {file["name"]: file["digest"]["sha256"] for file in details["byproducts"]}
+    bill = _beside(wheel, BILL)
+    if bill is None or hashlib.sha256(bill).hexdigest() != byproducts[wheel.name + BILL]:
+        raise CheckFailed(f"{wheel}{BILL} is missing, or is not the bill that the provenance names.", _AGAIN)
+    asked = statement["predicate"]["buildDefinition"]["externalParameters"]
+    built_in = details["metadata"]["invocationId"].partition("/")[0]
+    outputs = [name for name in present if name != wheel.name]
+    return Attested(subjects[wheel.name], signature, dict(asked["source"]), asked["cell"], built_in, outputs)

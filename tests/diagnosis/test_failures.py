@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from farm.report.diagnosis import explain_failure
-from farm.report.diagnosis.causes import CAUSES
+from farm.report.diagnosis.failure import known_causes
 from farm.report.diagnosis.streams import CHUNK
 from tests.rigs.memory import allocating_less_than
 
@@ -94,7 +94,7 @@ def test_written_line(kind, line):
 
 
 def test_every_kind_has_an_example():
-    assert {cause.kind for cause in CAUSES} <= {kind for kind, _ in WRITTEN_CASES}
+    assert {cause.kind for cause, _ in known_causes()} <= {kind for kind, _ in WRITTEN_CASES}
 
 
 def test_names_from_the_log_are_filled_in():

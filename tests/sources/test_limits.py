@@ -1,6 +1,7 @@
 """A source is refused before it is unpacked past a limit, and names are judged by the cell's system."""
 
 import hashlib
+import re
 import subprocess
 import tarfile
 
@@ -9,7 +10,8 @@ import pytest
 from farm.errors import InputError
 from farm.inputs import source
 from farm.inputs.source import spool
-from farm.inputs.source.trees import FILE, LINK, Entry, check_names
+from farm.inputs.source.trees import FILE, LINK, Entry
+from farm.planning.checks import forbidden_name
 from farm.platforms import windows
 from farm.runner.places import Failure
 from farm.runner.steps import prepare
@@ -123,8 +125,7 @@ def test_a_linux_source_may_hold_names_that_windows_cannot(take, unpack, tmp_pat
     ],
 )
 def test_windows_refuses_them_for_their_real_cause(path, entry, message):
-    with pytest.raises(InputError, match=message):
-        check_names({"fine": Entry(LINK, 0, "a/b"), path: entry}, windows.SYSTEM)
+    assert re.search(message, forbidden_name({"fine": Entry(LINK, 0, "a/b"), path: entry}, windows.SYSTEM))
 
 
 def test_only_a_windows_cell_is_refused_a_colon(fake_farm):

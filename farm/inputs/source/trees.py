@@ -10,8 +10,6 @@ from typing import NamedTuple
 from farm.config.matrix.source import Sdist
 from farm.errors import InputError
 from farm.inputs.source.git.command import History
-from farm.platforms import windows
-from farm.platforms.base import System
 from farm.shorten import shortened
 
 # Git's numbers for the kinds of entry.
@@ -68,7 +66,7 @@ def new_parents(path: str, known: Container[str]) -> list[str]:
 
 
 def is_rooted(path: str) -> bool:
-    """A drive, as in `C:x`, is an ordinary name on Linux. `check_names` refuses it for Windows."""
+    """A drive, as in `C:x`, is an ordinary name on Linux. Planning refuses it for a Windows cell."""
     return path.startswith(("/", "\\"))
 
 
@@ -131,23 +129,3 @@ def check_contained(entries: Mapping[str, Entry], where: str) -> None:
     for folder in sorted(folders):
         if folder in entries and entries[folder].mode != FOLDER:
             raise InputError(f"{where}: {folder!r} is a link or a file, yet has files under it.", repair)
-
-
-def check_names(entries: Mapping[str, Entry], system: System) -> None:
-    """Refuse names that the system's files cannot have. On Windows, one of those could name a drive."""
-    for path, entry in entries.items() if system.forbidden_in_names else ():
-        if found := re.search(system.forbidden_in_names, path):
-            what = f"The name {path!r}"
-        elif entry.mode == LINK and (found := re.search(system.forbidden_in_names, entry.content)):
-            what = f"The link {path!r} -> {entry.content!r}"
-        else:
-            continue
-        character = "a colon" if found[0] == ":" else repr(found[0])
-        raise InputError(
-            f"{what} has {character}, which {system.title} does not allow in a file's name.",
-            f"Rename it, or leave out the {system.title} cells.",
-        )
-
-
-def check_for_windows(entries: Mapping[str, Entry]) -> None:
-    check_names(entries, windows.SYSTEM)

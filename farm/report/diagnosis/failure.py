@@ -1,12 +1,13 @@
 """The first real error of a log, and its cause where the log proves one."""
 
 import re
+import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
+from pathlib import Path
 
-from farm.report.diagnosis.causes import Cause, cause_of
 from farm.shorten import CUT, shortened
 from farm.text import printable
 
@@ -96,6 +97,32 @@ _HARMLESS = re.compile(
 _RESTART = re.compile(r"==> (?!.* <==$)|INFO: Build completed successfully")
 
 
+@dataclass(frozen=True)
+class Cause:
+    """An entry of causes.toml."""
+
+    kind: str
+    patterns: list[str]
+    cause: str
+    next_step: str
+    of_machine: bool = False
+
+
+@cache
+def known_causes() -> list[tuple[Cause, re.Pattern[str]]]:
+    table = tomllib.loads(Path(__file__).with_name("causes.toml").read_text(encoding="utf-8"))
+    return [(Cause(**entry), re.compile(text)) for entry in table["causes"] for text in entry["patterns"]]
+
+
+def _cause_of(line: str) -> Cause | None:
+    """The cause that this line proves, with the names from the line filled in."""
+    for known, pattern in known_causes():
+        if match := pattern.search(line):
+            cause, next_step = (text.format(**match.groupdict()) for text in (known.cause, known.next_step))
+            return replace(known, cause=cause, next_step=next_step)
+    return None
+
+
 def _suspects(block: bytes) -> Iterator[tuple[int, str]]:
     """The offset and the text of each line with one of the anchors, in order."""
     lowered = block.lower()
@@ -146,9 +173,9 @@ def _weigh(line: str) -> tuple[Weight, Cause | None]:
     error = _ERROR.search(line)
     if warning and not (error and error.start() < warning.start()):
         if "Could not load dynamic library" in line:
-            return Weight.HINT, cause_of(line)
+            return Weight.HINT, _cause_of(line)
         return Weight.NONE, None
-    if cause := cause_of(line):
+    if cause := _cause_of(line):
         return (Weight.ECHO if cause.kind == "killed" else Weight.ERROR), cause
     if not error or _HARMLESS.search(line):
         return Weight.NONE, None
