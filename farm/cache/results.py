@@ -8,9 +8,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from farm.cache.disk import Disk
 
@@ -32,8 +31,7 @@ class _Malformed(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class _Blob:
+class _Blob(NamedTuple):
     kind: str
     digest: str
     size: int

@@ -4,9 +4,11 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -14,10 +16,11 @@ from farm import diagnostics
 from farm.cache.disk import Disk
 from farm.cli.arguments import size_of
 from farm.cli.output import AsJson, print_json, print_table
-from farm.errors import InputError
+from farm.errors import InfrastructureError, InputError, Refused
 from farm.home import farm_home
 from farm.report.text import size
 from farm.text import printable, read_text
+from farm.urls import is_plain_url
 
 app = typer.Typer()
 
@@ -89,14 +92,12 @@ def stats(
         folder = folder or farm_home() / "cache"
         where, figures = {"folder": str(folder)}, asdict(Disk(folder, max_size=0).usage())
     else:
-        from farm.cache.stats import server_stats
-
         if folder:
             raise InputError("--url and --dir name two caches.", "Give one of them.")
         tokens = _tokens(READ_TOKEN, token_file, "--token-file") or _tokens(WRITE_TOKEN, None, "")
         if not tokens:
             raise InputError("The server needs a token.", f"Set {WRITE_TOKEN}, or give --token-file.")
-        where, figures = {"url": url}, server_stats(url, tokens[0], ca)
+        where, figures = {"url": url}, _server_stats(url, tokens[0], ca)
     if as_json:
         print_json({**where, **figures})
         return
@@ -122,3 +123,41 @@ def _tokens(variable: str, file: Path | None, flag: str) -> list[str]:
         raise InputError(f"{source} does not hold tokens.", "Write one a line, in ASCII and without spaces.")
     diagnostics.hide(*tokens)
     return tokens
+
+
+def _server_stats(url: str, token: str, authority: Path | None = None) -> dict[str, int]:
+    """`url` may carry a prefix, as it does in a client's settings."""
+    import requests
+
+    if not is_plain_url(url):
+        raise InputError("--url is not a server's address.", "Write https://HOST:PORT, without credentials.")
+    origin = "{}://{}".format(*urlsplit(url))
+
+    def with_token(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    try:
+        reply = requests.get(
+            f"{origin}/stats",
+            auth=with_token,
+            timeout=30,
+            allow_redirects=False,
+            verify=str(authority) if authority else True,
+        )
+    except requests.exceptions.SSLError as error:
+        advice = "If the server has a certificate of your own making, name its issuer with --ca."
+        raise Refused(f"Cannot trust {origin}: {error}.", advice) from error
+    except requests.RequestException as error:
+        advice = "Check the address, and that `farm cache serve` runs there."
+        raise InfrastructureError(f"Nothing answers at {origin}.", advice) from error
+    if reply.status_code in (401, 403):
+        raise Refused(f"{origin} does not accept the token.", "Give one that the server was started with.")
+    with suppress(ValueError):
+        stats = reply.json()
+        if isinstance(stats, dict) and "max_size" in stats and all(type(n) is int for n in stats.values()):
+            return stats
+    raise InfrastructureError(
+        f"{origin} answered with status {reply.status_code} and no figures.",
+        "Only `farm cache serve` gives them; check the address.",
+    )

@@ -78,9 +78,11 @@ class RemoteAccess:
             errors.join()
             return channel.recv_exit_status()
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         with self._cuts(lost_if_refused=False):
             return f"127.0.0.1:{self._link.reverse(port)}"
+
+    reach = forward_port
 
     def _command(self, script: str, *words: str) -> str:
         return " ".join([self.system.remote_command(f"./{_FOLDER}/{script}"), *words])

@@ -15,8 +15,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 
 from farm.calls import logged
 from farm.errors import InfrastructureError, Refused, ignoring
-from farm.pools.ssh.address import Address
-from farm.pools.ssh.keys import KnownHostKeys, Login
+from farm.pools.ssh.address import Address, KnownHostKeys, Login
 
 # With no handler, Python would print paramiko's tracebacks.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())

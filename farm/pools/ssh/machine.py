@@ -1,25 +1,34 @@
 """From a link to a machine that runs jobs."""
 
+import socket
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import Any
 
 from docker import DockerClient
+from docker.constants import MINIMUM_DOCKER_API_VERSION
+from docker.errors import DockerException
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
 
 from farm.config.pools.cloud import CloudPoolTable
 from farm.config.pools.ssh import SshPoolConfig
 from farm.errors import InfrastructureError, Refused
-from farm.images.oci.engine import engine_errors
+from farm.images.oci.engine import REQUEST_SECONDS, engine_errors
 from farm.images.oci.push import Registry
 from farm.pools.base import Machine, PoolContext
 from farm.pools.ssh.access import RemoteAccess
-from farm.pools.ssh.connection import BROKEN
-from farm.pools.ssh.engine import engine_of
+from farm.pools.ssh.connection import BROKEN, in_background, splice
 from farm.pools.ssh.link import Link
+from farm.sandboxes.base import MachineLost
 from farm.sandboxes.docker.linux import DockerSandbox
 from farm.sandboxes.docker.windows import WindowsContainers
 from farm.sandboxes.host.sandbox import HostSandbox, on_host
 from farm.sandboxes.leftovers import Leftover, in_engine
 from farm.sandboxes.patience import Patience
+
+_IDLE_CONNECTIONS = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Remote:
         if self.config.sandbox == "host":
             return self._host(name, patience)
         with ExitStack() as on_failure:
-            client = on_failure.enter_context(closing(engine_of(self.link)))
+            client = on_failure.enter_context(closing(_engine_of(self.link)))
             loads_images = self.config.machine.system.loads_images
             machine = (self._containers if loads_images else self._windows_containers)(client, name, patience)
             on_failure.pop_all()
@@ -44,7 +53,7 @@ class Remote:
         """They can be removed for as long as the link is open."""
         if self.config.sandbox == "host":
             return on_host(self._access())
-        with closing(engine_of(self.link)) as client:
+        with closing(_engine_of(self.link)) as client:
             return in_engine(client)
 
     def _access(self) -> RemoteAccess:
@@ -93,3 +102,79 @@ class Remote:
             f"{self.context.describe('platform')}: {self.description} is {verdict} {self.config.platform}.",
             "Correct the platform, or move the machine to another pool.",
         )
+
+
+def _engine_of(link: Link) -> DockerClient:
+    """It raises unless the engine answers now. Closing the client leaves the link open.
+
+    No port or socket file is opened, so no other local user can reach the engine.
+    """
+    link.run("exit")  # So that a refusal is reported as itself.
+    adapter = _Adapter(link)
+
+    def client(version: str) -> DockerClient:
+        made = DockerClient("unix:///unused", version=version, timeout=REQUEST_SECONDS)
+        made.api.trust_env = False
+        made.api.mount("http+docker://", adapter)
+        return made
+
+    try:
+        return client(client(MINIMUM_DOCKER_API_VERSION).api.version(api_version=False)["ApiVersion"])
+    except (DockerException, OSError) as error:
+        adapter.close()
+        raise _why_not(link) from error
+
+
+def _why_not(link: Link) -> InfrastructureError:
+    code, _, errors = link.run("docker version")
+    said = errors.decode(errors="replace").strip()[-400:].rstrip(".")
+    if code == 127:
+        return Refused(f"{link.address} has no `docker` command.", "Install Docker 20.10 or later there.")
+    if "permission denied" in said.lower():
+        return Refused(f"{link.address} may not use Docker: {said}.", "Add the user to the group `docker`.")
+    if code == 0:
+        return InfrastructureError(
+            f"`docker system dial-stdio` on {link.address} gave no usable answer.",
+            "Check that the user's shell prints nothing when it starts.",
+        )
+    return InfrastructureError(f"Docker on {link.address} does not answer: {said}.", "Start it.")
+
+
+class _Adapter(HTTPAdapter):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+
+        class Dialled(HTTPConnection):
+            def connect(self) -> None:
+                self.sock = _dial(link)
+                self.sock.settimeout(REQUEST_SECONDS)
+
+        self._dialled = Dialled
+        self._pool = self._new_pool()
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> HTTPConnectionPool:
+        """One pool for all addresses, since each new connection costs a process on the host."""
+        return self._pool
+
+    def close(self) -> None:
+        """Like docker-py's own adapters, it connects again if it is used after this."""
+        used, self._pool = self._pool, self._new_pool()
+        used.close()
+
+    def _new_pool(self) -> HTTPConnectionPool:
+        pool = HTTPConnectionPool("localhost", maxsize=_IDLE_CONNECTIONS)
+        pool.ConnectionCls = self._dialled
+        return pool
+
+
+def _dial(link: Link) -> socket.socket:
+    try:
+        channel = link.start("docker system dial-stdio")
+    except Refused as error:
+        # It let us in before, so another machine has its address now, or it is being shut down.
+        raise MachineLost(error.message, error.next_step) from error
+    except InfrastructureError as error:
+        raise ConnectionError(error.message) from error
+    ours, theirs = socket.socketpair()
+    in_background(lambda: splice(theirs, channel))
+    return ours
