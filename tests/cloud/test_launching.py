@@ -5,11 +5,12 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from farm.errors import InfrastructureError, Refused
-from farm.pools.cloud.api import Unwanted
+from farm.pools.cloud.api import Unwanted, Vm
 from farm.sandboxes import labels
 from tests.cloud.steps import only
 from tests.pools.contract import NEVER
@@ -87,6 +88,34 @@ def test_a_spent_quota_is_asked_about_once_and_logged_without_secrets(cloud, ope
     for secret in (*cloud.environment.values(), pool.ledger.public_key().split()[1], "Signature", "bash"):
         assert secret not in caplog.text
     assert max(map(len, caplog.messages)) < 200, "user data is longer"
+
+
+def test_each_call_of_a_machines_life_is_logged(cloud, open_pool, caplog):
+    caplog.set_level(logging.DEBUG, "farm")
+    pool = open_pool(image=cloud.moving_image)
+    cloud.throttled, cloud.lost_replies = 2, 1
+    pool.boot("m0", NEVER)
+    pool.leftovers()
+    pool.release("m0")
+    lines = [record.message for record in caplog.records if record.name == "farm.calls"]
+    outcomes = {re.search(r": (\w+) in [\d.]+ s", line)[1] for line in lines}
+    assert len(lines) == len(cloud.calls)
+    faults = {
+        "ec2": {"RequestLimitExceeded", "ConnectionClosedError"},
+        "gce": {"rateLimitExceeded", "ConnectionError"},
+    }
+    assert {"ok", *faults[pool.cloud.kind]} <= outcomes
+
+
+@only("ec2")
+def test_an_error_that_is_passed_over_is_logged(cloud, open_pool, caplog):
+    caplog.set_level(logging.DEBUG, "farm")
+    pool = open_pool()
+    pool.cloud.look = lambda handle: Vm(handle, "ended", {}, reason="shut down")
+    pool.cloud.console = Mock(side_effect=Refused("No console."))
+    with pytest.raises(InfrastructureError, match=r"ended while it started \(shut down\)"):
+        pool.boot("m0", NEVER)
+    assert "Went on after Refused: No console." in caplog.text
 
 
 def test_a_machine_that_never_comes_up_is_reported_with_its_console(cloud, open_pool):

@@ -31,12 +31,12 @@ def test_two_of_three_machines_are_preempted(farm, cloud):
 
 @pytest.mark.long
 @only("gce")
-def test_a_network_cut_of_30_seconds(farm, cloud):
+def test_a_network_cut_that_outlasts_a_connection(farm, cloud):
     process = start_held(prepare(farm, cloud.pool(), hold=True), 1)
     (instance,) = cloud.alive
     instance.guest.cut_network()
     instance.guest.let_go()
-    time.sleep(30)
+    instance.guest.outlast_a_reconnection()
     instance.guest.restore_network()
     assert farm.wait(process).cell["attempts"] == 1
     assert farm.log().count("held-1\n") == 1

@@ -17,11 +17,12 @@ from farm.errors import InfrastructureError
 from farm.model.job import Job, Limits, Step
 from farm.pools import open_pools
 from farm.runner.places import Places
-from farm.runner_program import runner_digest, runner_program
+from farm.runner_program import program_for
 from farm.sandboxes.base import Attempt
 from tests.rigs.tiny import tiny_image
 
 PLACES = Places()
+RUNNER = program_for("linux", [], False)
 NEVER = threading.Event()
 
 
@@ -51,13 +52,9 @@ class Rig:
         python = self.image.pythons["3.12"]
         env = self.image.env | {"PATH": f"{python.rpartition('/')[0]}:{self.image.env['PATH']}"}
         steps = (Step("run", shell=script),)
-        job = Job(
-            self.image.identity, runner_digest(), python, None, (), steps, "/tmp", env, Limits(600, 600)
-        )
+        job = Job(self.image.identity, RUNNER.digest, python, None, (), steps, "/tmp", env, Limits(600, 600))
         name = f"farm-{self.run}-{secrets.token_hex(3)}"
-        return replace(
-            Attempt(name, job, self.image, runner_program(), {}, [], 1, 1 << 30, 1 << 30), **changes
-        )
+        return replace(Attempt(name, job, self.image, RUNNER.content, {}, [], 1, 1 << 30, 1 << 30), **changes)
 
     def start(self, sandbox, script, **changes):
         attempt = self.attempt(script, **changes)

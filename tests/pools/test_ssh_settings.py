@@ -42,3 +42,10 @@ def test_a_broken_ssh_config_is_named(tmp_path, monkeypatch, text, problem):
     (config := tmp_path / ".ssh/config").write_text(text)
     with pytest.raises(InputError, match=f"config, for a: .*{problem}"):
         Resolver(config, None, None).address("a")
+
+
+def test_a_path_in_nobodys_home_is_only_a_missing_file(tmp_path):
+    keys = ("Include", "IdentityFile", "UserKnownHostsFile")
+    (config := tmp_path / "config").write_text("".join(f"{key} ~nobody-of-this-name/x\n" for key in keys))
+    address = Resolver(config, None, None).address("a")
+    assert not any(file.exists() for file in (*address.identities, address.known_hosts[0]))

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -68,14 +67,14 @@ def assert_whole(log):
     assert log.count("==> prepare") == 1
 
 
-@pytest.mark.parametrize("seconds", [0, pytest.param(30, marks=pytest.mark.long)])
-def test_a_network_cut(farm, rack, machine, seconds):
-    rack.ssh_config.write_text("" if seconds else "ServerAliveInterval 1")
+@pytest.mark.parametrize("settings", ["ServerAliveInterval 1", pytest.param("", marks=pytest.mark.long)])
+def test_a_network_cut(farm, rack, machine, settings):
+    """With no settings, the cut lasts 30 seconds."""
+    rack.ssh_config.write_text(settings)
     with building(farm) as controller:
         logins = machine.logins()
         machine.cut_network()
-        time.sleep(seconds)
-        wait_until(lambda: not machine.connections_from_here(), "the controller gives the connection up")
+        machine.outlast_a_reconnection()
         machine.restore_network()
         wait_until(lambda: machine.logins() > logins, "the controller connects again")
         machine.let_go()

@@ -119,9 +119,9 @@ class StandIn:
     def logins(self):
         return (self.folder / "sshd.log").read_text().count("Accepted publickey")
 
-    def connections_from_here(self):
-        """The SSH connections that this side takes for open."""
-        argv = [program("ss"), "-Htn", "state", "established", "dst", f"{self.address}:22"]
+    def connections_from_here(self, state="established"):
+        """The SSH connections that this side takes for open, or has in another state."""
+        argv = [program("ss"), "-Htn", "state", state, "dst", f"{self.address}:22"]
         return subprocess.check_output(argv).splitlines()
 
     def load(self, image):
@@ -132,6 +132,12 @@ class StandIn:
     def cut_network(self):
         """Packets vanish in both directions, and neither side is told."""
         self.run("ip address flush dev eth0")
+
+    def outlast_a_reconnection(self):
+        """Wait until the controller has given its cut connection up, and tried another in vain."""
+        wait_until(lambda: not self.connections_from_here(), "the controller gives the connection up")
+        trying = wait_until(lambda: self.connections_from_here("syn-sent"), "it tries to connect")
+        wait_until(lambda: self.connections_from_here("syn-sent") != trying, "that fails")
 
     def restore_network(self):
         self.run(f"ip address add {self.address}/30 dev eth0")

@@ -113,6 +113,13 @@ def test_each_call_is_logged_with_its_outcome_and_no_content(store, relay, caplo
     assert re.fullmatch(r"\w+ \w+ \S+[ /]b: (403|Forbidden) in [\d.]+ s, request r-1", bad)
 
 
+def test_no_request_goes_unlogged(store, relay, caplog):
+    caplog.set_level(logging.DEBUG, "farm")
+    for use in USES * 2:
+        use(store)
+        assert len(caplog.messages) == len(relay.seen)
+
+
 def test_a_busy_server_is_asked_again(store, relay):
     relay.faults = [503]
     store.put("a", b"wheel")
