@@ -29,7 +29,7 @@ def further_values(values: Mapping[str, str]) -> Variant:
 
 
 def maker_in(provenance: bytes) -> Maker | None:
-    with suppress(ValueError, KeyError, TypeError, AttributeError):
+    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         asked = json.loads(provenance)["predicate"]["buildDefinition"]["externalParameters"]
         return Maker(asked["cell"], further_values(asked["matrix"]))
     return None

@@ -227,7 +227,7 @@ def check_file(wheel: Path, key: PublicKey | None) -> Attested:
     statement, signature = _signed_statement(wheel, key)
     try:
         return _compare(wheel, json.loads(statement), signature)
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise CheckFailed(
             f"The provenance of {wheel} is not a statement that wheelfarm wrote.", _AGAIN
         ) from None

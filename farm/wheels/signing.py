@@ -53,7 +53,7 @@ class Signer:
 
 def open_envelope(envelope: bytes) -> tuple[bytes, list[bytes]]:
     """The payload and the signatures, unchecked."""
-    with suppress(ValueError, KeyError, TypeError):
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
         parts = json.loads(envelope)
         if parts["payloadType"] == PAYLOAD_TYPE:
             return b64decode(parts["payload"]), [b64decode(each["sig"]) for each in parts["signatures"]]

@@ -13,6 +13,7 @@ from farm.report.review import Review
 from farm.runner.protocol import Note
 from tests.report import stored_runs
 from tests.rigs.fake_farm import FakeFarm
+from tests.rigs.fake_pool import Ends
 from tests.rigs.tiny import script
 
 MARKUP = """</pre><script>document.title='ran'</script><img src=x onerror="document.title='ran'"><b>&amp;"""
@@ -23,17 +24,24 @@ FOUR_CELLS = """
     run = ["python make_wheel.py", "note"]
     [[overrides]]
     select = "cp312-*-bad-*"
-    build.run = ["cat noise.txt", "exit 1"]
+    build.run = "fail-with noise.txt"
     [[overrides]]
     select = "cp313-*-bad-*"
-    build.run = ["echo cp: error writing: No space left on device", "exit 1"]
+    build.run = "fail-with full.txt"
 """
+
+
+def fail_with(job, file):
+    job.log += job.source[file]
+    raise Ends({"status": "failed", "reason": "build failed with exit code 1", "exit_code": 1})
 
 
 @pytest.fixture(scope="module")
 def four(tmp_path_factory):
     farm = FakeFarm(tmp_path_factory.mktemp("four")).use("tiny")
     farm.pool.commands["note"] = lambda job: job.events.append(Note(MARKUP))
+    farm.pool.commands["fail-with"] = fail_with
+    farm.write("full.txt", "cp: error writing '/dev/full': No space left on device\n")
     farm.matrix(FOUR_CELLS, ["3.12", "3.13"])
     farm.write("noise.txt", f"{MARKUP}\n\x1b[31ma.c:1:1: error: {MARKUP}\n")
     farm.submit(expect=1)

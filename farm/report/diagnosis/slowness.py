@@ -5,7 +5,7 @@ import heapq
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from farm.recipes.bazel import processes as bazel_processes
@@ -88,13 +88,14 @@ def from_events(events: Iterable[dict[str, Any]]) -> Timings:
 def _read_metrics(metrics: dict[str, Any], timings: Timings) -> None:
     times = metrics.get("timingMetrics", {})
     if "wallTimeInMs" in times:
-        timings.elapsed = timings.elapsed or int(times["wallTimeInMs"]) / 1000
+        timings.elapsed = timings.elapsed or _seconds(int(times["wallTimeInMs"]) / 1000)
     if "criticalPathTime" in times:
         timings.critical_path = _seconds(times["criticalPathTime"].removesuffix("s"))
     if "actionsExecutionStartInMs" in times:
-        timings.preparation = int(times["actionsExecutionStartInMs"]) / 1000
+        timings.preparation = _seconds(int(times["actionsExecutionStartInMs"]) / 1000)
     elif "executionPhaseTimeInMs" in times:
-        timings.preparation = max(int(times["wallTimeInMs"]) - int(times["executionPhaseTimeInMs"]), 0) / 1000
+        before = max(int(times["wallTimeInMs"]) - int(times["executionPhaseTimeInMs"]), 0)
+        timings.preparation = _seconds(before / 1000)
     summary = metrics.get("actionSummary", {})
     runners = {runner["name"]: int(runner.get("count", 0)) for runner in summary.get("runnerCount", ())}
     if "total" in runners:
@@ -178,16 +179,13 @@ class Slowness:
 
 def judge(sources: list[Timings], memory: int | None, keep: int) -> Slowness | None:
     """Each figure is taken from the first source that has it."""
-    timings = Timings()
-    for name in (each.name for each in fields(Timings)):
-        for source in reversed(sources):
-            if (value := getattr(source, name)) not in (None, []):
-                setattr(timings, name, value)
+    known = (item for source in reversed(sources) for item in vars(source).items())
+    timings = Timings(**{name: value for name, value in known if value not in (None, [])})
     if timings.elapsed is None:
         return None
     timings.chain = sorted(timings.chain, key=lambda link: -link[1])[:keep]
     floor = (timings.critical_path or 0) + (timings.preparation or 0)
-    speedup = max(timings.elapsed / floor, 1) if timings.critical_path else None
+    speedup = max(timings.elapsed / max(floor, 1e-6), 1) if timings.critical_path else None
     verdict, advice = _memory_verdict(timings, speedup, memory) or _time_verdict(timings, speedup)
     return Slowness(
         elapsed=timings.elapsed,

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -42,7 +42,7 @@ def differing(old: Iterable[str], new: Iterable[str]) -> Iterator[tuple[list[str
 def same_versions(old: str, new: str) -> bool:
     try:
         return _same_sets(SpecifierSet(old), SpecifierSet(new))
-    except InvalidSpecifier:
+    except ValueError:
         return old.split() == new.split()
 
 
