@@ -5,7 +5,6 @@ import sys
 from contextlib import ExitStack
 from gc import freeze, set_threshold
 
-from farm import model
 from farm.cli import output, terminal
 from farm.cli.commands import app
 from farm.errors import FarmError, InfrastructureError, InputError, describe
@@ -18,8 +17,6 @@ def main() -> None:
     set_threshold(100_000)
     # Otherwise pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    # Reading them takes a sixth of `farm plan`, and only schemas show them.
-    model.describe_fields = "schema" in sys.argv
     terminal.outlive_readers()
     terminal.interrupt_on_hangup()
     # What lasts until the command's error has been told.

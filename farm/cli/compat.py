@@ -4,22 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from farm.cli.output import AsJson, print_json, print_table, say
 from farm.errors import CheckFailed, InputError, did_you_mean
-
-if TYPE_CHECKING:
-    from farm.recipes.tensorflow.compat import TestedBuild
-
-app = typer.Typer()
+from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, TestedBuild, check, tested_builds
+from farm.text import decode
 
 Version = Annotated[str | None, typer.Option(metavar="VERSION")]
 
 
-@app.command()
 def compat(
     tensorflow: Version = None,
     os: Annotated[str | None, typer.Option("--os", metavar="OS", help="linux or windows.")] = None,
@@ -44,9 +40,6 @@ def compat(
     ignore: Annotated[list[str] | None, typer.Option(metavar="CHECK", help="Overrule a check.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether versions go together, and what would."""
-    from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check, tested_builds
-
     ignored = _split(ignore)
     for name in ignored:
         if name not in CHECK_NAMES:
@@ -107,15 +100,15 @@ def _split(values: list[str] | None) -> tuple[str, ...]:
 
 def _read(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            return file.read(4096)
+        with path.open("rb") as file:
+            return decode(file.read(4096), "replace")
     except OSError as error:
         raise InputError(
             f"--bazelversion: cannot read {path}: {error.strerror}.", "Give the path of a .bazelversion file."
         ) from error
 
 
-def _print_tested(rows: Sequence["TestedBuild"]) -> None:
+def _print_tested(rows: Sequence[TestedBuild]) -> None:
     say(f"TensorFlow {rows[0].tensorflow} was tested with:")
     print_table(
         ("OS", "PYTHON", "COMPILER", "BAZEL", "CUDA", "CUDNN"),

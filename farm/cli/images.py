@@ -25,9 +25,7 @@ from farm.images.windows.install import write_context
 from farm.model.image import Image, OciImage, WindowsImage
 from farm.platforms import TARGETS, here
 
-app = typer.Typer(
-    help="List, lock, build, push and bake images.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(rich_markup_mode=None)
 
 _SHOWN_TOOLS = ("gcc", "msvc", "bazel")
 

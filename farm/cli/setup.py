@@ -9,22 +9,20 @@ import typer
 from farm.cli import output
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath
 from farm.cli.output import AsJson, print_json, print_table, say
+from farm.config.matrix.starter import starter
+from farm.config.schemas import MODELS, schema_text
+from farm.config.settings import load_settings
 from farm.errors import InputError, did_you_mean
+from farm.files import write_atomically
+from farm.images.catalog import Catalog
+from farm.operations.doctor import examine
 from farm.platforms import USUAL_TARGET
 
-app = typer.Typer()
 
-
-@app.command()
 def init(
     matrix: MatrixPath = DEFAULT_MATRIX,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a matrix file for the project in the current folder."""
-    from farm.config.matrix.starter import starter
-    from farm.files import write_atomically
-    from farm.images.catalog import Catalog
-
     if matrix.exists() and not force:
         raise InputError(f"{matrix} exists already.", "Edit it, name another with --matrix, or add --force.")
     base = matrix.absolute().parent
@@ -34,12 +32,7 @@ def init(
     say(f"Wrote {matrix}. Look it over, then run: farm submit --matrix {matrix}")
 
 
-@app.command()
 def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Check the config, the store, the cache and each pool. Starts no machine."""
-    from farm.config.settings import load_settings
-    from farm.operations.doctor import examine
-
     settings = load_settings(config)
     with output.showing_progress():
         findings = list(examine(settings))
@@ -52,11 +45,7 @@ def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
     raise typer.Exit(max(finding.exit_code for finding in findings))
 
 
-@app.command()
 def schema(file: Annotated[str, typer.Argument(help="matrix, config, lock or image.")]) -> None:
-    """Print the JSON Schema of a kind of file, for editors."""
-    from farm.config.schemas import MODELS, schema_text
-
     if file not in MODELS:
         raise InputError(f"There is no schema {file!r}.", did_you_mean(file, MODELS))
     say(schema_text(file))

@@ -1,6 +1,9 @@
 """JSON Schemas of the files, for editors."""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,6 +30,16 @@ class _ForToml(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        """pydantic's own option for these docstrings reads them on import, which slows every command."""
+        found, model = super().model_schema(schema), schema["cls"]
+        for table in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+            for pair in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(table)).body[0])):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found["properties"][name]["description"] = inspect.cleandoc(text)
+        return found
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -60,10 +60,6 @@ class CellPlan:
         return TARGETS[self.values["platform"]]
 
     @property
-    def python_order(self) -> Interpreter:
-        return self.interpreter
-
-    @property
     def wheel_group(self) -> tuple[str | None, tuple[str, ...]]:
         """Equal for cells that one wheel might serve."""
         return self.sharing_key, self.cache_group

@@ -210,9 +210,6 @@ class CellHistory(Record):
     key_parts: dict[str, str] = {}
     builds: list[PastBuild] = []
     """The newest last."""
-    shareable: bool = False
-    followed_with: float | None = None
-    """The hit rate when the cell last started after its family's leader had built."""
 
 
 class History(Document):

@@ -19,9 +19,8 @@ from farm.inputs.package_index import PackageIndex
 from farm.inputs.source import Snapshot
 from farm.model.image import Image, LockedImage
 from farm.model.plan import BUILD, GPU_TEST, TEST, CellPlan, RunPlan, SourceFacts, Stage
-from farm.planning.checks import axis_key, check_cell, forbidden_name, suits
+from farm.planning.checks import NoPool, axis_key, check_cell, choose_pool, forbidden_name, suits
 from farm.planning.pinning import Pinning
-from farm.planning.placement import NoPool, choose_pool
 from farm.planning.project import ProjectFiles, take_source
 from farm.planning.sharing import inputs_but_the_python
 from farm.pools.base import Offer

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from farm import progress
 from farm.config.toml.file import TomlFile
 from farm.config.toml.lines import Key
-from farm.errors import FarmError, InfrastructureError, InputError
+from farm.errors import FarmError, InfrastructureError, InputError, ignoring
 from farm.files import sha256_of_data, write_atomically
 from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
@@ -70,6 +70,6 @@ def _look_up(request: str, index: PackageIndex) -> list[Wheel]:
                 progress.warn(f"{error.message} gates.like goes by what it last listed for {request}.")
                 return release
         raise
-    with suppress(OSError):
+    with ignoring(OSError):
         write_atomically(kept, "\n".join(map(releases.pin, release)).encode())
     return release

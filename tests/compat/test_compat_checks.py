@@ -6,8 +6,7 @@ from farm.errors import InputError
 from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check
 from farm.recipes.tensorflow.compat.alternatives import alternatives
 from farm.recipes.tensorflow.compat.checks import CHECKS
-from farm.recipes.tensorflow.compat.msvc import msc_versions
-from farm.recipes.tensorflow.compat.tables import all_tested_builds
+from farm.recipes.tensorflow.compat.tables import all_tested_builds, msc_versions
 
 REFUSED, WARNED = True, False
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from farm.config.matrix.axes import cuda_of
-from farm.config.matrix.expand import Values, combinations
+from farm.config.matrix.axes import Values, combinations, cuda_of
 from farm.config.matrix.selectors import Selectors
 from farm.config.matrix.tables import Build, MatrixFile, Stage, Test
 from farm.config.toml.file import TomlFile

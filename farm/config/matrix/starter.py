@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from farm.config.toml.text import parse_toml
 from farm.errors import InputError
+from farm.text import decode
 
 _BAZEL_ROOTS = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel")
 _BUILD_FILES = ("pyproject.toml", "setup.cfg", "hatch.toml", "Makefile", ".bazelrc", "*.py")
@@ -49,7 +50,7 @@ def _text(file: Path) -> str:
     with suppress(OSError):
         if file.is_file():
             with file.open("rb") as stream:
-                return stream.read(_MOST_BYTES + 1).decode("utf-8-sig", "replace")
+                return decode(stream.read(_MOST_BYTES + 1), "replace")
     return ""
 
 

@@ -3,24 +3,37 @@
 import copy
 import re
 import tomllib
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from farm.config.toml.faults import explain, key_in
 from farm.config.toml.lines import Key, key_lines
 from farm.config.toml.text import PastLimit, parse_toml
-from farm.errors import InputError
+from farm.errors import InputError, did_you_mean
 from farm.shorten import shortened
 from farm.text import decode
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_SHOWN = 50
 # Advice takes a while to find, and a file with more mistakes than this is not worth the wait.
 _MOST_FOUND = 1000
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "model_attributes_type": "a table",
+}
 
 
 class TomlFile:
@@ -91,15 +104,15 @@ class TomlFile:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            faults = [(key_in(self.data, fault), fault) for fault in error.errors(include_url=False)]
+            faults = [(_key_in(self.data, fault), fault) for fault in error.errors(include_url=False)]
         for key, fault in faults:
-            self.complain(key, explain(model, fault))
+            self.complain(key, _explain(model, fault))
         rest = copy.deepcopy(self.data)
         while sum(_remove(rest, key) for key in _last_first([key for key, _ in faults])):
             try:
                 return model.model_validate(rest)
             except ValidationError as error:
-                faults = [(key_in(rest, fault), fault) for fault in error.errors()]
+                faults = [(_key_in(rest, fault), fault) for fault in error.errors()]
         raise self.error()
 
 
@@ -136,3 +149,52 @@ def _remove(data: Any, key: Key) -> bool:
     except (KeyError, IndexError):
         return False
     return True
+
+
+def _key_in(data: Any, fault: "ErrorDetails") -> Key:
+    """The fault's place, without the names that pydantic adds for the branches of a union."""
+    key: list[str | int] = []
+    for part in fault["loc"]:
+        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
+            key.append(part)
+            data = data[part]  # type: ignore[index]
+    if fault["type"] == "union_tag_invalid":
+        return *key, "kind"
+    return (*key, fault["loc"][-1]) if fault["type"] == "missing" else tuple(key)
+
+
+def _models(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models(argument)
+
+
+def _known_keys(model: type[BaseModel], place: Key) -> set[str]:
+    models = [model]
+    for part in place:
+        fields = [m.model_fields[str(part)] for m in models if part in m.model_fields]
+        of_kind = [
+            m for m in models if (kind := m.model_fields.get("kind")) and part in get_args(kind.annotation)
+        ]
+        models = [found for field in fields for found in _models(field.annotation)] or of_kind or models
+    return {field.alias or name for m in models for name, field in m.model_fields.items()}
+
+
+def _explain(model: type[BaseModel], fault: "ErrorDetails") -> str:
+    kind, value, context = fault["type"], fault["input"], fault.get("ctx", {})
+    if kind == "extra_forbidden":
+        return f"Unknown key. {did_you_mean(str(fault['loc'][-1]), _known_keys(model, fault['loc'][:-1]))}"
+    if kind == "missing":
+        return "This is missing. Add it."
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "union_tag_not_found":
+        return 'This has no kind. Add one, such as kind = "local".'
+    if kind in ("literal_error", "union_tag_invalid"):
+        word = str(context.get("tag", value))
+        choices = re.findall(r"'([^']*)'", context.get("expected") or context["expected_tags"])
+        return f"{word!r} is not known. {did_you_mean(word, choices)}"
+    if kind in _EXPECTED:
+        return f"{shortened(repr(value), 60)} is of the wrong type. Write {_EXPECTED[kind]}."
+    return f"{fault['msg'].replace('Input', 'This')}. Correct it."

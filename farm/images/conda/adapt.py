@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from farm.images.conda.cxx_runtime import share_the_runtime
-from farm.images.conda.layer_files import edit_text, remove, replace_file
 from farm.images.conda.layout import CUDA, TOOLCHAIN
+from farm.images.conda.settle import edit_text, python_libraries, remove, replace_file
+from farm.runner.places import Places
 from farm.runner.protocol import OWNERS
 
 _UNWANTED = (
@@ -58,6 +59,28 @@ _COPY_INSTALL_BASE = """if [ ! -d {copy} ]; then
   cp -a {base} {copy}.$$ && mv -T {copy}.$$ {copy} || [ -d {copy} ] || exit
 fi
 """
+_WAYS_TO_FIND_IT = (
+    "bin/idle3*",
+    "bin/pydoc*",
+    "bin/python",
+    "bin/python3",
+    "bin/python3-config",
+    "bin/python3.*",
+    "include/python3.*",
+    "lib/libpython3*.so",
+    "lib/libpython3*.a",
+    "lib/pkgconfig/python-3.*.pc",
+    "lib/pkgconfig/python3*.pc",
+    "lib/python3.*/config-3.*",
+)
+
+# Bazel's actions are shared between Pythons, so they must all get the same one. They lack the variable, and
+# the runner removes the file before it starts Bazel.
+_PYTHON = """#!/bin/sh
+[ -n "$VIRTUAL_ENV" ] || {{ [ -f {note} ] && read -r VIRTUAL_ENV < {note}; }}
+[ -n "$VIRTUAL_ENV" ] && [ -x "$VIRTUAL_ENV/bin/python" ] && exec "$VIRTUAL_ENV/bin/python" "$@"
+exec {own} "$@"
+"""
 
 
 def adapt(folder: Path, prefix: str) -> None:
@@ -76,12 +99,6 @@ def adapt(folder: Path, prefix: str) -> None:
         remove(folder, ("lib/libstdc++.so", "lib/libgcc_s.so"))
     if prefix == CUDA:
         _lay_out_as_nvidia_does(folder)
-
-
-def python_libraries(folder: Path, pattern: str) -> list[Path]:
-    """What matches in the standard library, leaving out conda's second name for it, `python3.1`."""
-    libraries = [path for path in folder.glob("lib/python3.*") if not path.is_symlink()]
-    return sorted(path for library in libraries for path in library.glob(pattern))
 
 
 def _note_owners(folder: Path, records: list[dict[str, Any]]) -> None:
@@ -130,3 +147,25 @@ def _lay_out_as_nvidia_does(folder: Path) -> None:
         for path in (target / "include").iterdir():
             if not (link := folder / "include" / path.name).exists():
                 link.symlink_to(f"../targets/{target.name}/include/{path.name}")
+
+
+def hide_python(folder: Path) -> None:
+    """Hide the toolchain's own Python. `python3` there, and in /usr/bin, becomes the cell's."""
+    if not (folder / "bin/python3").exists():
+        return
+    # It finds its libraries one folder up.
+    own = "libexec/tools-python"
+    (folder / "libexec").mkdir(exist_ok=True)
+    (folder / "bin/python3").resolve().rename(folder / own)
+    remove(folder, _WAYS_TO_FIND_IT)
+    for program in sorted((folder / "bin").iterdir()):
+        if not program.is_symlink() and program.is_file() and _is_script(program):
+            edit_text(program, rf"{TOOLCHAIN}/bin/python[\d.]*(?![\w-])", f"{TOOLCHAIN}/{own}")
+    script = _PYTHON.format(note=Places().venv_note, own=f"{TOOLCHAIN}/{own}")
+    for name in ("python", "python3"):
+        replace_file(folder / "bin" / name, script, 0o755)
+
+
+def _is_script(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(2) == b"#!"

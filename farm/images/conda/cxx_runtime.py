@@ -10,8 +10,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm.images.conda.layer_files import edit_text, replace_file
 from farm.images.conda.layout import TOOLCHAIN
+from farm.images.conda.settle import edit_text, replace_file
 from farm.runner.linux import elf
 from farm.runner.linux.manylinux import is_too_new
 

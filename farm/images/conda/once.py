@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from farm import progress
-from farm.errors import InfrastructureError
+from farm.errors import InfrastructureError, ignoring
 from farm.files import remove_tree
 from farm.home import farm_images
 from farm.images.conda.manifest import find_damage, write_manifest
@@ -61,7 +61,7 @@ def _damage(folder: Path) -> str | None:
     if manifest.exists():
         return find_damage(folder, manifest)
     # There is nothing to compare it with, so it is checked from now on. Its folder may be read-only.
-    with suppress(OSError):
+    with ignoring(OSError):
         write_manifest(folder, manifest)
     return None
 

@@ -3,16 +3,19 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from farm import progress
 from farm.errors import InfrastructureError, InputError
+from farm.files import remove_tree, sha256_of_file
 from farm.home import farm_images
 from farm.images.conda.layout import CHANNEL, Package
-from farm.images.conda.package_cache import checked_cache
+from farm.images.conda.manifest import find_damage, write_manifest
+from farm.images.conda.once import exclusively
 from farm.retries import retrying
 from farm.urls import scrubbed
 
@@ -59,7 +62,7 @@ def install(packages: Sequence[Package], folder: Path, prefix: str, mirror: str 
     ]
     counted = [0] * len(packages)
     with (
-        checked_cache(packages) as cache,
+        _checked_cache(packages) as cache,
         progress.transfer(f"Packages for {prefix}", sum(package.size for package in packages)) as advance,
     ):
         request = {"cache": str(cache), "packages": described, "folder": str(folder), "prefix": prefix}
@@ -110,3 +113,47 @@ def _channel(name: str, mirror: str | None) -> str:
 
 def _tidy(reason: str) -> str:
     return scrubbed(" ".join(reason.split()))
+
+
+@contextmanager
+def _checked_cache(packages: Sequence[Package]) -> Iterator[Path]:
+    """The folder of unpacked packages, without the damaged ones. The installer checks only downloads."""
+    cache = farm_images() / "packages"
+    with exclusively("packages"):
+        new = {}
+        for package in packages:
+            folder = cache / f"{package.name}-{package.version}-{package.build}"
+            manifest = farm_images() / "manifests" / f"package-{package.sha256}"
+            is_known = folder.exists() and manifest.exists()
+            if folder.exists() and (find_damage(folder, manifest) if is_known else _belies_its_list(folder)):
+                progress.note(f"The cached package {folder.name} has changed, and is downloaded again")
+                _remove(folder)
+            if not (is_known and folder.exists()):
+                new[folder] = manifest
+        yield cache
+        for folder, manifest in new.items():
+            write_manifest(folder, manifest)
+
+
+def _belies_its_list(folder: Path) -> bool:
+    """For a package that has no manifest yet. It lists the digests of its own files."""
+    try:
+        for listed in json.loads((folder / "info/paths.json").read_bytes())["paths"]:
+            path = folder / listed["_path"]
+            if listed["path_type"] == "softlink":
+                if not path.is_symlink():
+                    return True
+            elif listed["path_type"] == "hardlink" and sha256_of_file(path) != listed["sha256"]:
+                return True
+    except (OSError, ValueError, KeyError, TypeError):
+        return True
+    return False
+
+
+def _remove(folder: Path) -> None:
+    """Layers keep the files that they share with it."""
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+    remove_tree(folder)
+    if folder.exists():
+        raise InfrastructureError(f"The cached package {folder} is damaged.", "Delete that folder.")

@@ -1,18 +1,48 @@
-"""Give a layer fixed times and modes, and bytecode that is valid with them."""
+"""Change a layer's files, and give them fixed times and modes."""
 
 import os
+import re
 import struct
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from farm.images.conda.adapt import python_libraries
+from farm.errors import ignoring
+from farm.files import remove_tree
 
 EPOCH = 946_684_800
 # Bazel takes any date in its install base that is not years ahead for tampering. This is in 2100.
 _FAR_FUTURE = 4_102_444_800
 _BAZEL_INSTALL = "share/bazel/install/"
+
+
+def replace_file(path: Path, content: str | bytes | bytearray, mode: int = 0o644) -> None:
+    """A layer's files are hard links into the package cache, so they are replaced, never edited."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+    path.chmod(mode)
+
+
+def edit_text(path: Path, pattern: str, replacement: str) -> None:
+    text = path.read_bytes().decode(errors="surrogateescape")
+    if (edited := re.sub(pattern, replacement, text)) != text:
+        replace_file(path, edited, path.stat().st_mode)
+
+
+def remove(folder: Path, patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        for path in list(folder.glob(pattern)):
+            if path.is_dir() and not path.is_symlink():
+                remove_tree(path)
+            else:
+                path.unlink()
+
+
+def python_libraries(folder: Path, pattern: str) -> list[Path]:
+    """What matches in the standard library, leaving out conda's second name for it, `python3.1`."""
+    libraries = [path for path in folder.glob("lib/python3.*") if not path.is_symlink()]
+    return sorted(path for library in libraries for path in library.glob(pattern))
 
 
 def walk(folder: Path | str, inside: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -50,7 +80,7 @@ def compile_bytecode(folder: Path, prefix: str) -> None:
         options = ["-q", "-j", "0", "-x", "/(idlelib|lib2to3|test|turtledemo)/"]
         renaming = ["-d", f"{prefix}/lib/{library.parent.name}"]
         # A host that cannot run this Python makes an image that starts slower and builds the same wheels.
-        with suppress(OSError):
+        with ignoring(OSError):
             subprocess.run(
                 [python, "-S", "-B", "-m", "compileall", *options, *renaming, library.parent],
                 env={"PYTHONHASHSEED": "0"},

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from farm.errors import InputError
 from farm.files import sha256_of_data, sha256_of_file
 from farm.images.locks import is_farm_lock
+from farm.text import read_text
 
 _FILE_NAME = re.compile(r"(.*\.)?(Dockerfile|Containerfile)(\..*)?|.*\.dockerfile")
 _FARM_BASE = re.compile(r"(?im)^([ \t]*FROM[ \t]+(?:--\S+[ \t]+)*)wheelfarm/([\w.-]+)(?=\s|$)")
@@ -21,7 +22,7 @@ def looks_like_path(reference: str) -> bool:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return read_text(path)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the Dockerfile {path}: {reason}.", "Check the path.") from error

@@ -1,10 +1,11 @@
 """Pin an image that the farm does not assemble: one from a registry, the local engine or a Dockerfile."""
 
+import re
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from docker import DockerClient
 from docker.auth import resolve_repository_name
@@ -12,14 +13,48 @@ from docker.utils import create_archive, exclude_paths, parse_repository_tag
 
 from farm import progress
 from farm.errors import InfrastructureError, InputError, Refused
+from farm.images.conda.layout import in_order
 from farm.images.oci import dockerfile
 from farm.images.oci.delivery import ensure_image
 from farm.images.oci.engine import BuildFailed, build, engine_errors, inspected, local_engine, pull
-from farm.images.oci.probe import probe
 from farm.model.image import LockedImage, OciImage
 from farm.platforms import TARGETS
 from farm.platforms.base import Target
 from farm.text import read_text
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+_SECONDS = 300
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Only the shell's own commands, since a small image may have no others. Each line is `KEY ANSWER`.
+_SCRIPT = r"""
+ask='import sys
+if sys.implementation.name == "cpython" and "t" not in sys.abiflags and sys.version_info >= (3, 6):
+    print("python %d.%d %s" % (sys.version_info[0], sys.version_info[1], sys.argv[1]))'
+try() { [ -x "$1" ] && "$1" -c "$ask" "$1"; }
+for python in /opt/python/*/bin/python; do try "$python"; done
+IFS=:
+for folder in $PATH; do
+  for python in "$folder"/python3 "$folder"/python3.? "$folder"/python3.??; do try "$python"; done
+done
+unset IFS
+set -f
+echo glibc $(getconf GNU_LIBC_VERSION)
+echo cuda $(nvcc --version || "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" --version)
+echo gcc $(gcc -dumpfullversion -dumpversion)
+for tool in bazel ccache auditwheel patchelf uv; do echo $tool $($tool --version); done
+for header in "${CUDA_HOME:-/usr/local/cuda}/include/cudnn_version.h" /usr/include/cudnn_version.h; do
+  [ -f "$header" ] || continue
+  version=
+  while read -r _ name value _; do
+    case $name in CUDNN_MAJOR | CUDNN_MINOR | CUDNN_PATCHLEVEL) version=$version.$value ;; esac
+  done <"$header"
+  echo cudnn $version
+done
+echo end
+"""
 
 
 def lock_foreign(
@@ -49,7 +84,7 @@ def lock_foreign(
                 f"The image {origin} is for {found}, not {platform}.",
                 "Name another image for those cells.",
             )
-        image = probe(client, oci, str(origin), platform)
+        image = _probe(client, oci, str(origin), platform)
         if oci == details["Id"]:
             # Without a tag of its own, it would be deleted as unused once its old tag moved on.
             client.api.tag(oci, "wheelfarm/pinned", oci.removeprefix("sha256:")[:24])
@@ -106,3 +141,66 @@ def _build(client: DockerClient, path: Path, tags: Mapping[str, str], target: Ta
             return build(client, context, "Step ", dockerfile=rewritten, platform=target.oci_platform)
         except BuildFailed as failure:
             raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None
+
+
+def _probe(client: "DockerClient", oci: str, shown: str, platform: str) -> OciImage:
+    """The image's facts. The caller fills in its name and definition."""
+    pythons: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    for line in _run(client, oci, shown).splitlines():
+        key, _, answer = line.partition(" ")
+        if key == "python":
+            version, _, path = answer.partition(" ")
+            pythons.setdefault(version, path)
+        elif found := re.search(r"release (\d+\.\d+)" if key == "cuda" else r"(\d+(\.\d+)+)", answer):
+            versions.setdefault(key, found[1])
+    if not pythons:
+        raise InputError(
+            f"The image {shown} has no CPython 3.6 or newer, in /opt/python or on its PATH.",
+            "Install one in it.",
+        )
+    settings = client.images.get(oci).attrs["Config"].get("Env") or []
+    env = {name: value for name, _, value in (setting.partition("=") for setting in settings)}
+    cuda, glibc = versions.pop("cuda", None), versions.pop("glibc", None)
+    return OciImage(
+        name=shown,
+        platform=platform,
+        definition="",
+        pythons={version: pythons[version] for version in in_order(pythons)},
+        cuda=cuda,
+        glibc=glibc,
+        tools=versions,
+        env={"PATH": _DEFAULT_PATH} | env,
+        oci=oci,
+    )
+
+
+def _run(client: "DockerClient", oci: str, shown: str) -> str:
+    from docker.errors import APIError, NotFound
+    from docker.types import LogConfig
+
+    container = client.containers.create(
+        oci,
+        ["-c", _SCRIPT],
+        entrypoint=["/bin/sh"],
+        network_mode="none",
+        log_config=LogConfig(type="json-file"),
+    )
+    reason = ""
+    try:
+        container.start()
+        container.wait(timeout=_SECONDS)
+        output = container.logs(stderr=False).decode(errors="replace")
+        if output.endswith("end\n"):
+            return output
+        reason = container.logs(stdout=False, tail=1).decode(errors="replace").strip()
+    except APIError as error:
+        if "/bin/sh" not in str(error.explanation):
+            raise
+    finally:
+        with suppress(NotFound):
+            container.remove(force=True, v=True)
+    raise InputError(
+        f"The image {shown} cannot run /bin/sh{reason and f' ({reason})'}.",
+        "Use an image that has a shell, and is for this machine's processor.",
+    )

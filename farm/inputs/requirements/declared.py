@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError
 from farm.runner.wheels.check import header_values
+from farm.text import decode
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -32,7 +33,7 @@ class BuildSystem:
 
 def build_system(read: Read) -> BuildSystem:
     """`read` gives the bytes of a file in the project's folder, or None."""
-    table = _table(read("pyproject.toml") or b"")
+    table = _table(read)
     backend = table.get("build-backend", LEGACY_BACKEND)
     if not isinstance(backend, str) or not backend.strip():
         raise InputError(
@@ -54,9 +55,14 @@ def build_system(read: Read) -> BuildSystem:
     return BuildSystem(tuple(dict.fromkeys(requires)), backend, backend_path)
 
 
-def _table(data: bytes) -> dict[str, object]:
+def _pyproject(read: Read) -> dict[str, Any]:
+    # Backends read it too, and only as UTF-8.
+    return parse_toml((read("pyproject.toml") or b"").decode("utf-8-sig"))
+
+
+def _table(read: Read) -> dict[str, object]:
     try:
-        table = parse_toml(data.decode("utf-8-sig")).get("build-system", {})
+        table = _pyproject(read).get("build-system", {})
     except PastLimit as error:
         raise InputError(f"pyproject.toml:{error.line}: {error}.", "Simplify it.") from None
     except ValueError as error:
@@ -97,16 +103,14 @@ def _parse_setup_cfg(data: bytes) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     # setuptools reports a broken file in the build's log, in its own words.
     with suppress(configparser.Error):
-        parser.read_string(data.decode("utf-8-sig", "replace"))
+        parser.read_string(decode(data, "replace"))
     return parser
 
 
 def stated(read: Read, field: str) -> tuple[str, str] | None:
     """The project's `name` or `version` where a file states it outright, and that file."""
     with suppress(ValueError, KeyError, TypeError):
-        return str(
-            parse_toml((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"][field]
-        ), "pyproject.toml"
+        return str(_pyproject(read)["project"][field]), "pyproject.toml"
     for value in header_values((read("PKG-INFO") or b"").decode(errors="replace"), field):
         return value, "PKG-INFO"
     value = _parse_setup_cfg(read("setup.cfg") or b"").get("metadata", field, fallback="")
@@ -180,8 +184,7 @@ def run_time(texts: Iterable[str]) -> list["Requirement"]:
 def dependencies(read: Read) -> list[str]:
     """What the wheel will need at run time, as far as pyproject.toml or an sdist's PKG-INFO tells."""
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        project = parse_toml((read("pyproject.toml") or b"").decode("utf-8-sig"))["project"]
-        return list(map(str, run_time(project["dependencies"])))
+        return list(map(str, run_time(_pyproject(read)["project"]["dependencies"])))
     headers = (read("PKG-INFO") or b"").decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0]
     with suppress(ValueError, RecursionError):
         return list(map(str, run_time(re.findall(r"^Requires-Dist: *(.*)", headers, re.M))))

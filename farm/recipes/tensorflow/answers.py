@@ -4,12 +4,18 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from farm.config.matrix.tensorflow import TensorFlow
+from farm.config.matrix.tables import TensorFlow
 from farm.recipes.bazel.options import options_by_config
 from farm.recipes.context import Context, Project
-from farm.recipes.tensorflow.compat import msvc
-from farm.recipes.tensorflow.compat.tables import OnSystem, limits
-from farm.recipes.tensorflow.compat.versions import Version, capability, series
+from farm.recipes.tensorflow.compat.tables import (
+    REDUCED_OPTIMIZE_HUGE_FUNCTIONS,
+    OnSystem,
+    Version,
+    capability,
+    limits,
+    msc_versions,
+    series,
+)
 
 VERSION_FILES = ("tensorflow/tf_version.bzl", "tensorflow/core/public/version.h")
 _FIRST_WITH_CUDA_SEARCH = (1, 14)
@@ -90,7 +96,7 @@ class Configuration:
         version = self.context.image.tools.get("msvc")
         if not (version and self.context.system.compiler == "msvc") or self.settings.clang:
             return None
-        return msvc.msc_versions(version)[0] >= msvc.REDUCED_OPTIMIZE_HUGE_FUNCTIONS
+        return msc_versions(version)[0] >= REDUCED_OPTIMIZE_HUGE_FUNCTIONS
 
     @property
     def strong_inline(self) -> bool:

@@ -11,8 +11,7 @@ from farm.recipes.bazel import recipe as bazel
 from farm.recipes.bazel.options import LEGACY_FILE, options_by_config
 from farm.recipes.context import Complain, Context
 from farm.recipes.tensorflow.answers import VERSION_FILES, Configuration, version_of
-from farm.recipes.tensorflow.compat.tables import limits
-from farm.recipes.tensorflow.compat.versions import series
+from farm.recipes.tensorflow.compat.tables import limits, series
 from farm.runner.protocol import Configuring, encode
 
 _OLDEST = (1, 12)

@@ -3,8 +3,7 @@
 from functools import lru_cache
 
 from farm.recipes.tensorflow.compat.alternatives import advice_for
-from farm.recipes.tensorflow.compat.checks import CHECKS
-from farm.recipes.tensorflow.compat.combination import Combination, Finding, validate
+from farm.recipes.tensorflow.compat.checks import CHECKS, Combination, Finding, validate
 from farm.recipes.tensorflow.compat.tables import TestedBuild, tested_builds
 
 __all__ = ["CHECK_NAMES", "Combination", "Finding", "TestedBuild", "check", "tested_builds"]

@@ -6,11 +6,19 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from farm.recipes.tensorflow.compat import msvc
-from farm.recipes.tensorflow.compat.checks import CHECKS, Check
-from farm.recipes.tensorflow.compat.combination import PROGRAMS, Combination
-from farm.recipes.tensorflow.compat.tables import all_tested_builds, limits
-from farm.recipes.tensorflow.compat.versions import capability, dotted, parse, pinned_bazel, series
+from farm.recipes.tensorflow.compat.checks import CHECKS, PROGRAMS, Check, Combination
+from farm.recipes.tensorflow.compat.tables import (
+    all_msvc_versions,
+    all_tested_builds,
+    capability,
+    describe_msvc,
+    dotted,
+    limits,
+    msc_versions,
+    parse,
+    pinned_bazel,
+    series,
+)
 
 # How many values of one field are followed up with changes to others. It bounds the search.
 _BRANCHES = 3
@@ -72,7 +80,7 @@ def _satisfies(trial: Combination, check: Check) -> bool:
     """A year of Visual Studio is advised only if its oldest update would do as well."""
     if check.judge(trial):
         return False
-    return not (trial.msvc and check.judge(replace(trial, msvc=str(msvc.msc_versions(trial.msvc)[0]))))
+    return not (trial.msvc and check.judge(replace(trial, msvc=str(msc_versions(trial.msvc)[0]))))
 
 
 def _mend(given: Combination, settled: frozenset[str], tolerated: frozenset[Check]) -> Combination | None:
@@ -111,11 +119,11 @@ def _lacks_cuda(given: Combination) -> bool:
 @lru_cache(maxsize=256)
 def _nearest_values(field: str, current: str) -> list[str]:
     if field == "msvc":
-        now = msvc.msc_versions(current)
+        now = msc_versions(current)
         # The sort is stable, so a whole year comes before its equally near update.
         return sorted(
-            msvc.all_versions(),
-            key=lambda text: min(abs(new - old) for new in msvc.msc_versions(text) for old in now),
+            all_msvc_versions(),
+            key=lambda text: min(abs(new - old) for new in msc_versions(text) for old in now),
         )
     return sorted(sorted(_values(field), key=parse), key=lambda text: _distance(text, current))
 
@@ -158,7 +166,7 @@ def _describe(given: Combination, found: Combination, leading: str) -> str:
     words["strong_inline"] = "a build with strong inlining off"
     words.setdefault("cuda", "a CPU build")
     if found.msvc:
-        words["msvc"] = msvc.describe(found.msvc)
+        words["msvc"] = describe_msvc(found.msvc)
     if found.capabilities:
         words["capabilities"] = f"compute capability {_listed(list(found.capabilities))}"
     others = [text for field, text in words.items() if field in changed and field != leading]

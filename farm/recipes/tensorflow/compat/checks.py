@@ -3,10 +3,83 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from farm.recipes.tensorflow.compat import msvc
-from farm.recipes.tensorflow.compat.combination import Combination
-from farm.recipes.tensorflow.compat.tables import TestedBuild, limits, tested_build, tested_builds, toolkit
-from farm.recipes.tensorflow.compat.versions import Span, capability, dotted, parse, pinned_bazel, series
+from farm.errors import InputError, did_you_mean
+from farm.platforms import SYSTEMS
+from farm.recipes.tensorflow.compat.tables import (
+    REDUCED_OPTIMIZE_HUGE_FUNCTIONS,
+    VS_2019,
+    Span,
+    TestedBuild,
+    capability,
+    describe_msvc,
+    dotted,
+    limits,
+    msc_versions,
+    parse,
+    pinned_bazel,
+    series,
+    tested_build,
+    tested_builds,
+    toolkit,
+)
+
+PROGRAMS = {
+    "tensorflow": "TensorFlow",
+    "python": "Python",
+    "bazel": "Bazel",
+    "cuda": "CUDA",
+    "cudnn": "cuDNN",
+    "gcc": "GCC",
+}
+
+
+@dataclass(frozen=True)
+class Combination:
+    """The versions of one build. What is left out is not checked; no `cuda` means a CPU build."""
+
+    os: str | None = None
+    python: str | None = None
+    tensorflow: str | None = None
+    bazel: str | None = None
+    bazelversion: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    gcc: str | None = None
+    msvc: str | None = None
+    capabilities: tuple[str, ...] = ()
+    strong_inline: bool | None = None
+
+    @property
+    def system(self) -> str:
+        compiler = "msvc" if self.msvc else "gcc"
+        return self.os or next(name for name, system in SYSTEMS.items() if system.compiler == compiler)
+
+    @property
+    def compiler(self) -> str:
+        return SYSTEMS[self.system].compiler
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    refused: bool
+    message: str
+    advice: str
+
+
+def validate(combination: Combination) -> None:
+    if combination.system not in limits().systems:
+        raise InputError(
+            f"There are no checks for the system {combination.os!r}.",
+            did_you_mean(combination.system, limits().systems),
+        )
+    for field, program in PROGRAMS.items():
+        if (text := getattr(combination, field)) is not None:
+            parse(text, program)
+    if combination.msvc is not None:
+        msc_versions(combination.msvc)
+    for text in combination.capabilities:
+        capability(text)
 
 
 @dataclass(frozen=True)
@@ -28,7 +101,7 @@ def _row(given: Combination) -> TestedBuild | None:
 
 
 def _msc_versions(given: Combination) -> range:
-    return msvc.msc_versions(given.msvc) if given.msvc and given.compiler == "msvc" else range(0)
+    return msc_versions(given.msvc) if given.msvc and given.compiler == "msvc" else range(0)
 
 
 def _cuda_version(given: Combination) -> Problem | None:
@@ -46,7 +119,7 @@ def _cuda_msvc(given: Combination) -> Problem | None:
     verb = "supports only some updates of" if any(admitted) else "does not support"
     return Problem(
         not any(admitted),
-        f"CUDA {given.cuda} {verb} {msvc.describe(given.msvc)}: "
+        f"CUDA {given.cuda} {verb} {describe_msvc(given.msvc)}: "
         f"its host_config.h admits _MSC_VER {cuda.msvc[0]} to {cuda.msvc[-1]}.",
     )
 
@@ -160,8 +233,8 @@ def _tensorflow_compiler(given: Combination) -> Problem | None:
         return None
     family, _, tested = row.compiler.partition(" ")
     if given.msvc and (versions := _msc_versions(given)):
-        used = msvc.describe(given.msvc)
-        same = family == "MSVC" and versions[0] in msvc.msc_versions(tested)
+        used = describe_msvc(given.msvc)
+        same = family == "MSVC" and versions[0] in msc_versions(tested)
     elif given.gcc and given.compiler == "gcc":
         used = f"GCC {given.gcc}"
         same = family == "GCC" and parse(given.gcc)[0] == parse(tested)[0]
@@ -173,9 +246,9 @@ def _tensorflow_compiler(given: Combination) -> Problem | None:
 def _eigen_nvcc(given: Combination) -> Problem | None:
     if not (given.tensorflow and given.cuda and (versions := _msc_versions(given))):
         return None
-    if series(given.tensorflow) >= limits().first_with_eigen_for_vs2019 or versions[0] < msvc.VS_2019:
+    if series(given.tensorflow) >= limits().first_with_eigen_for_vs2019 or versions[0] < VS_2019:
         return None
-    if (cuda := toolkit(given.cuda)) and cuda.msvc[-1] < msvc.VS_2019:  # It would not get as far as Eigen.
+    if (cuda := toolkit(given.cuda)) and cuda.msvc[-1] < VS_2019:  # It would not get as far as Eigen.
         return None
     return Problem(
         True,
@@ -186,14 +259,14 @@ def _eigen_nvcc(given: Combination) -> Problem | None:
 
 def _strong_inline(given: Combination) -> Problem | None:
     versions = _msc_versions(given)
-    if not (given.msvc and versions) or versions[-1] >= msvc.REDUCED_OPTIMIZE_HUGE_FUNCTIONS:
+    if not (given.msvc and versions) or versions[-1] >= REDUCED_OPTIMIZE_HUGE_FUNCTIONS:
         return None
     if not (given.strong_inline or (given.strong_inline is None and given.tensorflow)):
         return None
-    hours = "10 to 23" if versions[-1] < msvc.VS_2019 else "4 to 5"
+    hours = "10 to 23" if versions[-1] < VS_2019 else "4 to 5"
     return Problem(
         False,
-        f"With Eigen's strong inlining on, {msvc.describe(given.msvc)} is very slow: TensorFlow 2.0 took "
+        f"With Eigen's strong inlining on, {describe_msvc(given.msvc)} is very slow: TensorFlow 2.0 took "
         f"{hours} hours, and 1.6 with 16.4 and /d2ReducedOptimizeHugeFunctions.",
     )
 
