@@ -95,7 +95,6 @@ def test_pythons_compile_alike_and_have_valid_bytecode(tmp_path):
     assert [line for line in loaded if not line.endswith(".pyc'")] == []
 
 
-@pytest.mark.long
 def test_cuda_13_compiles(tmp_path):
     (tmp_path / "k.cu").write_text(
         "__global__ void k() {}\nint main() { return cudaGetErrorString(cudaSuccess) == 0; }"

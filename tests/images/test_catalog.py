@@ -57,9 +57,7 @@ def test_finding_a_lock_imports_nothing_heavy(tmp_path):
 
 def test_a_pinned_built_in_outlives_an_upgrade(project):
     shipped = built_in("linux")
-    older = type(shipped).model_validate(
-        shipped.model_dump() | {"layers": shipped.layers[1:], "assembly": -1}
-    )
+    older = shipped.changed(layers=shipped.layers[1:], assembly=-1)
     found = project.catalog.locked("linux", PLATFORM, older)
     assert (found.layers, found.assembly) == (older.layers, ASSEMBLY)
     assert len({found.identity, older.identity, shipped.identity}) == 3

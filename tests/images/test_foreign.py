@@ -87,7 +87,7 @@ def test_a_tag_that_moves_changes_nothing(project, engine, address, imported):
     assert project.json("lock")["images"][0]["oci"] == moved
 
     forget(engine, digest)
-    gone = type(image).model_validate(image.model_dump() | {"oci": digest.replace("team/base", "team/gone")})
+    gone = image.changed(oci=digest.replace("team/base", "team/gone"))
     with pytest.raises(Refused, match="Could not pull"):
         ensure_image(engine, gone)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from farm.model.interpreter import INTERPRETERS
 from farm.wheels.binaries import newest_glibc
 from farm.wheels.changes.compare import compare
 from farm.wheels.changes.contents import read_contents
-from farm.wheels.changes.names import Python, Wheel
+from farm.wheels.changes.names import Wheel
 from farm.wheels.changes.pairing import nearest, of_variant
 from farm.wheels.changes.requirements import differing, same_versions
 from tests.release.made_up import LINUX, write_wheel
@@ -155,7 +156,7 @@ def test_the_nearest_wheel_is_of_the_platform_and_for_the_oldest_glibc(python, p
     ]
     tags += ["cp311-cp311-manylinux_2_28_x86_64", "cp315-cp315-musllinux_1_2_x86_64", "cp39-abi3-win_amd64"]
     wheels = [Wheel.named(f"a-1-{tag}.whl", "") for tag in [*tags, "py3-none-any"]]
-    assert nearest(wheels, Python.parse(python), platform).name == f"a-1-{expected}.whl"
+    assert nearest(wheels, INTERPRETERS[python], platform).name == f"a-1-{expected}.whl"
 
 
 def test_a_cell_is_matched_with_its_own_local_version():

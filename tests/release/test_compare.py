@@ -4,8 +4,7 @@ import zipfile
 
 import pytest
 
-from farm.wheels.causes import Circumstances
-from farm.wheels.compare import compare
+from farm.wheels.compare import Circumstances, compare
 
 NOW = 1_800_000_000
 AROUND = Circumstances(((NOW, NOW + 10), (NOW + 60, NOW + 70)), (16, 15), "second-builder")

@@ -104,7 +104,6 @@ def _receive_number(line):
 
 def _preload():
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    import_module("farm.model").describe_fields = False
 
     def load(name):
         # A command that needs a broken module shows the error itself.

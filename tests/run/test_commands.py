@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from farm.report.text import printable
+from farm.text import printable
 from tests.rigs.cli import NO_ENGINE, on_a_terminal
 from tests.rigs.programs import FARM
 from tests.rigs.servers import HttpHandler, HttpServer, free_port, in_a_thread
@@ -18,17 +18,25 @@ from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
 
 
-def test_a_terminal_gets_a_live_table_and_ci_gets_plain_lines(farm, gate):
+def test_a_terminal_gets_a_live_table(farm, gate):
     said = "echo '[12 / 345] Compiling a.cc'; echo 'INFO: 9 processes: 7 remote cache hit, 2 local.'"
     script(farm, [f"{said}; {gate.wait}", MAKE])
     code, shown = on_a_terminal(farm, "submit", once=b"7/9", then=gate.open)
     rows = [line.split() for line in printable(shown).splitlines()]
     assert code == 0
     assert ["cp312-cpu-linux_x86_64", "running", "run", "12", "/", "345", "7/9"] in [row[:7] for row in rows]
-    plain = farm("submit", "--rebuild")
-    assert "cp312-cpu-linux_x86_64: run" in plain.err
-    assert "\x1b" not in plain.err + plain.out
-    assert str(farm.home / "store/runs") in plain.out
+
+
+def test_ci_gets_plain_lines(farm, gate):
+    process, err = script(farm, [gate.wait, MAKE]).start("submit"), ""
+    for line in process.stderr:
+        err += line
+        if line.startswith("cp312-cpu-linux_x86_64: run"):
+            gate.open()
+    out = farm.wait(process).out
+    assert "cp312-cpu-linux_x86_64: run" in err
+    assert "\x1b" not in err + out
+    assert str(farm.home / "store/runs") in out
 
 
 def test_ctrl_c_stops_the_builds_keeps_what_is_finished_and_leaves_nothing(any_sandbox):

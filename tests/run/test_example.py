@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from farm.images.conda.assemble import mounts
-from farm.pools.this_machine import has_gpu
+from farm.platforms.here import has_gpu
 from tests.release.projects import stranger
 from tests.rigs.cli import Farm
 from tests.rigs.engine import docker_engine

@@ -6,7 +6,7 @@ from farm.config.matrix.cells import Cell
 from farm.config.matrix.tables import Build
 from farm.config.matrix.tables import Test as Tests
 from farm.model.gates import Gates
-from farm.model.image import LockedImage
+from farm.model.image import OciImage
 from farm.recipes.context import Context
 from farm.recipes.tensorflow import recipe as tensorflow
 from tests.tensorflow.miniature import version_header
@@ -32,8 +32,14 @@ def context(version, *, windows=False, cuda=None, python="3.7", tools=None, file
     }
     cell = Cell("cell", values, Build(recipe="tensorflow", **build), Tests(), Gates(), {})
     tools = {"bazel": "7.4.1", **(tools or {})}
-    image = LockedImage(
-        name="own", platform=platform, definition="", pythons={python: "python"}, cuda=cuda, tools=tools
+    image = OciImage(
+        name="own",
+        oci="own",
+        platform=platform,
+        definition="",
+        pythons={python: "python"},
+        cuda=cuda,
+        tools=tools,
     )
     return Context(cell, image, project)
 

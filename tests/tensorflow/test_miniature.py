@@ -86,7 +86,6 @@ def test_a_release_with_a_wheel_target(farm):
     assert "Compiling tensorflow/core/kernels/cwise_op.cc" in (folder / "report.html").read_text()
 
 
-@pytest.mark.long
 def test_a_release_with_a_wheel_target_and_cuda(farm):
     ended = with_a_wheel_target(farm, CUDA)
     assert b"monolithic cuda_wheel \0" in kernels(ended, CUDA)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from farm.recipes.tensorflow import recipe as tensorflow
-from farm.runner_program import runner_program
+from farm.runner_program import program_for
 from tests.tensorflow.cells import build_flags, commands, context, orders
 
 QUICK = {"--copt=/d2ReducedOptimizeHugeFunctions", "--host_copt=/d2ReducedOptimizeHugeFunctions"}
@@ -73,7 +73,7 @@ def configure(farm, given, **env):
     farm.write("bin/bazel", "#!/bin/sh\necho bazel 0.26.1\n").chmod(0o755)
     farm.write("bin/gcc", "").chmod(0o755)
     runner = farm.write("job/runner.pyz", "")
-    runner.write_bytes(runner_program())
+    runner.write_bytes(program_for("linux", tensorflow.steps(given), True).content)
     path = os.pathsep.join([str(farm.project / "bin"), os.path.dirname(sys.executable)])  # noqa: PTH120
     ended = subprocess.run(
         [sys.executable, runner, "tensorflow", "configure", json.dumps(orders(given))],
