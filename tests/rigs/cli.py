@@ -91,8 +91,7 @@ class Farm:
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults |= {"cwd": self.project, "text": True, "errors": "replace"}
         options = defaults | options | {"env": os.environ | self.env | (env or {})}
-        # The fields' descriptions, which only `schema` shows, are read on import.
-        if not fresh and "schema" not in arguments and can_fork(options):
+        if not fresh and can_fork(options):
             return Fork(arguments, altered_by or "", **options)
         altered = [sys.executable, "-P", "-c", f"{altered_by}\nfrom farm.cli import main\nmain()"]
         return subprocess.Popen([*(altered if altered_by else FARM), *arguments], **options)
