@@ -11,7 +11,7 @@ from farm.config.toml.lines import Key
 from farm.errors import InputError, did_you_mean
 from farm.inputs.source.trees import LINK, Entry
 from farm.model.image import LockedImage
-from farm.platforms.base import System
+from farm.platforms.base import System, Target
 from farm.pools.base import Offer
 from farm.recipes.context import Context
 from farm.recipes.known import RECIPES
@@ -146,12 +146,12 @@ class NoPool(InputError):
         self.setting = setting
 
 
-def choose_pool(stage: Stage, platform: str, gpu: bool, offers: Mapping[str, Offer]) -> str | None:
+def choose_pool(stage: Stage, target: Target, gpu: bool, offers: Mapping[str, Offer]) -> str | None:
     """The first pool that fits. None if the job needs a GPU, and there is none for its platform."""
     if stage.pool and stage.pool not in offers:
         raise NoPool("pool", f"The config has no pool {stage.pool!r}.", did_you_mean(stage.pool, offers))
     named = {stage.pool: offers[stage.pool]} if stage.pool else offers
-    fitting = {name: offer for name, offer in named.items() if offer.platform == platform}
+    fitting = {name: offer for name, offer in named.items() if offer.builds(target)}
     if gpu:
         fitting = {name: offer for name, offer in fitting.items() if offer.gpu}
         if not fitting:
@@ -159,7 +159,7 @@ def choose_pool(stage: Stage, platform: str, gpu: bool, offers: Mapping[str, Off
     if not fitting:
         which = f"The pool {stage.pool!r} has no" if stage.pool else "No pool has"
         advice = "Add a pool for it to config.toml, or leave those cells out with --only."
-        raise NoPool("pool" if stage.pool else "platform", f"{which} {platform} machines.", advice)
+        raise NoPool("pool" if stage.pool else "platform", f"{which} {target.machine.name} machines.", advice)
     for setting, unit, scale in (("cpus", "cores", 1), ("memory", "GiB", 1 << 30)):
         asked = getattr(stage, setting) or 0
         most = max(getattr(offer, setting) or asked for offer in fitting.values())

@@ -182,7 +182,7 @@ class Planner:
         for name, table in tables.items():
             stage = getattr(cell, table)
             try:
-                pools[name] = choose_pool(stage, cell.target.machine.name, name == GPU_TEST, self._offers)
+                pools[name] = choose_pool(stage, cell.target, name == GPU_TEST, self._offers)
             except NoPool as error:
                 on_axis = error.setting == "platform"
                 key = (

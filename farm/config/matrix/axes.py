@@ -18,7 +18,6 @@ from farm.model.interpreter import INTERPRETERS
 from farm.platforms import TARGETS, here
 from farm.platforms.here import default_target
 
-PLATFORMS: tuple[str, ...] = tuple(TARGETS)
 MOST_CELLS = 10_000
 # Excludes may bring a larger product under the limit, but one far past it is not worth walking.
 _MOST_COMBINATIONS = 20 * MOST_CELLS

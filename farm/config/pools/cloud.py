@@ -74,10 +74,6 @@ class CloudPoolTable(RemotePoolTable):
     tags: dict[str, str] = {}
 
     @property
-    def is_windows(self) -> bool:
-        return self.platform == "win_amd64"
-
-    @property
     def disk_gib(self) -> int:
         return math.ceil(self.disk / 2**30)
 
