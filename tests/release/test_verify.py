@@ -1,8 +1,6 @@
 import json
 import os
-import secrets
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +10,8 @@ from tests.rigs.cli import Farm
 from tests.rigs.files import change_a_byte, contents
 from tests.rigs.programs import program
 from tests.rigs.tiny import IMPORT, in_tiny_image, script
+
+pytestmark = pytest.mark.real
 
 CLOCK = '--text "$(date +%T.%N)"'
 HAS_CORES = len(os.sched_getaffinity(0)) > 1
@@ -103,27 +103,6 @@ def test_submit_verify_fails_the_cell_and_hands_over_to_diffoscope(farm):
     assert "failed" in farm("publish", "latest", "--to", "../index", expect=1).err
 
 
-def test_the_gate_verifies_only_its_cells_and_also_reused_ones(farm):
-    axes = 'kind = ["free", "gated"]'
-    tiny(farm, CLOCK, axes=axes).submit()
-    gate = '[[overrides]]\nselect = "*-gated-*"\ngates.reproducible = true'
-    cells = tiny(farm, CLOCK, gate, axes).submit(expect=1).json["cells"]
-    assert [(c["reused"], c["status"], c["verdict"]) for c in cells] == [
-        (True, "passed", None),
-        (True, "failed", "different"),
-    ]
-
-
-def test_a_shared_wheel_is_rebuilt_once_by_the_python_that_built_it(farm):
-    ended = tiny(farm, "--tag cp312-abi3-linux_x86_64", python=("3.12", "3.13")).submit("--verify")
-    assert [(c["shared_from"], c["verdict"]) for c in ended.json["cells"]] == [
-        (None, "identical"),
-        (CELL, "identical"),
-    ]
-    assert len(farm("status", ended.cells[CELL]["verified_in"], "--json").cells) == 1
-    assert farm("verify", "latest", "--only", "cp313-*", "--json").cell["verdict"] == "identical"
-
-
 def test_further_outputs_are_stored_reused_fetched_and_compared(farm):
     make = "mkdir -p lib/debug; echo same > lib/a.so; echo token=9$RANDOM$RANDOM$RANDOM > lib/debug/b.txt"
     first = tiny(farm, rest='outputs = "lib/**"\n', before=make).submit().cell
@@ -138,75 +117,6 @@ def test_further_outputs_are_stored_reused_fetched_and_compared(farm):
     assert "a.so has changed" in farm("verify", got / WHEEL, expect=1).err
     message = "outputs/lib/debug/b.txt differs, likely because of a random number\n"
     assert message in farm("verify", "latest", expect=1, env=without_diffoscope(farm.project.parent)).out
-
-
-def test_an_output_that_no_store_could_name_fails_the_cell(farm):
-    ended = tiny(farm, rest='outputs = ".libs/*"\n', before="mkdir .libs; touch .libs/a").submit(expect=1)
-    assert "build.outputs: '.libs/a' cannot be stored" in ended.cell["reason"]
-
-
-def test_a_changed_byte_is_caught_by_fetch_verify_and_publish_and_never_reused(farm):
-    first = tiny(farm, rest=IMPORT).submit()
-    change_a_byte(stored(farm, first.json["run"], WHEEL))
-    assert f"{WHEEL} has changed" in farm("fetch", "latest", "-o", "../got", expect=1).err
-    verified = farm("verify", "latest", "--json", expect=1)
-    assert (verified.cell["outcome"], verified.json["verification"]) == ("damaged", None)
-    assert f"{WHEEL} has changed" in farm("publish", "latest", "--to", "../index", expect=1).err
-    assert not list(farm.project.parent.glob("**/got/*/*.whl"))
-    assert not (farm.project.parent / "index").exists()
-    again = farm.submit()
-    assert (again.cell["reused"], again.digests) == (False, first.digests)
-
-
-def test_a_rebuild_that_fails_or_a_cell_that_did_gives_no_verdict(farm):
-    picky = '[ "$FARM_KIND" = picky ] && [ "$(uname -n)" = wheelfarm ]'
-    tiny(farm, axes='kind = ["picky", "broken"]', before=f"{picky} || exit 1").submit(expect=1)
-    verified = farm("verify", "latest", "--json", expect=1)
-    assert [cell["outcome"] for cell in verified.json["cells"]] == ["failed", "not passed"]
-    assert f"farm logs {verified.json['verification']} cp312-cpu-picky" in verified.err
-    assert {cell["verdict"] for cell in farm("status", "latest", "--json").json["cells"]} == {None}
-    assert "is a verification" in farm("verify", verified.json["verification"], expect=2).err
-    gated = farm.submit("--verify", "--only", "*picky*", expect=1)
-    assert (gated.json["status"], gated.cell["verdict"]) == ("failed", None)
-    assert "its rebuild in " in gated.cell["reason"]
-
-
-def stalled(farm):
-    """A gated submit whose rebuild has begun, and would not end without the secret GO."""
-    stall = '[ "$(uname -n)" = wheelfarm ] || [ -n "$GO" ] || { echo "stalling" now; sleep 600; }'
-    tiny(farm, rest=f'secrets = "GO"\n{IMPORT}[gates]\nreproducible = true', before=stall)
-    return farm.start_until("stalling now", env={"GO": ""})
-
-
-def test_ctrl_c_in_a_rebuild_leaves_no_machine_and_resume_finishes_the_gate(farm):
-    process = stalled(farm)
-    process.send_signal(signal.SIGINT)
-    stopped = farm.wait(process, 130)
-    assert (stopped.json["status"], stopped.cell["wheels"]) == ("cancelled", [])
-    assert not list(farm.home.glob("work/*"))
-    resumed = farm("resume", "latest", "--json", env={"GO": "right-ahead"}).cell
-    assert (resumed["verdict"], resumed["attempts"]) == ("identical", 1)
-    farm("publish", "latest", "--to", "../index")
-
-
-def test_a_killed_verification_is_cancelled_by_its_runs_name_and_allows_no_release(farm):
-    process = stalled(farm)
-    process.kill()
-    farm.wait(process, None)
-    assert list(farm.home.glob("work/*"))
-    assert farm("cancel", "latest", "--json").json["verifies"]
-    assert not list(farm.home.glob("work/*"))
-    assert "not yet shown to be reproducible" in farm("publish", "latest", "--to", "../index", expect=1).err
-
-
-def test_resume_finishes_a_verification_that_lost_its_controller(farm):
-    pause = '[ "$(uname -n)" = wheelfarm ] || { echo "pausing" now; sleep 3; }'
-    tiny(farm, before=pause).submit()
-    process = farm.start_until("pausing now", "verify", "latest")
-    process.kill()
-    farm.wait(process, None)
-    assert farm("resume", "latest", "--json").cell["verdict"] == "identical"
-    assert farm("status", "latest", "--json").cell["verdict"] == "identical"
 
 
 def test_an_ssh_pool_rebuilds_on_another_host(farm, rack, tiny_disk):
@@ -232,13 +142,3 @@ def test_who_submits_from_where_and_with_what_environment_changes_no_byte(farm, 
     shutil.copytree(farm.project, other.project, dirs_exist_ok=True, copy_function=shutil.copyfile)
     second = other.submit(umask=0o077)
     assert (second.cell["reused"], second.digests) == (False, first.digests)
-
-
-def test_a_damaged_source_is_reported_and_the_next_submit_mends_it(farm):
-    # A source that no earlier test can have left among the downloads.
-    farm.write("salt", secrets.token_hex())
-    tiny(farm).submit()
-    (source,) = farm.home.glob("store/sources/*.tar")
-    change_a_byte(source)
-    assert f"{source} has changed" in farm("verify", "latest", expect=1).err
-    assert farm.submit("--verify").cell["verdict"] == "identical"

@@ -42,6 +42,7 @@ class FakeFarm(Farm):
         self.clock = FakeClock()
         self.pool = FakePool(folder / "pool", self.clock)
         self.forks = []
+        self.tick = 0.01
         self.sandbox("bubblewrap")
 
     def __call__(self, *arguments, expect=0, **options):
@@ -66,7 +67,7 @@ class FakeFarm(Farm):
             mock.patch("farm.model.describe_fields", True),
             mock.patch("farm.pools.local.open_pool", self.pool.open_pool),
             mock.patch.object(CacheSession, "start"),
-            mock.patch.object(controller, "_TICK", 0.01),
+            mock.patch.object(controller, "_TICK", self.tick),
             mock.patch.object(recorder, "_PAUSE", 0.02),
             mock.patch("os.fsync"),
             *(mock.patch.object(module, "time", self.clock) for module in _modules_that_wait()),

@@ -279,6 +279,10 @@ class FakePool:
         """The names of those that exist."""
         return [path.name for path in self.folder.glob("machines/*")]
 
+    def acquired(self):
+        """The names of all that have ever existed."""
+        return [*self.machines(), *(path.name for path in self.folder.glob("removed/*-m[0-9]*"))]
+
     def started(self, stage="build"):
         """Every build, or every test, that any controller has started, as it was then."""
         return [pickle.loads(path.read_bytes()) for path in sorted(self.folder.glob(f"started/{stage}-*"))]

@@ -17,9 +17,12 @@ from tests.rigs.engine import docker_engine
 from tests.rigs.minio import running_minio
 from tests.rigs.programs import FARM
 from tests.rigs.proxy import Proxy
+from tests.rigs.tiers import long_but
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
+
+pytestmark = pytest.mark.real
 
 
 def test_two_submits_at_once_share_one_home_and_one_store(farm):
@@ -86,16 +89,16 @@ def test_a_full_disk_on_the_controller_is_a_clear_error_and_the_next_run_passes(
     assert out.endswith("exit 0\n")
 
 
-def test_a_build_that_prints_1_gb_passes_in_little_memory(farm):
-    process = script(farm, ["head -c 1G < <(yes 'warning: a line of a talkative build')", MAKE]).start(
-        "submit"
-    )
+@pytest.mark.parametrize("megabytes", long_but(300, of=[300, 1024]))
+def test_a_build_that_prints_more_than_the_controller_may_hold_passes(farm, megabytes):
+    script(farm, [f"head -c {megabytes}M < <(yes 'warning: a line of a talkative build')", MAKE])
+    process = farm.start("submit", fresh=True)
     peak = 0
     while process.poll() is None:
         peak = max(peak, psutil.Process(process.pid).memory_info().rss)
         time.sleep(0.1)
     farm.wait(process)
-    assert next(farm.home.glob("store/runs/*/*/build.log")).stat().st_size > 1 << 30
+    assert next(farm.home.glob("store/runs/*/*/build.log")).stat().st_size > megabytes << 20
     assert peak < 250e6
     shutil.rmtree(farm.home)
 
@@ -124,38 +127,13 @@ def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(t
             stranger.remove()
 
 
-@pytest.mark.parametrize("cleaning", [("gc", "--abandoned"), ("cancel", "latest")])
-def test_an_abandoned_run_can_be_cleaned_up(farm, cleaning):
+def test_gc_cleans_up_after_an_abandoned_run(farm):
     process = script(farm, "echo waiting$((1+1)); sleep 600").start_until("waiting2", "submit")
     farm("gc", "--abandoned")
     assert process.poll() is None
     kill(process)
     run = farm("status", "latest", "--json").json["run"]
     assert left_behind(farm, run)
-    farm(*cleaning)
+    farm("gc", "--abandoned")
     assert left_behind(farm, run) == []
-    assert (farm.home / "store/runs" / run / "report.html").exists() == ("cancel" in cleaning)
-
-
-def test_gc_applies_the_retention_and_keeps_what_later_runs_use(farm):
-    script(farm).write("only-in-the-first", "")
-    farm.submit()
-    (farm.project / "only-in-the-first").unlink()
-    farm.submit()
-    long_ago = time.time() - 10 * 86400
-    for path in farm.home.glob("store/**/*"):
-        if path.name == "run.json":
-            path.write_text(json.dumps(json.loads(path.read_text()) | {"updated": long_ago}))
-        os.utime(path, (long_ago, long_ago))
-    kept = farm.submit().json["run"]
-    farm.sandbox("bubblewrap", "[store]\nretention = '7d'")
-    assert (
-        len(farm("gc", "--dry-run", "--json").json["removed"])
-        == len(farm("gc", "--json").json["removed"])
-        == 2
-    )
-    assert [run["run"] for run in farm("status", "--json").json["runs"]] == [kept]
-    assert (
-        len(list(farm.home.glob("store/results/*"))) == len(list(farm.home.glob("store/sources/*.tar"))) == 1
-    )
-    assert farm.submit().cell["reused"]
+    assert not (farm.home / "store/runs" / run / "report.html").exists()

@@ -1,6 +1,11 @@
 """However a build looks for Python, it finds its cell's."""
 
+import pytest
+
+from tests.rigs.tiers import long_but
 from tests.rigs.tiny import MAKE, script
+
+pytestmark = pytest.mark.real
 
 ASK = "-c 'import sysconfig; print(sysconfig.get_path(\"include\"))'"
 WAYS = [
@@ -25,6 +30,7 @@ message(STATUS "Headers: ${Python3_INCLUDE_DIRS}")
 OTHERS = "find /opt/toolchain /usr/ /bin/ -name Python.h -o -name 'python*-config' -o -name 'python*.pc'"
 
 
+@pytest.mark.parametrize("any_sandbox", long_but("bubblewrap", of=["bubblewrap", "docker"]), indirect=True)
 def test_every_way_leads_to_the_cells_python_and_the_toolchains_has_no_headers(any_sandbox):
     farm = any_sandbox
     farm.write("CMakeLists.txt", CMAKE)

@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.rigs.tiny import MAKE, script
 from tests.run.cases import cases, run_
 from tests.run.leftovers import left_behind
+
+pytestmark = pytest.mark.real
 
 
 def test_a_wrong_wheel_fails_its_own_cell_only(farm):
@@ -48,8 +52,8 @@ def test_limits_end_a_job_with_all_its_processes(any_sandbox):
     by_case = cases(
         farm,
         {
-            "slow": run_("setsid sleep 600 & while sleep 0.2; do echo on; done") + "\nbuild.timeout = '4s'",
-            "silent": run_("sleep 600") + "\nbuild.silence = '4s'",
+            "slow": run_("setsid sleep 600 & while sleep 0.2; do echo on; done") + "\nbuild.timeout = '2s'",
+            "silent": run_("sleep 600") + "\nbuild.silence = '2s'",
             "greedy": run_(hog) + "\nbuild.memory = '300M'",
             "narrow": run_("echo cores $(nproc) $FARM_CPUS; cat ~/.bazelrc", MAKE)
             + "\nbuild.cpus = 1\nbuild.memory = '900M'",
@@ -118,18 +122,3 @@ def test_tests_get_the_final_wheel_and_its_requirements_away_from_the_source(far
     assert farm.submit().cell["tests"] == "passed"
     assert "from /farm/venv/lib/python3.13/site-packages/tiny.py 3.13" in farm.log()
     assert "six-" in (farm.project / "release.lock").read_text()
-
-
-def test_a_test_that_needs_a_gpu_is_not_run_without_one(farm):
-    run = (
-        script(farm, rest="[test]\ngpu = true\nrun = 'exit 1'").sandbox("bubblewrap", "gpu = false").submit()
-    )
-    assert run.cell["tests"] == "not run: no GPU"
-    assert "not run: no GPU" in farm("status", "latest").out
-
-
-def test_fail_fast_stops_the_other_cells(farm):
-    by_case = cases(farm, {"long": run_("sleep 600"), "broken": run_("false"), "later": run_("sleep 600")})
-    run = farm.sandbox("bubblewrap", "slots = 2").submit("--fail-fast", expect=1)
-    assert [cell["status"] for cell in by_case(run).values()] == ["cancelled", "failed", "cancelled"]
-    assert left_behind(farm, run.json["run"]) == []

@@ -2,19 +2,17 @@
 
 import pytest
 
-from farm.runner.places import Places
-from tests.rigs.deaths import die_after
+from farm.execution.crash_points import Point
+from tests.rigs.deaths import die_at
 from tests.rigs.files import change_a_byte
 from tests.rigs.tiny import MAKE, script
 
-COMPARING = "execution.verification.verify._finding"
 PYTHONS = ("3.11", "3.12")
 
 
 def differing_once(number, options=""):
-    """Commands that make the same wheel each time, but for the build with that number."""
-    builds = f"{Places().downloads}/builds"
-    return [f"echo >> {builds}", f"{MAKE} {options} --text $(( $(wc -l < {builds}) == {number} ))"]
+    """A command that makes the same wheel each time, but for the build with that number."""
+    return f"{MAKE} {options} --text T$(when $NUMBER {number} echo other)"
 
 
 def verdicts(farm):
@@ -24,7 +22,7 @@ def verdicts(farm):
 @pytest.mark.parametrize("command", ["resume", "verify"])
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_bytes_that_differed_count_though_the_controller_died_comparing_them(farm, command, is_damaged):
-    die_after(script(farm, differing_once(2)), COMPARING, "submit", "--verify")
+    die_at(script(farm, differing_once(2)), Point.BYTES_COMPARED, "submit", "--verify")
     _, second = sorted(farm.home.glob("store/runs/*/*/*.whl"))
     if is_damaged:
         change_a_byte(second)
@@ -34,7 +32,7 @@ def test_bytes_that_differed_count_though_the_controller_died_comparing_them(far
 
 
 def test_a_verification_that_lost_its_controller_must_end_before_the_next(farm):
-    die_after(script(farm, differing_once(2)), "store.runs.Runs.save_cell", "submit", "--verify", call=2)
+    die_at(script(farm, differing_once(2)), Point.CELL_STORED, "submit", "--verify", call=2)
     assert "farm resume" in farm("verify", "latest", expect=2).err
     farm("cancel", "latest")
     farm("verify", "latest", expect=1)
@@ -42,8 +40,8 @@ def test_a_verification_that_lost_its_controller_must_end_before_the_next(farm):
 
 
 def test_resume_ends_a_gate_as_submit_would_have(farm):
-    script(farm, ["python -c 'import sys; sys.exit(sys.version_info[1] == 11)'", MAKE], python=PYTHONS)
-    die_after(farm, COMPARING, "submit", "--verify")
+    script(farm, ["when $MINOR 11 false", MAKE], python=PYTHONS)
+    die_at(farm, Point.BYTES_COMPARED, "submit", "--verify")
     run = farm("resume", "latest", "--json", expect=1).json
     assert [(cell["status"], cell["verdict"]) for cell in run["cells"]] == [
         ("failed", None),
