@@ -4,18 +4,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from farm.cli.output import warn
+from farm.config.settings import Settings
 from farm.diagnostics import hide
 from farm.errors import FarmError, InputError, describe
-
-if TYPE_CHECKING:
-    from farm.config.settings import Settings
-    from farm.model.records import RunRecord
-    from farm.store.runs import Runs
+from farm.files import write_atomically
+from farm.model.records import RunRecord
+from farm.store.runs import Runs
 
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the result as JUnit XML.")]
 Markdown = Annotated[
@@ -25,10 +24,10 @@ Markdown = Annotated[
 
 @contextmanager
 def announcing(
-    settings: "Settings", runs: "Runs", junit: Path | None, markdown: Path | None
-) -> Iterator[Callable[["RunRecord"], None]]:
+    settings: Settings, runs: Runs, junit: Path | None, markdown: Path | None
+) -> Iterator[Callable[[RunRecord], None]]:
     """Call the yielded function with the ended run. An error that comes before any run is announced too."""
-    from farm.report import notify
+    from farm.report import ci
 
     for flag, path in (("--junit", junit), ("--markdown", markdown)):
         if path and path.is_dir():
@@ -42,29 +41,24 @@ def announcing(
     webhook = os.environ.get(variable or "")
     hide(webhook)
 
-    def announce(run: "RunRecord") -> None:
+    def announce(run: RunRecord) -> None:
         location = runs.location(run.run)
         if junit:
-            from farm.files import write_atomically
-            from farm.report.junit import junit as as_junit
-
             with _warning():
-                write_atomically(junit, as_junit(run, runs))
+                write_atomically(junit, ci.junit(run, runs))
         if markdown:
-            from farm.report.markdown import markdown as as_markdown
-
             with _warning(), markdown.open("a", encoding="utf-8", errors="replace") as out:
-                out.write(as_markdown(run, location))
+                out.write(ci.markdown(run, location))
         if webhook and run.status != "passed":
             with _warning():
-                notify.post(webhook, notify.failure_message(run, location))
+                ci.post(webhook, ci.failure_message(run, location))
 
     try:
         yield announce
     except (FarmError, OSError) as error:
         if webhook:
             with _warning():
-                notify.post(webhook, notify.message(f"A run could not be carried out: {error}", "error"))
+                ci.post(webhook, ci.message(f"A run could not be carried out: {error}", "error"))
         raise
 
 

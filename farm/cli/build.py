@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,11 +12,15 @@ from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import DEFAULT_MATRIX, ConfigPath, MatrixPath, MaxCost, Only
 from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.stored import open_settings
+from farm.config.lock import Lock
+from farm.config.settings import Settings, load_settings
 from farm.errors import InputError
-
-if TYPE_CHECKING:
-    from farm.config.settings import Settings
-    from farm.wheels.signing import Signer
+from farm.planning.forecast import forecast
+from farm.planning.planner import Planner
+from farm.pools import offers_of, open_pools
+from farm.report.text import duration
+from farm.store.runs import nightly_date
+from farm.wheels.signing import Signer, load_signer
 
 app = typer.Typer()
 
@@ -72,13 +76,6 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show the cells, and what would be built and why. Starts nothing."""
-    from farm.config.lock import Lock
-    from farm.planning.forecast import forecast
-    from farm.planning.planner import Planner
-    from farm.pools import offers_of, open_pools
-    from farm.report.text import duration
-    from farm.store.nightlies import nightly_date
-
     settings, runs = open_settings(config)
     with output.showing_progress():
         offers = offers_of(open_pools(settings, "plan", Path()))
@@ -108,11 +105,6 @@ def lock(
     config: ConfigPath = None,
 ) -> None:
     """Pin a matrix file's images and requirements without building."""
-    from farm.config.lock import Lock
-    from farm.config.settings import load_settings
-    from farm.planning.planner import Planner
-    from farm.pools import offers_of, open_pools
-
     settings = load_settings(config)
     pins = Lock(matrix) if upgrade else Lock(matrix).load()
     if upgrade:
@@ -127,10 +119,8 @@ def lock(
     say(f"{pins.path} pins {len(pins.images)} images and {len(pins.requirements)} sets of requirements.")
 
 
-def _signer(settings: "Settings") -> "Signer | None":
+def _signer(settings: Settings) -> Signer | None:
     """A plan is also made where the key is not at hand."""
-    from farm.wheels.signing import load_signer
-
     try:
         return load_signer(settings)
     except InputError as error:
@@ -140,8 +130,6 @@ def _signer(settings: "Settings") -> "Signer | None":
 
 def _warn_of_baked_images(matrix: Path) -> None:
     """The lock is their only record here. It may be damaged, which an upgrade mends."""
-    from farm.config.lock import Lock
-
     with suppress(InputError):
         for image in Lock(matrix).load().machine_images.values():
             if image.baked:

@@ -11,9 +11,9 @@ from farm.cli.output import print_json, warn
 from farm.cli.stored import print_run
 from farm.execution.controller import BUDGET_EXCEEDED
 from farm.execution.lifecycle import Ending
-from farm.execution.verification.verify import Finding, Verification
+from farm.execution.verify import Finding, Verification
 from farm.model.records import RunRecord
-from farm.report.keep import keep_report
+from farm.report.page import keep_report
 from farm.report.review import Review, review
 from farm.report.summary import summary
 from farm.report.text import table

@@ -1,5 +1,6 @@
 """`farm gc`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from farm.cli.arguments import ConfigPath
 from farm.cli.output import AsJson, print_json, say
 from farm.cli.stored import find_run, open_settings
 from farm.errors import InfrastructureError
+from farm.operations.gc import Scope, collect
 
 app = typer.Typer()
 
@@ -29,9 +31,6 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Remove expired machines and containers, and runs past the store's retention."""
-    import re
-
-    from farm.operations.gc import Scope, collect
 
     settings, runs = open_settings(config)
     # A whole id works without the store, which may be what was lost.

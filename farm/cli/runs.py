@@ -12,6 +12,11 @@ from farm.cli.output import AsJson, print_json, print_table, say, warn
 from farm.cli.stored import find_run, open_settings, print_run
 from farm.cli.terminal import has_reader
 from farm.errors import CheckFailed, InputError
+from farm.execution.journal import has_controller
+from farm.files import replacing
+from farm.operations.logs import follow_log, read_diagnostic_log, read_log
+from farm.report.figures import tally
+from farm.store.runs import LOG, Damaged, cell_key, find_cell
 
 app = typer.Typer()
 
@@ -26,9 +31,6 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or show one."""
-    from farm.execution.local_state import has_controller
-    from farm.report.figures import tally
-
     _, runs = open_settings(config)
     if run is not None:
         record = find_run(runs, run)
@@ -72,9 +74,6 @@ def logs(
     config: ConfigPath = None,
 ) -> None:
     """Print a cell's raw log."""
-    from farm.operations.logs import follow_log, read_diagnostic_log, read_log
-    from farm.store.runs import cell_key, find_cell
-
     if diagnostic and (cell is not None or follow or attempt):
         raise InputError("--diagnostic is for a whole run.", "Leave out the cell, --follow and --attempt.")
     if cell is None and not diagnostic:
@@ -111,9 +110,6 @@ def fetch(
 ) -> None:
     """Copy a run's logs, and the wheels of its passed cells, with their digests checked."""
     from farm.config.matrix.selectors import select
-    from farm.files import replacing
-    from farm.operations.logs import read_log
-    from farm.store.runs import LOG, Damaged, cell_key
 
     _, runs = open_settings(config)
     record = find_run(runs, run)

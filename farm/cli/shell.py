@@ -1,5 +1,6 @@
 """`farm shell`."""
 
+import signal
 from typing import Annotated
 
 import typer
@@ -7,6 +8,8 @@ import typer
 from farm.cli import output
 from farm.cli.arguments import CellName, ConfigPath, RunName
 from farm.cli.stored import find_run, open_settings
+from farm.operations.shell import open_shell
+from farm.store.runs import find_cell
 
 app = typer.Typer()
 
@@ -21,10 +24,6 @@ def shell(
     config: ConfigPath = None,
 ) -> None:
     """Open a shell, or run a command, in a cell's image, source and environment."""
-    import signal
-
-    from farm.operations.shell import open_shell
-    from farm.store.runs import find_cell
 
     settings, runs = open_settings(config)
     record = find_run(runs, run)

@@ -16,9 +16,8 @@ from farm import progress
 from farm.errors import describe
 from farm.execution.cell.pipeline import Pipeline
 from farm.execution.context import RunContext
-from farm.execution.local_state import save_journal
+from farm.execution.journal import Recorder, save_journal
 from farm.execution.machines import Machines
-from farm.execution.recorder import Recorder
 from farm.execution.recovery import machines_left
 from farm.model.plan import BUILD, CellPlan
 from farm.model.records import CellRecord, Result, RunRecord

@@ -13,7 +13,7 @@ from farm.config.settings import Settings
 from farm.errors import FarmError, InputError, ignoring
 from farm.execution import recovery
 from farm.execution.controller import ASKED
-from farm.execution.local_state import (
+from farm.execution.journal import (
     DIAGNOSTIC_LOG,
     PrivateState,
     cell_folder,
@@ -22,7 +22,7 @@ from farm.execution.local_state import (
     run_folder,
 )
 from farm.execution.run import Options, Show, open_run
-from farm.execution.verification.verify import Verification, awaiting_verdict, is_unjudged, judge, verify
+from farm.execution.verify import Verification, awaiting_verdict, is_unjudged, judge, verify
 from farm.files import remove_tree, write_atomically
 from farm.model.records import FINAL, UNFINISHED, RunRecord
 from farm.planning.pinning import stored_lock, with_pins
@@ -30,8 +30,7 @@ from farm.planning.planner import Planner
 from farm.planning.project_id import project_of
 from farm.pools import offers_of
 from farm.store.base import content_of
-from farm.store.nightlies import nightly_date
-from farm.store.runs import Damaged, Runs, new_run_id
+from farm.store.runs import Damaged, Runs, new_run_id, nightly_date
 from farm.wheels.signing import load_signer
 
 Watch = Callable[[Runs], Show]
@@ -68,8 +67,9 @@ def submit(
 
             plan = replace(plan, releases=pin_releases(planned, matrix_file))
         progress.note(f"Run {run.id}: {len(plan.cells)} cell{'s' * (len(plan.cells) != 1)}")
-        archives = {digest: snapshot.archive for digest, snapshot in planned.snapshots.items()}
-        context = run.context(plan, planned.pinning, archives, signer)
+        for snapshot in planned.snapshots.values():
+            run.sources.pin(snapshot)
+        context = run.context(plan, signer, planned.pinning)
         record = run.start(context, watch(runs), project.id if project else None)
     return _finish(record, settings, runs, watch)
 
@@ -150,4 +150,4 @@ def _take_up(
         if gone := {machine.pool for machine in record.unreleased} - run.pools.keys():
             raise InputError(f"The run has machines in the pool {min(gone)!r}.", "Give its --config.")
         runs.forget_cancel(id)
-        return run.carry_out(run.context(plan, signer=signer), record, show, ASKED if cancel else None)
+        return run.carry_out(run.context(plan, signer), record, show, ASKED if cancel else None)

@@ -12,11 +12,16 @@ from farm.model.plan import BUILD, CellPlan, Stage
 from farm.model.records import FINAL, UNFINISHED, CellRecord, MachineRecord, Result, RunRecord
 from farm.planning.sharing import stored_builders
 from farm.scheduling.events import Outcome
-from farm.scheduling.history import Built
 from farm.scheduling.tasks import Need, Task
 
 
-class Cell(Built, Protocol):
+class Cell(Protocol):
+    plan: CellPlan
+
+    @property
+    def record(self) -> CellRecord: ...
+    @property
+    def result(self) -> Result | None: ...
     def stages_left(self) -> list[Stage]: ...
 
 

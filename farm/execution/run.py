@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -20,9 +20,10 @@ from farm.execution.cell.pipeline import Pipeline
 from farm.execution.context import RunContext
 from farm.execution.controller import INTERRUPTED, Controller
 from farm.execution.crash_points import Point, reached
-from farm.execution.local_state import DIAGNOSTIC_LOG, PrivateState, controlling, run_folder, save_journal
+from farm.execution.journal import DIAGNOSTIC_LOG, PrivateState, controlling, run_folder, save_journal
 from farm.files import remove_tree
 from farm.inputs.package_index import PackageIndex
+from farm.inputs.source.stored import Sources
 from farm.model.plan import BUILD, RunPlan
 from farm.model.records import FINAL, UNFINISHED, CellRecord, RunRecord, Status
 from farm.planning.pinning import Pinning, stored_lock
@@ -79,19 +80,16 @@ class Run:
         self._settings, self._runs, self._options, self._private = settings, runs, options, private
         self.pools = open_pools(settings, id, self.folder / "pools", lock)
         self.cache = CacheSession(settings, options.no_cache, private.cache_token, private.cache_port)
+        self.sources = Sources(runs)
         self.is_stored = False
         """Whether the store has the record that was last given to it."""
         self.is_tidy = False
         """Whether the run has ended, and its folder holds nothing that `farm resume` would need."""
 
     def context(
-        self,
-        plan: RunPlan,
-        pinning: Pinning | None = None,
-        archives: Mapping[str, Callable[[], Path]] | None = None,
-        signer: Signer | None = None,
+        self, plan: RunPlan, signer: Signer | None = None, pinning: Pinning | None = None
     ) -> RunContext:
-        """Only a run that has just been planned has its `pinning` and its sources' `archives` at hand."""
+        """Only a run that has just been planned has its `pinning` at hand."""
         if not pinning:
             beside, locked = Path(self._private.matrix_file or ""), self._options.locked
             # Away from the matrix file, what tests still need is pinned in a lock of the run's own.
@@ -99,7 +97,7 @@ class Run:
             pinning = Pinning(lock, PackageIndex(self._settings.config.mirrors.pypi))
         names = {name for cell in plan.cells for stage in cell.stages for name in stage.job.secrets}
         diagnostics.hide(*map(os.environ.get, names))
-        return RunContext(self.id, plan, self._runs, self.folder, self.cache, pinning, archives or {}, signer)
+        return RunContext(self.id, plan, self._runs, self.cache, pinning, self.sources, signer)
 
     def start(self, context: RunContext, show: Show, project_id: str | None = None) -> RunRecord:
         now, plan = time.time(), context.plan
@@ -158,9 +156,8 @@ class Run:
             advice = "Give the --config that it started with."
             raise InputError(f"The run needs the pool {min(gone)!r}.", advice)
         context.store_inputs([stage.job for cell in cells for stage in cell.plan.stages])
-        for digest in {stage.job.source for stage in stages if stage.job.source}:
-            # From here on, the user may edit the source.
-            context.source(digest)
+        # From here on, the user may edit the source.
+        self.sources.fetch(list({stage.job.source for stage in stages if stage.job.source}))
         if any(stage.name == BUILD for stage in stages):
             self.cache.start()
             self._private.cache_port = self.cache.port
@@ -178,7 +175,8 @@ class Run:
         # History only makes later runs quicker.
         with ignoring(FarmError):
             if not record.verifies:
-                self._runs.update_history(record.project, partial(learn, run=self.id, cells=cells))
+                built = [(cell.plan, cell.record) for cell in cells if cell.result]
+                self._runs.update_history(record.project, partial(learn, run=self.id, built=built))
         self.is_tidy = not record.unreleased and not any(self.folder.glob("cells/*"))
 
 

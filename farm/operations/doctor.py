@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from farm.cache.session import external_server
 from farm.config.settings import Settings
 from farm.errors import FarmError, InfrastructureError, Refused
-from farm.execution.local_state import run_folder
+from farm.execution.journal import run_folder
 from farm.files import remove_tree, write_atomically
 from farm.home import farm_home, farm_images
 from farm.pools import open_pools

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from farm.config.settings import Settings
 from farm.errors import FarmError, ignoring
-from farm.execution.local_state import has_controller, is_running_here, run_folder
+from farm.execution.journal import has_controller, is_running_here, run_folder
 from farm.files import remove_tree
 from farm.home import farm_images
 from farm.images.conda.once import remove_set_aside

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm.execution.local_state import DIAGNOSTIC_LOG, cell_folder, has_controller, run_folder
+from farm.execution.journal import DIAGNOSTIC_LOG, cell_folder, has_controller, run_folder
 from farm.files import chunks_of
 from farm.model.records import UNFINISHED
 from farm.store.runs import LOG, Runs, cell_key, find_cell

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 from farm.config.settings import Settings
 from farm.errors import InputError
-from farm.execution.local_state import PrivateState, run_folder
+from farm.execution.journal import PrivateState, run_folder
 from farm.execution.run import Options, open_run
 from farm.model.plan import BUILD
 from farm.planning.pinning import stored_lock
@@ -33,7 +33,7 @@ def open_shell(
             context, pools = opened.context(plan), opened.pools
             stage = next(each.build for each in plan.cells if each.id == cell)
             image = plan.images[stage.job.image]
-            fitting = {name: pool for name, pool in pools.items() if pool.offer().platform == image.platform}
+            fitting = {name: pool for name, pool in pools.items() if pool.offer().builds(image.target)}
             pool = fitting.get(stage.pool or "") or next(iter(fitting.values()), None)
             if not pool:
                 raise InputError(f"No pool has {image.platform} machines.", "Give a --config that has one.")

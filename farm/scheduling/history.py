@@ -2,22 +2,11 @@
 
 import statistics
 from collections.abc import Iterable
-from typing import Protocol
 
 from farm.model.plan import BUILD, CellPlan
-from farm.model.records import CellHistory, CellRecord, History, PastBuild, Result
+from farm.model.records import CellHistory, CellRecord, History, PastBuild
 
 _KEPT_BUILDS = 20
-
-
-class Built(Protocol):
-    plan: CellPlan
-
-    @property
-    def result(self) -> Result | None: ...
-
-    @property
-    def record(self) -> CellRecord: ...
 
 
 def estimate(history: History, cell: str) -> float | None:
@@ -26,16 +15,14 @@ def estimate(history: History, cell: str) -> float | None:
     return statistics.median(build.seconds for build in builds) if builds else None
 
 
-def learn(history: History, run: str, cells: Iterable[Built]) -> History:
+def learn(history: History, run: str, built: Iterable[tuple[CellPlan, CellRecord]]) -> History:
     changed = dict(history.cells)
-    for cell in cells:
-        if not cell.result:
-            continue
-        past = changed.get(cell.plan.id) or CellHistory()
-        update: dict[str, object] = {"key_parts": cell.plan.build.job.key_parts}
-        if build := _build_of(cell.record, run):
+    for plan, record in built:
+        past = changed.get(plan.id) or CellHistory()
+        update: dict[str, object] = {"key_parts": plan.build.job.key_parts}
+        if build := _build_of(record, run):
             update["builds"] = [*(b for b in past.builds if b.run != run), build][-_KEPT_BUILDS:]
-        changed[cell.plan.id] = past.model_copy(update=update)
+        changed[plan.id] = past.model_copy(update=update)
     return history.model_copy(update={"cells": changed})
 
 

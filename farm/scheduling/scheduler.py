@@ -10,8 +10,7 @@ from farm.model.records import Status
 from farm.pools.base import Offer
 from farm.scheduling import events as e
 from farm.scheduling.fleet import Fleet, Host
-from farm.scheduling.groups import CacheGroups, WheelGroups
-from farm.scheduling.tasks import State, Task
+from farm.scheduling.tasks import CacheGroups, State, Task, WheelGroups
 
 _WAITING_TO_BUILD = (State.HELD, State.QUEUED, State.DELAYED)
 

@@ -49,5 +49,5 @@ def test_a_release_is_tried_again_unless_it_is_refused_for_good(farm):
 
 
 def test_stored_wheels_are_not_built_again_because_a_gate_could_not_be_checked(farm, monkeypatch):
-    monkeypatch.setattr(pipeline, "check_gates", Mock(side_effect=[InfrastructureError("No answer."), []]))
+    monkeypatch.setattr(pipeline, "check_gates", Mock(side_effect=[OSError("Too many open files"), []]))
     assert stages(script(farm, MAKE, IMPORT).submit().cell) == ["build", "test"]

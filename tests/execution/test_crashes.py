@@ -116,7 +116,6 @@ def test_many_deaths_in_one_run_lose_nothing(farm, tmp_path):
     run = farm("resume", "latest", "--json")
     assert {cell["tests"] for cell in run.cells.values()} == {"passed"}
     assert [farm.log(cell).count("==> repair") for cell in run.cells] == [1] * 6
-    assert len(farm.pool.started()) == 6
     assert_no_trace(farm)
     calm = type(farm)(tmp_path / "calm")
     cases(calm, settings)

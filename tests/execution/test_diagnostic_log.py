@@ -29,7 +29,7 @@ def test_it_is_stored_with_decisions_and_suppressed_errors_but_no_secret(farm, m
 
 
 def test_calls_to_a_cloud_are_in_it(farm, gcs):
-    farm.sandbox("bubblewrap", gcs.store_table()).env |= gcs.environment
+    farm.sandbox("bubblewrap", f"[store]\nurl = '{gcs.new_bucket()}'\nendpoint = '{gcs.endpoint}'")
     run = script(farm).submit().json["run"]
     calls = [line for line in diagnostic(farm).splitlines() if "farm.calls" in line]
     assert any(f"runs/{run}/plan.json" in line for line in calls)

@@ -21,7 +21,7 @@ import farm.config.schemas
 import farm.execution
 from farm.cache.session import CacheSession
 from farm.cli import main
-from farm.execution import controller, recorder
+from farm.execution import controller, journal
 from tests.rigs.cli import Farm
 from tests.rigs.fake_clock import FakeClock
 from tests.rigs.fake_pool import FakePool
@@ -64,11 +64,10 @@ class FakeFarm(Farm):
             redirect_stderr(err),
             mock.patch.dict(os.environ, self.env | (env or {})),
             mock.patch("sys.argv", ["farm", *map(str, arguments)]),
-            mock.patch("farm.model.describe_fields", True),
             mock.patch("farm.pools.local.open_pool", self.pool.open_pool),
             mock.patch.object(CacheSession, "start"),
             mock.patch.object(controller, "_TICK", self.tick),
-            mock.patch.object(recorder, "_PAUSE", 0.02),
+            mock.patch.object(journal, "_PAUSE", 0.02),
             mock.patch("os.fsync"),
             *(mock.patch.object(module, "time", self.clock) for module in _modules_that_wait()),
         ]

@@ -15,6 +15,7 @@ import shutil
 import tarfile
 import time
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from farm.errors import InfrastructureError
@@ -288,13 +289,12 @@ class FakePool:
         return [pickle.loads(path.read_bytes()) for path in sorted(self.folder.glob(f"started/{stage}-*"))]
 
     def count(self, job):
+        draft = self.folder / "started" / job.attempt.name
         for job.number in itertools.count(1):
-            try:
-                with (self.folder / "started" / f"{job.stage}-{job.number:05}").open("xb") as entry:
-                    entry.write(pickle.dumps(job))
+            draft.write_bytes(pickle.dumps(job))
+            with suppress(FileExistsError):
+                draft.with_name(f"{job.stage}-{job.number:05}").hardlink_to(draft)
                 return
-            except FileExistsError:
-                continue
 
     def open_pool(self, config, context):
         self._config = config

@@ -6,7 +6,7 @@ import pytest
 
 from farm.errors import InfrastructureError
 from farm.execution.cell.files import CellFiles
-from farm.execution.context import RunContext
+from farm.inputs.source.stored import Sources
 from farm.intact import checksum_file, write_checksum
 from farm.model.records import StoredFile
 from farm.store.folder import FolderStore
@@ -20,32 +20,32 @@ def runs(tmp_path, monkeypatch):
     return Runs(FolderStore(tmp_path / "store"))
 
 
-def context_of(runs, **archives):
-    return RunContext("run", None, runs, None, None, None, archives)
+def fetched(runs):
+    return Sources(runs).fetch(["digest"])[0]
 
 
 @pytest.mark.parametrize("has_checksum", [True, False])
 def test_a_damaged_copy_of_a_stored_source_is_fetched_again(runs, has_checksum):
     runs.store.put(source_key("digest"), b"right")
     runs.store.put(source_key("digest") + ".sha256", sha256(b"right").encode())
-    copy = context_of(runs).source("digest")
+    copy = fetched(runs)
     copy.write_bytes(b"wrong")
     if not has_checksum:
         checksum_file(copy).unlink()
-    assert context_of(runs).source("digest").read_bytes() == b"right"
+    assert fetched(runs).read_bytes() == b"right"
 
 
 def test_a_source_that_is_damaged_on_its_way_to_the_store_gets_no_checksum(runs, tmp_path):
-    archive, jobs = tmp_path / "digest.tar", [SimpleNamespace(source="digest")]
-    context = context_of(runs, digest=lambda: archive)
+    archive, sources = tmp_path / "digest.tar", Sources(runs)
+    sources.pin(SimpleNamespace(digest="digest", archive=lambda: archive))
     write_checksum(archive, sha256(b"right"))
     archive.write_bytes(b"wrong")
     with pytest.raises(InfrastructureError, match="changed while it was being stored"):
-        context.store_inputs(jobs)
+        sources.store("digest")
     assert not runs.store.stat(source_key("digest") + ".sha256")
     archive.write_bytes(b"right")
-    context.store_inputs(jobs)
-    assert context_of(runs).source("digest").read_bytes() == b"right"
+    sources.store("digest")
+    assert fetched(runs).read_bytes() == b"right"
 
 
 def test_a_damaged_copy_of_a_cells_wheel_is_fetched_again(runs, tmp_path):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from farm.execution.crash_points import Point, reached
-from farm.execution.local_state import is_running_here
+from farm.execution.journal import is_running_here
 from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
 from farm.home import farm_home
 from farm.intact import is_intact

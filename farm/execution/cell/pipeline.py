@@ -14,12 +14,12 @@ from typing import Any
 from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError, Refused, describe, ignoring
 from farm.execution import recovery
 from farm.execution.cell.files import CellFiles
-from farm.execution.cell.job_output import follow_job, require_passed
+from farm.execution.cell.log_watch import follow_job, require_passed
 from farm.execution.cell.results import examine_build
 from farm.execution.cell.state import CellState, Phase
 from farm.execution.context import RunContext
 from farm.execution.crash_points import Point, reached
-from farm.execution.local_state import cell_folder
+from farm.execution.journal import cell_folder
 from farm.execution.recovery import Place
 from farm.files import remove_tree
 from farm.model.job import Job
@@ -261,8 +261,8 @@ class Pipeline:
             raise Refused(f"the wheels could not be stored: {error.message}", advice) from error
         reached(Point.BUILD_STORED)
         self._have(result, reused=False)
-        # The wheels are safe, so a gate that cannot be checked now is tried again when the cell ends.
-        with ignoring(InfrastructureError, OSError):
+        # The wheels are safe, so a fault of the disk must not cost a build. `finish` checks again.
+        with ignoring(OSError):
             if missed := self._missed_gate():
                 self.files.add_to_log(missed)
                 raise CheckFailed(missed)

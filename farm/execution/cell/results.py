@@ -15,8 +15,7 @@ from farm.store.base import checked_key
 from farm.wheels.audit.facts import read_facts
 from farm.wheels.audit.whole import audit
 from farm.wheels.check import check, dependencies, metadata
-from farm.wheels.materials import copied_into
-from farm.wheels.provenance import attest
+from farm.wheels.provenance import attest, copied_into
 
 OUTPUTS = "outputs"
 
@@ -52,7 +51,7 @@ def examine_build(
         log_size=files.log_size(),
         dependencies=dependencies(wheels),
         requires_python=[value for wheel in wheels for value in metadata(wheel, "Requires-Python")],
-        shareable=shareable and not reads_the_python(context.source(str(job.source))),
+        shareable=shareable and not reads_the_python(*context.sources.fetch([str(job.source)])),
         flaws=flaws,
         key_without_tests=plan.key_without_tests if facts.test_files_unread else None,
     )

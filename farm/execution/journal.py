@@ -1,20 +1,23 @@
-"""What the controller keeps of a run on its own disk, for `farm resume` and `farm logs --follow`."""
+"""Where a run is written down while it goes on, here and in the store, and whether it has a controller."""
 
 import json
 import secrets
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from farm.errors import InputError
-from farm.execution.recorder import HEARTBEAT
+from farm.errors import FarmError, InputError, ignoring
 from farm.files import write_atomically
 from farm.home import farm_home
 from farm.model.records import RunRecord
+from farm.store.runs import Runs
 
 DIAGNOSTIC_LOG = "diagnostic.log"
+HEARTBEAT = 30.0
+_PAUSE = 1.0
 
 
 def run_folder(run: str) -> Path:
@@ -78,10 +81,11 @@ def controlling(run: str) -> Iterator[None]:
 
 
 def is_running_here(run: str) -> bool:
-    from filelock import FileLock, Timeout
-
     if not (run_folder(run) / "controller").exists():
         return False
+    # Importing it takes a tenth of `farm status`.
+    from filelock import FileLock, Timeout
+
     try:
         with FileLock(run_folder(run) / "controller", timeout=0):
             return False
@@ -96,3 +100,32 @@ def has_controller(record: RunRecord) -> bool:
     if run_folder(record.run).exists():
         return is_running_here(record.run)
     return time.time() - record.updated < 4 * HEARTBEAT
+
+
+class Recorder:
+    def __init__(self, runs: Runs, record: RunRecord, cancel: Callable[[], None]) -> None:
+        """`cancel` is called when somebody has left word in the store."""
+        self.latest = record
+        self._runs, self._cancel = runs, cancel
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="recorder", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _keep(self) -> None:
+        saved, saved_at = self.latest, time.time()
+        pause = _PAUSE
+        while not self._closing.wait(pause):
+            # In this order, the record has all that any journal with an earlier time has.
+            began, record = time.time(), self.latest
+            # The cells and the end of the run say so if the store stays out of reach.
+            with ignoring(FarmError, OSError):
+                if self._runs.is_asked_to_cancel(record.run):
+                    self._cancel()
+                if record is not saved or began - saved_at > HEARTBEAT:
+                    self._runs.save_run(record.model_copy(update={"updated": began}))
+                    saved, saved_at = record, began
+            pause = min(max(_PAUSE, 20 * (time.time() - began)), HEARTBEAT)

@@ -1,4 +1,4 @@
-"""Whether a run's files can be built again bit for bit. The verdicts go into the run's record."""
+"""Build a run's cells again, in a run of their own and in other circumstances, and compare the bytes."""
 
 import shutil
 import subprocess
@@ -11,22 +11,28 @@ from typing import Literal
 
 from farm import progress
 from farm.config.settings import Settings
-from farm.errors import InputError, ignoring
+from farm.errors import FarmError, InputError, ignoring
 from farm.execution.context import SECOND_HOSTNAME
 from farm.execution.crash_points import Point, reached
-from farm.execution.local_state import has_controller
-from farm.execution.run import Show, status_of
-from farm.execution.verification.rebuild import rebuild
+from farm.execution.journal import PrivateState, has_controller, run_folder
+from farm.execution.run import Options, Show, open_run, status_of
+from farm.images.conda.layout import ASSEMBLY
+from farm.images.locks import require_assembly
+from farm.model.image import CondaImage
+from farm.model.plan import BUILD, CellPlan, RunPlan, Stage
 from farm.model.records import CellRecord, Result, RunRecord, StoredFile
-from farm.store.finished import damage, require_finished
-from farm.store.runs import TEXT, Damaged, Runs, cell_key
-from farm.wheels.causes import Circumstances
-from farm.wheels.compare import Difference, compare, in_names
+from farm.planning.pinning import stored_lock
+from farm.pools import offers_of
+from farm.pools.base import Offer
+from farm.store.runs import TEXT, Damaged, Runs, cell_key, damage, new_run_id, require_finished
+from farm.wheels.compare import Circumstances, Difference, compare, in_names
 
 Outcome = Literal["identical", "different", "damaged", "not passed", "failed", "error", "cancelled"]
 """The last three say how a rebuild ended that left nothing to compare."""
 
 _DIFFOSCOPE_SECONDS = 600
+# Zip files tell the time in steps of two seconds.
+_LEAST_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ def verify(
                 findings.append(finding)
                 del results[finding.id]
     if results:
-        second = rebuild(record.run, results, settings, runs, show, max_cost)
+        second = _rebuild(record.run, results, settings, runs, show, max_cost)
         judged = judge(second, runs, results)
         findings += judged.findings
     order = [cell.id for cell in cells]
@@ -231,3 +237,82 @@ def _judged(cell: CellRecord, finding: Finding, second: str) -> CellRecord:
     elif outcome == "different":
         update["notes"] = [*cell.notes, reason]
     return cell.model_copy(update=update)
+
+
+def _rebuild(
+    original: str,
+    results: Mapping[str, Result],
+    settings: Settings,
+    runs: Runs,
+    show: Show,
+    max_cost: float | None,
+) -> RunRecord:
+    """`results` are by cell. Cells that share a wheel get one rebuild between them."""
+    id, first_plan = new_run_id(), runs.plan(original)
+    for image in (first_plan.images[result.job.image] for result in results.values()):
+        # Refused here, it leaves no failed rebuild behind that would count against the cells.
+        if isinstance(image, CondaImage):
+            require_assembly(image, ASSEMBLY)
+    options, lock = (
+        Options(rebuild=True, no_cache=True, max_cost=max_cost),
+        stored_lock(first_plan, run_folder(id)),
+    )
+    with open_run(id, settings, runs, options, lock, PrivateState()) as run:
+        cells = _cells_to_rebuild(first_plan, results, offers_of(run.pools), settings, runs)
+        count = len(cells)
+        progress.note(f"Verification {id}: building {count} cell{'s' * (count != 1)} again, with no cache")
+        since = time.time() - max(result.ended for result in results.values())
+        time.sleep(min(max(_LEAST_PAUSE - since, 0), _LEAST_PAUSE))
+        return run.start(run.context(replace(first_plan, cells=cells, verifies=original)), show)
+
+
+def _cells_to_rebuild(
+    plan: RunPlan, results: Mapping[str, Result], offers: Mapping[str, Offer], settings: Settings, runs: Runs
+) -> tuple[CellPlan, ...]:
+    builders: dict[str, CellPlan] = {}
+    for cell in plan.cells:
+        result = results.get(cell.id)
+        if result and (result.built_by == cell.id or result.job.key not in builders):
+            builders[result.job.key] = cell
+    cells = []
+    for cell in builders.values():
+        result, pool = results[cell.id], _pool(cell, offers)
+        side_by_side = offers[pool].slots > 1 and len(builders) > offers[pool].machines
+        limits = replace(cell.build.job.limits, cpus=_other_count(result.cpus, side_by_side))
+        # With fewer cores and no cache, the same work takes longer.
+        limits = replace(limits, timeout=2 * limits.timeout, silence=2 * limits.silence)
+        job = replace(result.job, limits=limits)
+        if job.runner_key and job.runner_key == cell.build.job.runner_key:
+            # It makes the same bytes, and the store keeps it for as long as it keeps this run.
+            job = replace(job, runner=cell.build.job.runner)
+        stage = Stage(BUILD, job, pool)
+        # A cloud's machines are new anyway, and the local pool has only one.
+        avoided_machine = _first_machine(result, runs) if str(settings.pools[pool].kind) == "ssh" else None
+        cells.append(CellPlan(cell.id, cell.values, (stage,), avoided_machine=avoided_machine))
+    return tuple(cells)
+
+
+def _pool(cell: CellPlan, offers: Mapping[str, Offer]) -> str:
+    """The config need not be the one that the run had."""
+    if not (fitting := [name for name, offer in offers.items() if offer.builds(cell.target)]):
+        advice = "Give a --config that has one, or leave those cells out with --only."
+        raise InputError(
+            f"No pool has {cell.target.name} machines, so {cell.id} cannot be built again.", advice
+        )
+    return cell.build.pool if cell.build.pool in fitting else fitting[0]
+
+
+def _other_count(cpus: int, side_by_side: bool) -> int:
+    """A machine that has fewer gives what it has."""
+    if cpus <= 1:
+        return 2
+    return cpus // 2 if side_by_side else cpus - 1
+
+
+def _first_machine(result: Result, runs: Runs) -> str | None:
+    with ignoring(FarmError):
+        if record := runs.run(result.built_in):
+            spans = [span for cell in record.cells if cell.id == result.built_by for span in cell.spans]
+            names = [span.machine for span in spans if span.stage == BUILD]
+            return next((m.description for m in record.machines if m.name in names[-1:]), None)
+    return None

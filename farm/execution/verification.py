@@ -1,0 +1,5 @@
+"""The old name of `verify`."""
+
+from farm.execution import verify
+
+__all__ = ["verify"]

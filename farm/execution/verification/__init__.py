@@ -1,1 +1,0 @@
-"""Build a run's cells a second time, and compare the bytes."""
