@@ -6,7 +6,7 @@ from tests.rigs.tiny import in_tiny_image, tiny_image
 
 
 @pytest.fixture(scope="package")
-def shared_cluster(tmp_path_factory):
+def shared_cluster(real, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")).running() as cluster:
         cluster.load(tiny_image())
         yield cluster

@@ -8,12 +8,14 @@ import subprocess
 import pytest
 
 from farm.images.oci.delivery import tag_of
+from farm.sandboxes import labels
+from farm.sandboxes.pod.api import Cluster
 from tests.pools.contract import read_until
 from tests.rigs.cli import kill
 from tests.rigs.engine import docker_engine
 from tests.rigs.registry import registry
 from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
-from tests.rigs.waiting import wait_until
+from tests.rigs.waiting import wait_until, while_running
 
 pytestmark = pytest.mark.kubernetes
 
@@ -55,7 +57,7 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
     blobs = "python use_cache.py $(seq 1 100000 2000000)"
     count = "n=0; until [ -e /tmp/go ]; do seq $((n + 1)) $((n += 500)); sleep 0.05; done; echo counted $n"
     # The log may come back a moment before the cache does.
-    back = "for try in $(seq 100); do python use_cache.py 1 2>/dev/null && break; sleep 0.5; done"
+    back = "until python use_cache.py 1 2>/dev/null; do sleep 0.2; done"
     in_tiny_image(farm.use("cache_client"), [blobs, f"echo waiting $((6 * 7)); {count}", back, blobs, MAKE])
     process = start_waiting(farm)
 
@@ -63,8 +65,8 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
         size = len(farm.running_log())
         wait_until(lambda: len(farm.running_log()) > size + 30_000, "the log grows")
 
-    for seconds in (0, 2):
-        cluster.api.cut(seconds)
+    for count in (0, 5):
+        cluster.turn_away(count)
         log_grows()
     kill(process)
     resumed = farm.start("resume", "latest", "--json")
@@ -86,6 +88,34 @@ def test_the_cache_stays_in_reach_while_traffic_goes_both_ways(farm):
     assert "blobs: 1500" in farm.log()
 
 
+def test_a_wheel_has_the_local_bytes_though_its_pod_is_deleted(farm, cluster):
+    # Only a pod has that file.
+    in_tiny_image(farm, [f"if [ -e /dev/termination-log ]; then {WAIT}; fi", MAKE])
+    local = farm.sandbox("bubblewrap").submit()
+
+    farm.write("config.toml", cluster.config())
+    process = farm.start_until("\nwaiting 42", "submit", "--json", "--rebuild")
+    cluster.kubectl("delete", "pods", "--all", "--wait=false")
+    while_running(process, lambda: farm.running_log().count("\nwaiting 42") == 2, "another pod builds")
+    let_go(cluster)
+    run = farm.wait(process)
+    assert (run.digests, run.cell["attempts"]) == (local.digests, 2)
+
+
+def test_waiting_for_the_runs_own_pods_is_no_fault(farm, cluster):
+    farm.write("config.toml", cluster.config(cpus=5))
+    in_tiny_image(farm, [WAIT, f"{MAKE} --text $FARM_PART"], axes='part = ["a", "b"]')
+    process = farm.start("submit", "--json", "--no-cache")
+    read_until(iter(lambda: os.read(process.stderr.fileno(), 1000), b""), b"Insufficient cpu")
+    farm.wait_for_log(process, "waiting 42")
+    api = Cluster("pools.cluster", cluster.kubeconfig, None, "wheelfarm")
+    assert (api.holds_a_node(labels.RUN), api.holds_a_node(f"{labels.RUN}=another")) == (True, False)
+    let_go(cluster)
+    while_running(process, lambda: farm.running_log().count("waiting 42") == 2, "the other builds")
+    let_go(cluster)
+    assert [cell["status"] for cell in farm.wait(process).cells.values()] == ["passed", "passed"]
+
+
 def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
     farm.write("config.toml", "attempts = 1\n" + cluster.config())
     process = start_waiting(in_tiny_image(farm, WAIT))
@@ -102,7 +132,7 @@ def test_an_evicted_pod_is_a_lost_machine(farm, cluster):
 @pytest.mark.parametrize(
     ("hog", "reason"),
     [
-        ("python -c 'import time; held = b\"x\" * (600 << 20); time.sleep(60)'", "out of memory"),
+        ("python -c 'import time; held = b\"x\" * (600 << 20); time.sleep(3600)'", "out of memory"),
         # No process holds this memory, so the kernel ends them all, and the runner can tell nothing.
         ("for n in $(seq 9); do head -c 99M /dev/zero >/dev/shm/$n & done; wait", "OOMKilled"),
     ],

@@ -5,7 +5,7 @@ import pytest
 from tests.rigs.cli import Farm
 from tests.rigs.example import example_images
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.long]
 
 
 def test_the_example_has_the_local_bytes_though_a_pod_is_deleted(cluster, tmp_path, local_digests):

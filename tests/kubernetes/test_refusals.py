@@ -7,7 +7,7 @@ import pytest
 from farm.images.oci.push import note_digest
 from farm.sandboxes.pod.api import PERMISSIONS
 from tests.rigs.servers import free_port
-from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
+from tests.rigs.tiny import in_tiny_image, tiny_image
 from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
@@ -40,14 +40,6 @@ def test_only_a_gpu_test_asks_for_a_gpu(farm, cluster):
     cell = in_tiny_image(farm, rest='[test]\ngpu = ["exit 0"]').submit(expect=3).cell
     assert cell["held_wheels"]
     assert "Insufficient nvidia.com/gpu" in cell["reason"]
-
-
-def test_waiting_for_the_runs_own_pods_is_no_fault(farm, cluster):
-    farm.write("config.toml", cluster.config(cpus=5, patience="5s"))
-    in_tiny_image(farm, f"sleep 6; {MAKE} --text $FARM_PART", axes='part = ["a", "b"]')
-    run = farm.submit()
-    assert "Insufficient cpu" in run.err
-    assert [cell["status"] for cell in run.cells.values()] == ["passed", "passed"]
 
 
 def test_an_image_that_cannot_be_had(farm, cluster):

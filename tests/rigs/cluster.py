@@ -11,12 +11,11 @@ from pathlib import Path
 
 import tomli_w
 
-from farm.config.matrix.axes import native_platform
 from farm.files import remove_tree
 from farm.images.conda.assemble import mounts
-from farm.images.conda.layout import DOCKER_ARCHITECTURES
 from farm.images.oci.archive import LayerTar
 from farm.images.oci.delivery import tag_of
+from farm.platforms import here
 from farm.sandboxes.tar_streams import pack
 from tests.rigs.files import write_files
 from tests.rigs.namespaces import first_process, need_root, socket_in
@@ -68,6 +67,7 @@ class Cluster:
 
     def __init__(self, folder):
         self.folder, self.kubeconfig = folder, folder / "controller.json"
+        self._connections = 0
 
     @contextmanager
     def running(self):
@@ -80,7 +80,7 @@ class Cluster:
             cleanup.callback(self._remove_remains, _pod_cgroups())
             self._init = first_process(argv, cwd=self.folder, env={"PATH": ":".join(folders)})
             cleanup.callback(self._init.communicate)
-            self.api = cleanup.enter_context(Proxy(6443, far=partial(socket_in, self._init.pid)))
+            self.api = cleanup.enter_context(Proxy(6443, far=self._socket_inside))
             self.write_kubeconfig("admin.json", token)
             self._load_pause()
             self._admit_the_controller()
@@ -91,8 +91,19 @@ class Cluster:
         defaults = {"kind": "kubernetes", "kubeconfig": str(self.kubeconfig), "cpus": 1, "memory": "1G"}
         return tomli_w.dumps({"pools": {"cluster": defaults | settings}}) + rest
 
+    def turn_away(self, count):
+        """End every connection to the API, and that many new ones too."""
+        self.api.fail_after(0)
+        self.api.cut()
+        enough = self._connections + count
+        try:
+            wait_until(lambda: self._connections >= enough, "the controller tries again")
+        finally:
+            self.api.mend()
+
     def live_pod(self):
-        (pod,) = [pod for pod in self.objects("pods") if not pod["metadata"].get("deletionTimestamp")]
+        placed = [pod for pod in self.objects("pods") if pod["spec"].get("nodeName")]
+        (pod,) = [pod for pod in placed if not pod["metadata"].get("deletionTimestamp")]
         return pod
 
     def kubectl(self, *arguments, input=None, check=True):
@@ -129,6 +140,10 @@ class Cluster:
     def reaching(self, port):
         """While this is open, the node finds that port of this machine's loopback on its own."""
         return Proxy(port, port, near=partial(socket_in, self._init.pid))
+
+    def _socket_inside(self):
+        self._connections += 1
+        return socket_in(self._init.pid)
 
     def _import(self, stacks):
         argv = [program("ctr"), "--address", self._containerd, "--namespace=k8s.io", "images", "import", "-"]
@@ -196,7 +211,7 @@ def _archive(stacks):
         documents["manifest.json"].append({"Config": f"{number}.json", "RepoTags": [tag], "Layers": names})
         documents[f"{number}.json"] = {
             "os": "linux",
-            "architecture": DOCKER_ARCHITECTURES[native_platform()],
+            "architecture": here.default_target().processor.oci,
             "config": {"Cmd": ["/bin/bash"], "Env": ["PATH=/usr/bin:/bin"]},
             "rootfs": {"type": "layers", "diff_ids": [digests[name] for name in names]},
         }

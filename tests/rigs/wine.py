@@ -15,10 +15,15 @@ from tests.rigs.sshd import logins_through
 PACKAGES = RIGS / "windows"
 PYTHONS = {"3.12": r"C:\Python312\python.exe", "3.13": r"C:\Program Files\Python 3.13\python.exe"}
 
+CLOCK_JUMP = r"C:\farm\src\a-day-later"
+"""A job that makes this file puts its supervisor's clock forward by a day."""
+
+_SITE = f"""import os, sys, time, _winapi
 # Wine 8 ends a process that calls either of these.
-_SITE = """import sys, _winapi
 sys.modules["_wmi"] = None
 del _winapi.CopyFile2
+if "supervise" in sys.orig_argv:
+    time.monotonic = lambda real=time.monotonic: real() + 86400 * os.path.exists({CLOCK_JUMP!r})
 """
 
 

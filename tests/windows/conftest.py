@@ -3,10 +3,17 @@ import pytest
 from tests.rigs.cli import Farm
 from tests.rigs.wine import behind_sshd, wine
 from tests.windows.machine import describe_machine
+from tests.windows.vendor import vendor
+
+
+@pytest.fixture
+def server():
+    with vendor() as server:
+        yield server
 
 
 @pytest.fixture(scope="package")
-def windows(tmp_path_factory):
+def windows(real, tmp_path_factory):
     with wine(tmp_path_factory.mktemp("wine")) as machine:
         yield machine
 

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from tests.rigs.programs import ROOT
-from tests.rigs.wine import PYTHONS
+from tests.rigs.wine import CLOCK_JUMP, PYTHONS
 from tests.windows.machine import TINY_WHEEL, describe_machine
 
 pytestmark = pytest.mark.windows
@@ -22,7 +22,8 @@ env = { PATH = '%PATH%;C:\farm\src' }
 
 def test_extension_is_repaired_tested_and_the_same_again(on_windows, windows_pool, windows):
     farm = on_windows.use(NATIVE).use("tiny")
-    farm.write("config.toml", windows_pool + '[pools.local]\nkind = "local"\nsandbox = "bubblewrap"\n')
+    local = '[pools.local]\nkind = "local"\nsandbox = "bubblewrap"\n'
+    farm.write("config.toml", f"{windows_pool}slots = 2\n{local}")
     linux = """
         [test]
         run = ['python -c "import native, sys; print(sys.platform, native.answer(), native.origin())"']
@@ -43,12 +44,12 @@ def test_extension_is_repaired_tested_and_the_same_again(on_windows, windows_poo
     assert "gcc 5.3.0" in first.cells["cp312-cpu-win_amd64"]["notes"][0]
     assert not list(windows.home.glob(".wheelfarm/*"))
 
-    # The cells have other names now, and two are on the machine at once.
-    farm.write("config.toml", windows_pool + "slots = 2\n")
-    farm.matrix('platform = ["win_amd64"]\nflavour = ["of-a-much-longer-name"]' + NATIVE_BUILD, PYTHONS)
+    # The cell has another name now, and the machine to itself.
+    farm.write("config.toml", windows_pool)
+    farm.matrix('platform = ["win_amd64"]\nflavour = ["of-a-much-longer-name"]' + NATIVE_BUILD, ["3.13"])
     second = farm.submit("--rebuild", "--no-cache")
-    assert not any(cell["reused"] for cell in second.cells.values())
-    assert list(second.digests.values()) == [first.digests[f"cp31{n}-cpu-win_amd64"] for n in (2, 3)]
+    assert not second.cell["reused"]
+    assert list(second.digests.values()) == [first.digests["cp313-cpu-win_amd64"]]
 
 
 def test_a_later_success_hides_no_failure(on_windows):
@@ -76,6 +77,7 @@ def test_a_time_out_leaves_no_process(on_windows, windows):
         import subprocess, sys, time
         if sys.argv[1] == "leader":
             subprocess.run([sys.executable, "hang.py", "middle"])
+            open(sys.argv[2], "w").close()
         elif sys.argv[1] == "middle":
             # Its parent ends at once, as that of Bazel's server does.
             flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
@@ -87,12 +89,8 @@ def test_a_time_out_leaves_no_process(on_windows, windows):
         time.sleep(3600)
         """,
     )
-    # On a busy machine the limit may pass before the orphan has started.
-    for seconds in (15, 60, 180):
-        farm.matrix(SCRIPT.format(axes="") + f'run = ["python hang.py leader"]\ntimeout = "{seconds}s"')
-        assert "timed out" in farm.submit(expect=1).cell["reason"]
-        if "the orphan runs" in farm.log():
-            break
+    farm.matrix(SCRIPT.format(axes="") + f"run = ['python hang.py leader {CLOCK_JUMP}']\ntimeout = '1h'")
+    assert "timed out" in farm.submit(expect=1).cell["reason"]
     assert "the orphan runs" in farm.log()
     assert windows.processes("hang.py") == windows.processes("supervise") == []
 

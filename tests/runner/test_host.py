@@ -13,6 +13,8 @@ from tests.rigs.sshd import logins_through
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import wait_until
 
+pytestmark = pytest.mark.real
+
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -49,11 +51,17 @@ def over_ssh(tmp_path):
         yield host(tmp_path, lines)
 
 
+def until_go(tmp_path):
+    return f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on"
+
+
 def test_jobs_take_turns_at_one_clean_folder(tmp_path):
-    commands = ['test "$PWD" = "$ROOT/src"', "mkdir ../mine", "sleep 1", "chmod 500 .", MAKE]
+    commands = ['test "$PWD" = "$ROOT/src"', "mkdir ../mine", until_go(tmp_path), "chmod 500 .", MAKE]
     rest = f'env = {{ ROOT = "{tmp_path}/root" }}\n{IMPORT}'
     farm = build(host(tmp_path), *commands, axes='n = ["1", "2"]', rest=rest)
-    cells = farm.submit("--no-cache").json["cells"]
+    controller = farm.start_until("waiting for another job to leave", "submit", "--json", "--no-cache")
+    (tmp_path / "go").touch()
+    cells = farm.wait(controller).json["cells"]
     assert [cell["tests"] for cell in cells] == ["passed"] * 2
     assert [path.name for path in (tmp_path / "root").iterdir()] == ["wheelfarm.lock"]
     assert not list((farm.home / "host").iterdir())
@@ -91,8 +99,7 @@ def test_images_and_sandboxes_that_do_not_match_are_refused(tmp_path):
 
 
 def test_a_job_outlives_its_controller(over_ssh, tmp_path):
-    wait = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on"
-    farm = build(over_ssh, wait, MAKE)
+    farm = build(over_ssh, until_go(tmp_path), MAKE)
     kill(farm.start_until("\nstarted", "submit"))
     (tmp_path / "go").touch()
     assert farm("resume", "latest", "--json").cell["attempts"] == 1
@@ -104,9 +111,7 @@ def test_a_job_outlives_its_controller(over_ssh, tmp_path):
 
 
 def test_a_cut_connection_loses_nothing(over_ssh, tmp_path):
-    farm = build(
-        over_ssh, f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo went on", MAKE
-    )
+    farm = build(over_ssh, until_go(tmp_path), MAKE)
     controller = farm.start_until("\nstarted")
     (server,) = (
         child for child in psutil.Process().children() if str(tmp_path / "sshd") in " ".join(child.cmdline())
