@@ -82,7 +82,3 @@ def runner_program() -> bytes:
     """With every step, for trying one by itself."""
     steps = (name.removeprefix("steps/") for name in _modules() if name.startswith("steps/"))
     return _program("linux", frozenset(steps), True).content
-
-
-def runner_digest() -> str:
-    return hashlib.sha256(runner_program()).hexdigest()

@@ -1,17 +1,16 @@
 """The seam between the pipeline and whatever isolates a job."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import TypeAdapter
 
-from farm.errors import InfrastructureError
+from farm.errors import InfrastructureError, ignoring
 from farm.files import CHUNK, write_atomically
 from farm.intact import current_sha256
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage
 from farm.model.job import Job
 from farm.runner.protocol import Cache, Event, Result, Settings, encode
 
@@ -50,7 +49,7 @@ class Attempt:
     @property
     def is_locked_down(self) -> bool:
         """Built-in images get what bubblewrap gives them. Other images may want to install packages."""
-        return bool(self.image.layers)
+        return isinstance(self.image, CondaImage)
 
     @property
     def dropped_capabilities(self) -> list[str]:
@@ -84,6 +83,11 @@ class Attempt:
             **dict.fromkeys(OUTPUT_FILES, b""),
             **{f"wheels/{wheel.name}": wheel for wheel in self.wheels},
         }
+
+    def with_inputs(self, job_files: Mapping[str, bytes | Path]) -> dict[str, bytes | Path]:
+        """By their paths below the root, for a sandbox whose jobs share no folder of inputs."""
+        inputs = {f"in/{name}": path for name, path in self.inputs.items()}
+        return {**inputs, **{f"job/{name}": content for name, content in job_files.items()}}
 
 
 class Sandbox(Protocol):
@@ -125,7 +129,7 @@ class Sandbox(Protocol):
 
 def read_result(folder: Path) -> Result | None:
     """Of a collected job, which could have written the file itself."""
-    with suppress(OSError, ValueError), (folder / "result.json").open("rb") as stream:
+    with ignoring(OSError, ValueError), (folder / "result.json").open("rb") as stream:
         return _RESULT.validate_json(stream.read(CHUNK))
     return None
 

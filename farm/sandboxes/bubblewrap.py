@@ -8,14 +8,13 @@ import shutil
 import signal
 import stat
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from farm.errors import InfrastructureError, Refused
+from farm.errors import InfrastructureError, Refused, ignoring
 from farm.files import remove_tree, write_atomically
 from farm.images.conda.assemble import mounts
 from farm.images.conda.bubblewrap import bubblewrap
@@ -29,8 +28,6 @@ from farm.sandboxes.output import Part, parts
 from farm.sandboxes.tar_streams import safe_path
 from farm.sandboxes.terminal import call_in_foreground
 from farm.shorten import shortened
-
-assert sys.platform != "win32"
 
 PLACES = Places()
 # Docker forbids further namespaces too, so Bazel picks the same sandbox of its own in both.
@@ -165,7 +162,7 @@ def in_work_folder(work: Path) -> list[Leftover]:
     found = []
     for file in work.glob(f"*/{LABELS_FILE}"):
         sandbox = BubblewrapSandbox(file.parent, work, "", None)
-        with suppress(OSError, ValueError):
+        with ignoring(OSError, ValueError):
             found += marked("sandbox", file.parent.name, json.loads(file.read_bytes()), sandbox.close)
     return found
 
@@ -180,7 +177,7 @@ def first_process(job_folder: Path) -> int | None:
 
 
 def _open_or_empty(path: Path) -> IO[bytes]:
-    with suppress(OSError):
+    with ignoring(OSError):
         # The job could have put a link to one of our own files there.
         return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)
     return io.BytesIO()

@@ -32,18 +32,15 @@ def marked(
 def in_engine(client: "DockerClient") -> list[Leftover]:
     """Containers come first, since they hold on to volumes."""
     from farm.images.oci.engine import engine_errors
-    from farm.sandboxes.docker.removal import remove_container, remove_volume
+    from farm.sandboxes.docker.linux import remove_container, remove_volume
 
-    def remove(call: Callable[[], object]) -> None:
-        with engine_errors("remove what a run left"):
-            call()
-
+    guarded = engine_errors("remove what a run left")
     api, ours, found = client.api, {"label": labels.RUN}, []
     with engine_errors("list containers"):
         for container in api.containers(all=True, filters=ours):
-            removal = partial(remove, partial(remove_container, api, container["Id"]))
+            removal = guarded(partial(remove_container, api, container["Id"]))
             found += marked("container", container["Names"][0].lstrip("/"), container["Labels"], removal)
         for volume in api.volumes(filters=ours)["Volumes"] or ():
-            removal = partial(remove, partial(remove_volume, api, volume["Name"]))
+            removal = guarded(partial(remove_volume, api, volume["Name"]))
             found += marked("volume", volume["Name"], volume["Labels"], removal)
     return found

@@ -6,8 +6,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
+
+from farm.errors import ignoring
+from farm.runner.core.log import show as show
 
 
 def on_terminal() -> bool:
@@ -16,7 +20,7 @@ def on_terminal() -> bool:
 
 @contextmanager
 def raw_terminal() -> Iterator[None]:
-    if sys.platform == "win32" or not on_terminal():
+    if not (on_terminal() and find_spec("termios")):
         yield
         return
     import termios
@@ -36,19 +40,13 @@ def forward_input(
     """Pass on what the user types or pipes in, in the background. `faults` are those of a broken stream."""
 
     def forward() -> None:
-        with suppress(OSError, *faults):
+        with ignoring(OSError, *faults):
             while typed := os.read(0, 1 << 16):
                 write(typed)
-        with suppress(OSError, *faults):
+        with ignoring(OSError, *faults):
             end()
 
     threading.Thread(target=forward, daemon=True).start()
-
-
-def show(data: bytes, is_error: bool = False) -> None:
-    out = sys.stderr if is_error else sys.stdout
-    out.buffer.write(data)
-    out.buffer.flush()
 
 
 def call_in_foreground(argv: Sequence[str], **options: Any) -> int:

@@ -2,9 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
-from farm.errors import FarmError
+from farm.errors import FarmError, ignoring
 
 # On the job's own loopback, below the ports that Linux and Windows hand out.
 _PORT = 19392
@@ -18,7 +17,7 @@ def keep_open(carry: Callable[[], None]) -> Callable[[], None]:
 
     def keep() -> None:
         while not closed.is_set():
-            with suppress(FarmError):
+            with ignoring(FarmError):
                 carry()
             closed.wait(1)
 

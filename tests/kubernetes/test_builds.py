@@ -15,7 +15,7 @@ from tests.rigs.cli import kill
 from tests.rigs.engine import docker_engine
 from tests.rigs.registry import registry
 from tests.rigs.tiny import MAKE, in_tiny_image, tiny_image
-from tests.rigs.waiting import wait_until, while_running
+from tests.rigs.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
 
@@ -26,8 +26,16 @@ def start_waiting(farm, **options):
     return farm.start_until("waiting 42", **options)
 
 
-def let_go(cluster):
-    cluster.kubectl("exec", cluster.live_pod()["metadata"]["name"], "--", "touch", "/tmp/go")
+def let_go(cluster, after=None):
+    """End the WAIT of the pod that runs, or of the next that will `after` the named one. Returns its name."""
+
+    def running():
+        pods = (pod for pod in cluster.objects("pods") if pod["status"]["phase"] == "Running")
+        names = (pod["metadata"]["name"] for pod in pods if not pod["metadata"].get("deletionTimestamp"))
+        return next((name for name in names if name != after), None)
+
+    cluster.kubectl("exec", name := wait_until(running, "a pod runs"), "--", "touch", "/tmp/go")
+    return name
 
 
 def test_a_pod_has_its_limits_and_no_credentials(farm, cluster):
@@ -83,9 +91,11 @@ def test_the_log_and_the_cache_outlast_cuts_and_a_killed_controller(farm, cluste
     assert lines.count("blobs: 20") == 2
 
 
-def test_the_cache_stays_in_reach_while_traffic_goes_both_ways(farm):
-    in_tiny_image(farm.use("cache_client"), ["python use_cache.py $(seq 20001 21500)", MAKE]).submit()
-    assert "blobs: 1500" in farm.log()
+@pytest.mark.parametrize("count", [300, pytest.param(1500, marks=pytest.mark.long)])
+def test_the_cache_stays_in_reach_while_traffic_goes_both_ways(farm, count):
+    send = f"python use_cache.py $(seq 20001 {20000 + count})"
+    in_tiny_image(farm.use("cache_client"), [send, MAKE]).submit()
+    assert f"blobs: {count}" in farm.log()
 
 
 def test_a_wheel_has_the_local_bytes_though_its_pod_is_deleted(farm, cluster):
@@ -96,7 +106,6 @@ def test_a_wheel_has_the_local_bytes_though_its_pod_is_deleted(farm, cluster):
     farm.write("config.toml", cluster.config())
     process = farm.start_until("\nwaiting 42", "submit", "--json", "--rebuild")
     cluster.kubectl("delete", "pods", "--all", "--wait=false")
-    while_running(process, lambda: farm.running_log().count("\nwaiting 42") == 2, "another pod builds")
     let_go(cluster)
     run = farm.wait(process)
     assert (run.digests, run.cell["attempts"]) == (local.digests, 2)
@@ -107,12 +116,9 @@ def test_waiting_for_the_runs_own_pods_is_no_fault(farm, cluster):
     in_tiny_image(farm, [WAIT, f"{MAKE} --text $FARM_PART"], axes='part = ["a", "b"]')
     process = farm.start("submit", "--json", "--no-cache")
     read_until(iter(lambda: os.read(process.stderr.fileno(), 1000), b""), b"Insufficient cpu")
-    farm.wait_for_log(process, "waiting 42")
     api = Cluster("pools.cluster", cluster.kubeconfig, None, "wheelfarm")
     assert (api.holds_a_node(labels.RUN), api.holds_a_node(f"{labels.RUN}=another")) == (True, False)
-    let_go(cluster)
-    while_running(process, lambda: farm.running_log().count("waiting 42") == 2, "the other builds")
-    let_go(cluster)
+    let_go(cluster, after=let_go(cluster))
     assert [cell["status"] for cell in farm.wait(process).cells.values()] == ["passed", "passed"]
 
 

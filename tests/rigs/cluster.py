@@ -102,8 +102,7 @@ class Cluster:
             self.api.mend()
 
     def live_pod(self):
-        placed = [pod for pod in self.objects("pods") if pod["spec"].get("nodeName")]
-        (pod,) = [pod for pod in placed if not pod["metadata"].get("deletionTimestamp")]
+        (pod,) = [pod for pod in self.objects("pods") if not pod["metadata"].get("deletionTimestamp")]
         return pod
 
     def kubectl(self, *arguments, input=None, check=True):

@@ -80,7 +80,7 @@ def test_the_runner_is_python_3_6_and_imports_only_the_standard_library():
 def test_a_comment_changes_a_key_exactly_if_the_job_runs_that_module(system, other):
     pep517 = modules_in_the_key(system, steps("prepare", "backend", "finish"), False)
     control = below("control") | {f"{system}/control"}
-    unused = {"steps/tensorflow", "steps/outputs", "steps/version"}
+    unused = {"steps/tensorflow", "steps/outputs", "steps/version", "steps/bazel_wheels"}
     assert MODULES.keys() - pep517 == below(other, "bazel") | control | unused
     assert {"control/host", "control/tunnel"} < control
     tensorflow = modules_in_the_key(system, steps("prepare", "tensorflow", "finish"), True)

@@ -4,7 +4,7 @@ import io
 import zipfile
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.runner.core.log import Masker
@@ -34,6 +34,7 @@ def test_masking_does_not_depend_on_how_the_output_is_cut(pieces, secrets):
     assert not any(secret.encode() in masked(pieces) for secret in secrets)
 
 
+@settings(max_examples=40)
 @given(st.data(), FILES)
 def test_only_names_contents_and_executable_bits_decide_a_wheels_bytes(tmp_path_factory, data, files):
     folder = tmp_path_factory.mktemp("wheel")

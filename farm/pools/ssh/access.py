@@ -26,7 +26,6 @@ _FOLDER = ".wheelfarm"
 class RemoteAccess:
     def __init__(self, link: Link, system: System, description: str) -> None:
         self.system, self.description = system, description
-        self.windows = system.name == "windows"
         self._link = link
         self._lock = threading.Lock()
         self._idle: list[SFTPClient] = []
@@ -81,8 +80,6 @@ class RemoteAccess:
     def forward_port(self, port: int) -> str:
         with self._cuts(lost_if_refused=False):
             return f"127.0.0.1:{self._link.reverse(port)}"
-
-    reach = forward_port
 
     def _command(self, script: str, *words: str) -> str:
         return " ".join([self.system.remote_command(f"./{_FOLDER}/{script}"), *words])

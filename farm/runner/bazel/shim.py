@@ -3,12 +3,11 @@
 import os
 import re
 import subprocess
-import sys
 from contextlib import suppress
 from typing import Dict, List, Tuple
 
 from ..core.caches import Caches, CacheUnavailable
-from ..core.log import say
+from ..core.log import say, show
 from ..places import Places
 from ..system import environment
 from .options import write_bazelrc
@@ -50,8 +49,7 @@ def _run(argv: List[str], env: Dict[str, str]) -> Tuple[int, str]:
     with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE) as process:
         assert process.stderr
         for line in process.stderr:
-            sys.stderr.buffer.write(line)
-            sys.stderr.buffer.flush()
+            show(line, is_error=True)
             match = None if warning else _CACHE_WARNING.match(line)
             if match:
                 why = match.group(1).decode("utf-8", "replace").strip()

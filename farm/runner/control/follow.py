@@ -1,10 +1,10 @@
 """`follow OFFSET`: until the job ends, print the log from that byte on, and all events to standard error."""
 
 import os
-import sys
 import time
 from typing import IO, Callable, Iterator, List, Tuple
 
+from ..core.log import show
 from ..places import Places
 from ..protocol import EVENTS, LOG
 
@@ -12,9 +12,7 @@ from ..protocol import EVENTS, LOG
 def main(places: Places, arguments: List[str]) -> int:
     with open(places.log, "ab+", buffering=0) as log, open(places.events, "ab+", buffering=0) as events:
         for channel, chunk in tail(log, events, int(arguments[0]), lambda: os.path.exists(places.result)):
-            stream = sys.stdout if channel == LOG else sys.stderr
-            stream.buffer.write(chunk)
-            stream.buffer.flush()
+            show(chunk, is_error=channel != LOG)
     return 0
 
 

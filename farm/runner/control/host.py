@@ -9,6 +9,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -16,16 +17,19 @@ import sys
 import time
 import traceback
 from contextlib import contextmanager, suppress
-from typing import IO, Any, Iterator, List, Optional
+from typing import IO, Any, Dict, Iterator, List, Mapping, Optional
 
-from ..core.log import tell
+from ..core.log import show, tell
 from ..places import Failure, Places, read_text, write_text
 from ..protocol import LOG, REPLY, Host, Note, Result, decode, encode
-from ..system import control, processes
+from ..system import control, environment, processes
 from .follow import tail
 
 _LOCK = "wheelfarm.lock"
 _HEARTBEAT = 10
+# These decide the bytes of what is cached, so they are looked for whether or not a definition names them.
+_COMPILERS = ("gcc", "clang", "ld", "nvcc")
+_VERSION = r"(\d+(?:\.\d+)+)"
 
 
 def main(spool: Places, arguments: List[str]) -> int:
@@ -46,30 +50,27 @@ def main(spool: Places, arguments: List[str]) -> int:
 
 def _reply(**content: Any) -> None:
     """One line of ASCII, which survives any login shell and whatever that prints itself."""
-    sys.stdout.write("\n" + REPLY + json.dumps(content) + "\n")
-    sys.stdout.flush()
+    show(f"\n{REPLY}{json.dumps(content)}\n".encode())
 
 
-def _orders(spool: Places) -> Host:
+def _request(spool: Places) -> Host:
     return decode(Host, read_text(spool.job + "/host.json"))
 
 
 def _check(spool: Places) -> None:
-    from .survey import Survey
-
-    job, orders = spool.read_job(), _orders(spool)
-    _claim(orders.root)
-    env = dict(job.env, PATH=Places(orders.root).without_own_folders(job.env["PATH"]))
+    job, request = spool.read_job(), _request(spool)
+    _claim(request.root)
+    env = dict(job.env, PATH=Places(request.root).without_own_folders(job.env["PATH"]))
     # The root is another job's at present.
     os.makedirs(spool.scratch, exist_ok=True)
     env.update((name, spool.scratch) for name in ("HOME", "USERPROFILE", "TEMP", "TMP"))
     try:
-        survey = Survey(env, [tool for tool in orders.wanted if tool not in ("python", "cuda", "glibc")])
+        survey = Survey(env, [tool for tool in request.wanted if tool not in ("python", "cuda", "glibc")])
     except OSError as error:
         raise Failure(str(error)) from None
     finally:
         _remove(spool.scratch)
-    differences = survey.differences(orders.wanted)
+    differences = survey.differences(request.wanted)
     if differences:
         raise Failure("; ".join(differences))
     found = ", ".join(" ".join(pair) for pair in survey.versions.items())
@@ -79,6 +80,70 @@ def _check(spool: Places) -> None:
     # Caches are kept apart by the job's image.
     image = hashlib.sha256((job.image + survey.digest).encode()).hexdigest()
     write_text(spool.job + "/surveyed.json", encode(job._replace(image=image)))
+
+
+class Survey:
+    """What a machine's toolchain really is, where no image vouches for it."""
+
+    def __init__(self, env: Dict[str, str], tools: List[str]) -> None:
+        self._env = environment.with_system(env)
+        self._digest = hashlib.sha256()
+        self._toolkit = self._env.get("CUDA_PATH") or self._env.get("CUDA_HOME")
+        found = {tool: self._version(tool) for tool in sorted({*_COMPILERS, *tools} - {"msvc", "cudnn"})}
+        system = control.system_versions(self._env, self._digest.update)
+        found.update(cuda=self._cuda(found.pop("nvcc")), cudnn=self._cudnn(), **system)
+        self.versions = {name: version for name, version in sorted(found.items()) if version}
+        self._digest.update(repr(self.versions).encode())
+        self.digest = self._digest.hexdigest()
+        """It leaves Python out, so that Pythons share a cache."""
+        self.versions["python"] = "{}.{}.{}".format(*sys.version_info[:3])
+
+    def differences(self, wanted: Mapping[str, str]) -> List[str]:
+        return [
+            f"{name} is {self.versions.get(name, 'missing')}, not {version}"
+            for name, version in sorted(wanted.items())
+            if not (self.versions.get(name, "") + ".").startswith(version + ".")
+        ]
+
+    def _version(self, tool: str, folder: str = "") -> Optional[str]:
+        program = shutil.which(tool, path=folder or self._env["PATH"])
+        if not program:
+            return None
+        if tool in _COMPILERS:
+            # A distribution's update of a compiler may keep its version.
+            with open(program, "rb") as stream:
+                self._digest.update(hashlib.sha256(stream.read()).digest())
+        pattern = "release " + _VERSION if tool == "nvcc" else _VERSION
+        found = re.search(pattern, self._output(program, "--help" if tool == "delvewheel" else "--version"))
+        if not found and tool == "bazel":
+            found = re.search("Build label: " + _VERSION, self._output(program, "--batch", "version"))
+        return found.group(1) if found else "unknown"
+
+    def _output(self, *argv: str) -> str:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            ran = subprocess.run(
+                argv, env=self._env, input=b"", stdout=subprocess.PIPE, stderr=subprocess.PIPE, timeout=300
+            )
+            # What is in brackets is the packager's version.
+            return re.sub(r"\(.*?\)", "", ran.stdout.decode("utf-8", "replace")) if not ran.returncode else ""
+        return ""
+
+    def _cuda(self, on_path: Optional[str]) -> Optional[str]:
+        """Build systems follow either the PATH or CUDA_PATH, so the two must agree."""
+        named = self._version("nvcc", os.path.join(self._toolkit, "bin")) if self._toolkit else None
+        if on_path and named and on_path != named:
+            return f"{on_path} on PATH but {named} in CUDA_PATH"
+        return on_path or named
+
+    def _cudnn(self) -> Optional[str]:
+        folders = [self._toolkit + "/include"] if self._toolkit else []
+        for folder in folders + control.HEADER_FOLDERS:
+            for name in ("cudnn_version.h", "cudnn.h"):
+                with suppress(OSError), open(os.path.join(folder, name), errors="replace") as header:
+                    return ".".join(
+                        re.findall(r"define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL)\s+(\d+)", header.read())
+                    )
+        return None
 
 
 def _start(spool: Places) -> None:
@@ -106,7 +171,7 @@ def _supervise(spool: Places) -> None:
         write_text(spool.job + "/started", "")
         result: Optional[Result] = None
         try:
-            with _turn(spool) as places:
+            with _holding_the_root(spool) as places:
                 write_text(places.log_note, spool.job)
                 places.find_log()
                 execution = Execution(places, lambda: _is_stopped(spool))
@@ -122,10 +187,10 @@ def _supervise(spool: Places) -> None:
 
 
 @contextmanager
-def _turn(spool: Places) -> Iterator[Places]:
+def _holding_the_root(spool: Places) -> Iterator[Places]:
     """Have the machine's root, with nothing in it but this job."""
-    orders = _orders(spool)
-    places, path = Places(orders.root), _claim(orders.root)
+    request = _request(spool)
+    places, path = Places(request.root), _claim(request.root)
     lock = _try_lock(path)
     if not lock:
         with open(spool.log, "ab") as log:
@@ -139,9 +204,9 @@ def _turn(spool: Places) -> Iterator[Places]:
         os.umask(0o022)
         _empty(places)
         try:
-            for name in orders.inputs:
+            for name in request.inputs:
                 _copy_into(f"{os.path.dirname(spool.root)}/in/{name}", f"{places.inputs}/{name}")
-            for name in orders.files:
+            for name in request.files:
                 source = "surveyed.json" if name == "job.json" else name
                 _copy_into(f"{spool.job}/{source}", f"{places.job}/{name}")
             os.makedirs(places.collect)
@@ -195,9 +260,9 @@ def _stop(spool: Places) -> None:
 
 def _shell(spool: Places) -> int:
     started = processes.Processes(1, None)
-    with _turn(spool) as places:
+    with _holding_the_root(spool) as places:
         try:
-            return subprocess.call([sys.executable, "-I", places.runner, "shell", *_orders(spool).command])
+            return subprocess.call([sys.executable, "-I", places.runner, "shell", *_request(spool).command])
         finally:
             started.kill()
 

@@ -8,12 +8,12 @@ import itertools
 import os
 import socket
 import struct
-import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Callable, Dict, Iterable, List
 
+from ..core.log import show
 from ..places import Places, write_text
 from ..system import control
 
@@ -114,7 +114,7 @@ def main(places: Places, arguments: List[str]) -> int:
         time.sleep(0.1)
     listener.listen(128)
     write_text(places.tunnel_is_open, "")
-    carrier = Multiplexer(_put)
+    carrier = Multiplexer(show)
     threading.Thread(target=carrier.accept, args=(listener,), daemon=True).start()
     received = iter(lambda: os.read(0, _PIECE), b"")
     serving = threading.Thread(target=carrier.serve, args=(received,), daemon=True)
@@ -123,8 +123,3 @@ def main(places: Places, arguments: List[str]) -> int:
         serving.join(0.5)
     # A thread may be stuck writing to a stream that nobody reads, and an orderly exit would wait for it.
     os._exit(0)
-
-
-def _put(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()

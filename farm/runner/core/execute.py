@@ -43,7 +43,8 @@ def set_up(places: Places, job: Job, settings: Settings) -> Dict[str, str]:
         time.sleep(0.05)
     for folder in (places.source, places.out, places.tests, places.home, places.scratch, places.reports):
         os.makedirs(folder, exist_ok=True)
-    environment.make_profile(places)
+    for folder in environment.FURTHER_FOLDERS:
+        os.makedirs(f"{places.root}/{folder}", exist_ok=True)
     cpus = str(settings.cpus)
     sizes = {"FARM_CPUS": cpus, "CMAKE_BUILD_PARALLEL_LEVEL": cpus, "MAX_JOBS": cpus}
     sizes["FARM_MEMORY"] = str(settings.memory >> 20)
@@ -108,9 +109,8 @@ class Execution:
         reason = result.reason and masked(result.reason, self.log.secrets)
         if reason:
             self.log.say(reason)
-        return Result(
-            result.status, reason, result.exit_code, self.peak_memory, self.step_seconds, self.log.size()
-        )
+        result = result._replace(reason=reason, log_size=self.log.size())
+        return result._replace(peak_memory=self.peak_memory, steps=self.step_seconds)
 
     def _run_step(self, step: Step, env: Dict[str, str]) -> None:
         name, began = step.name, time.monotonic()

@@ -14,11 +14,17 @@ from ..protocol import Event, Note, Settings, encode
 MASK = b"***"
 
 
+def show(data: bytes, is_error: bool = False) -> None:
+    """At once, and whatever the stream's encoding."""
+    stream = sys.stderr if is_error else sys.stdout
+    stream.flush()
+    stream.buffer.write(data)
+    stream.buffer.flush()
+
+
 def say(text: str) -> None:
     """A step's line for the person who reads the log."""
-    sys.stderr.flush()
-    sys.stderr.buffer.write(("farm: " + text + "\n").encode("utf-8", "replace"))
-    sys.stderr.buffer.flush()
+    show(f"farm: {text}\n".encode("utf-8", "replace"), is_error=True)
 
 
 def tell(places: Places, event: Event) -> None:

@@ -10,7 +10,6 @@ from ..places import Failure, Places, write_text
 _MODULES = {
     "execute": "core.execute",
     "bazel": "bazel.shim",
-    "bazel_wheels": "bazel.wheels",
     **{name: "control." + name for name in ("follow", "host", "shell", "tunnel")},
 }
 

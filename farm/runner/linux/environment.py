@@ -6,16 +6,13 @@ import shutil
 from shlex import quote
 from typing import Dict, List, Sequence, Union
 
-from ..places import Places, write_text
+from ..places import write_text
 from ..protocol import Step
 
 HOME = "HOME"
 BAZEL_FOLDER = "bazel"
+FURTHER_FOLDERS: List[str] = []
 CAN_REPLACE_PROCESS = True
-
-
-def make_profile(places: Places) -> None:
-    """A home is all that a user needs."""
 
 
 def with_system(env: Dict[str, str]) -> Dict[str, str]:

@@ -25,7 +25,7 @@ class Processes:
         self._earlier_kills = _memory_kills()
 
     def memory(self, running: int) -> int:
-        """It also buries orphans, whose end Bazel waits for. `running` is waited for elsewhere."""
+        """It also reaps orphans, whose end Bazel waits for. `running` is waited for elsewhere."""
         pages = 0
         for pid, fields in _descendants().items():
             if fields[0] == "Z" and pid != running:

@@ -15,9 +15,8 @@ from ..places import Failure, Places
 from ..protocol import OWNERS, Finishing
 from ..wheels.facts import Facts, some
 from ..wheels.normalise import deliver
-from .loading import check_modules
+from .binaries import DRIVER, Unpacked, check_modules, read_elf, users_have
 from .manylinux import NEWEST, SYSTEM_LIBRARIES, is_too_new, numbers
-from .unpacked import DRIVER, Unpacked, read_elf, users_have
 
 _OF_NO_USER = r"/tmp|/opt/toolchain|/opt/python|(/usr)?/lib(64)?(/\w+-linux-gnu)?/?$"
 

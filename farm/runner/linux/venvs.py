@@ -24,8 +24,8 @@ def install(places: Places, venv: str, wheels: List[str]) -> bool:
     python = os.path.normpath(venv + "/bin/python")
     if wheels and subprocess.call([*_installer(python, wheels), "--no-index", "--no-deps", *wheels]):
         return False
-    _lend_pip(venv, python)
-    _show_python(places, venv)
+    _link_pip(venv, python)
+    _expose_python(places, venv)
     return True
 
 
@@ -38,7 +38,7 @@ def _installer(python: str, wheels: List[str]) -> List[str]:
     return [python, pip + "/pip", "install", "--quiet", "--no-compile"]
 
 
-def _lend_pip(venv: str, python: str) -> None:
+def _link_pip(venv: str, python: str) -> None:
     """Users' commands expect pip. A link to the image's is much quicker than installing it."""
     pip = os.path.join(sysconfig.get_path("purelib"), "pip")
     site_packages = glob.glob(venv + "/lib/python*/site-packages")[0]
@@ -48,7 +48,7 @@ def _lend_pip(venv: str, python: str) -> None:
             write_program(f"{venv}/bin/{name}", python, "-m", "pip")
 
 
-def _show_python(places: Places, venv: str) -> None:
+def _expose_python(places: Places, venv: str) -> None:
     """Answer with the cell's Python wherever a build may ask for one, so that it finds no other."""
     write_text(places.venv_note, venv + "\n")
     version = "{}.{}".format(*sys.version_info[:2])

@@ -24,8 +24,8 @@ def main(places: Places, arguments: List[str]) -> int:
     os.makedirs(places.requirements, exist_ok=True)
     wheels = [places.requirement(pin) for pin in job.requirements]
     for wheel in wheels:
-        lend = os.symlink if venvs.HAS_LINKS else shutil.copyfile
-        lend(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
+        place = os.symlink if venvs.HAS_LINKS else shutil.copyfile
+        place(wheel, os.path.join(places.requirements, os.path.basename(wheel)))
     wheels += [os.path.join(places.under_test, name) for name in sorted(job.wheels)]
     if not venvs.install(places, folder, wheels):
         raise Failure("the wheels could not be installed")

@@ -1,4 +1,4 @@
-"""`tensorflow configure ORDERS` and `tensorflow package PROGRAM NAME`.
+"""`tensorflow configure SETTINGS` and `tensorflow package PROGRAM NAME`.
 
 configure.py replaces an answer that it dislikes with its own default, and old ones exit with 0 on giving up.
 So what it wrote is checked before hours are spent on it.
@@ -36,8 +36,8 @@ def main(places: Places, arguments: List[str]) -> int:
     return subprocess.call([os.path.abspath(rest[0]), places.out, "--project_name", rest[1]])
 
 
-def _configure(places: Places, orders: Configuring) -> int:
-    answers = _with_paths(places, orders.answers)
+def _configure(places: Places, settings: Configuring) -> int:
+    answers = _with_paths(places, settings.answers)
     _show("Answers", [f"{name}={value}" for name, value in sorted(answers.items())])
     # A file that came with the source must not pass for the script's work.
     if os.path.exists(_WRITTEN):
@@ -47,14 +47,14 @@ def _configure(places: Places, orders: Configuring) -> int:
         raise Failure(f"configure.py failed with exit code {code}")
     text = read_text(_WRITTEN)
     _check(text, answers)
-    for option in orders.unwanted:
+    for option in settings.unwanted:
         text = re.sub(" " + re.escape(option) + r"(?=\s|$)", "", text)
     lines = [line for line in text.splitlines() if len(line.split()) > 1]
-    lines.append(f"build --jobs={_jobs(places, orders.megabytes_per_job)}")
+    lines.append(f"build --jobs={_jobs(places, settings.megabytes_per_job)}")
     write_text(os.path.abspath(_WRITTEN), "\n".join(lines) + "\n")
-    if orders.imported:
+    if settings.imported:
         write_text(
-            os.path.abspath(".bazelrc"), f"import %workspace%/{orders.imported}\n{read_text('.bazelrc')}"
+            os.path.abspath(".bazelrc"), f"import %workspace%/{settings.imported}\n{read_text('.bazelrc')}"
         )
     _show(_WRITTEN, lines)
     return 0

@@ -7,7 +7,7 @@ import json
 import os
 from typing import Dict, List
 
-from ..places import Places, write_text
+from ..places import Places, read_text, write_text
 
 _NOTE = "/test-files.json"
 
@@ -26,15 +26,14 @@ def main(places: Places, arguments: List[str]) -> int:
 
 def are_unread(places: Places) -> bool:
     try:
-        with open(places.job + _NOTE, encoding="utf-8") as note:
-            before = json.load(note)
+        before = json.loads(read_text(places.job + _NOTE))
         if _states(list(before)) != before:
             return False
         # Not every file system keeps such times.
-        witness = max(before, key=os.path.getsize)
-        with open(witness, "rb") as stream:
+        sample = max(before, key=os.path.getsize)
+        with open(sample, "rb") as stream:
             stream.read(1)
-        return bool(_states([witness])[witness] != before[witness])
+        return bool(_states([sample])[sample] != before[sample])
     except (OSError, ValueError):
         return False
 

@@ -8,12 +8,13 @@ import sys
 import zipfile
 from typing import Dict, List, Sequence, Union
 
-from ..places import Failure, Places, write_bytes
+from ..places import Failure, write_bytes
 from ..protocol import Step
 
 HOME = "USERPROFILE"
 # Microsoft's compiler cannot open a path of more than 260 characters.
 BAZEL_FOLDER = "b"
+FURTHER_FOLDERS = ["home/AppData/Local", "home/AppData/Roaming", "tmp"]
 CAN_REPLACE_PROCESS = False
 _TOO_LONG = 206
 # Programs fail in obscure ways without these.
@@ -60,12 +61,6 @@ def _located(argv: Sequence[str], env: Dict[str, str]) -> List[str]:
             if os.path.isfile(os.path.join(folder, argv[0] + extension)):
                 return [os.path.join(folder, argv[0] + extension), *argv[1:]]
     raise FileNotFoundError(f"{argv[0]} is not on the PATH")
-
-
-def make_profile(places: Places) -> None:
-    for folder in ("/AppData/Local", "/AppData/Roaming"):
-        os.makedirs(places.home + folder, exist_ok=True)
-    os.makedirs(places.temporary, exist_ok=True)
 
 
 def write_program(path: str, *argv: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from tarfile import TarError
 from typing import Any, TypeVar
 
-from docker import DockerClient
+from docker import APIClient, DockerClient
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, Mount
 from urllib3.exceptions import HTTPError
@@ -21,18 +21,16 @@ from farm.errors import InfrastructureError, Refused
 from farm.files import sha256_of_chunks
 from farm.images.conda.assemble import mounts as layer_folders
 from farm.images.oci.delivery import ensure_image, find_image
-from farm.images.oci.engine import EngineFailed, engine_errors
+from farm.images.oci.engine import REQUEST_SECONDS, EngineFailed, engine_errors
 from farm.images.oci.push import Registry
 from farm.intact import current_sha256
-from farm.model.image import LockedImage
+from farm.model.image import CondaImage, LockedImage
 from farm.retries import retrying
 from farm.runner.places import Places
 from farm.runner.protocol import EVENTS
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
-from farm.sandboxes.docker.removal import remove_container, remove_volume
-from farm.sandboxes.docker.stream import Stream
-from farm.sandboxes.docker.terminal import attach
+from farm.sandboxes.docker.stream import Stream, attach
 from farm.sandboxes.output import Part, parts, through_cuts
 from farm.sandboxes.patience import Patience
 from farm.sandboxes.tar_streams import only_file, pack, unpack
@@ -89,13 +87,12 @@ class DockerSandbox:
         if image.identity not in self._images:
             with self._images_lock, engine_errors(f"get the image {image.name!r}"):
                 name = self._persist(get)
-                if self._bind_layers and image.layers and image.identity not in self._binds:
-                    self._binds[image.identity] = self._layer_binds(image)
+                if self._bind_layers and isinstance(image, CondaImage) and image.identity not in self._binds:
+                    self._binds[image.identity] = [
+                        Mount(inside, str(folder), type="bind", read_only=True)
+                        for folder, inside in layer_folders(image, self._mirror)[1:]
+                    ]
                 self._images[image.identity] = name
-
-    def _layer_binds(self, image: LockedImage) -> list[Mount]:
-        layers = layer_folders(image, self._mirror)[1:]
-        return [Mount(inside, str(folder), type="bind", read_only=True) for folder, inside in layers]
 
     def forward_port(self, port: int) -> str:
         def ask() -> str:
@@ -115,7 +112,7 @@ class DockerSandbox:
                 self._api.start(attempt.name)
 
         with engine_errors("start a container"):
-            self._create(attempt, ["execute"], attempt.job_files(_LINGER))
+            self._create(attempt, ["execute"], _LINGER)
             self._persist(start_once)
 
     def follow(self, name: str, offset: int) -> Iterator[Part]:
@@ -124,9 +121,8 @@ class DockerSandbox:
         try:
             yield from through_cuts(partial(self._read, name), offset, again)
         except faults as error:
-            raise InfrastructureError(
-                "The Docker engine runs the job, but its log cannot be read."
-            ) from error
+            problem = "The Docker engine runs the job, but its log cannot be read."
+            raise InfrastructureError(problem) from error
 
     def _read(self, name: str, offset: int) -> Iterator[Part]:
         with engine_errors("follow a build"):
@@ -182,8 +178,8 @@ class DockerSandbox:
 
     def shell(self, attempt: Attempt, command: Sequence[str]) -> int:
         with engine_errors("start a shell"):
-            options = {"stdin_open": True, "tty": on_terminal(), "environment": {"TERM": "xterm"}}
-            self._create(attempt, ["shell", *command], attempt.job_files(), **options)
+            argv, env = ["shell", *command], {"TERM": "xterm"}
+            self._create(attempt, argv, stdin_open=True, tty=on_terminal(), environment=env)
             return attach(self._api, attempt.name)
 
     def close(self) -> None:
@@ -194,9 +190,7 @@ class DockerSandbox:
             for volume in self._persist(lambda: self._api.volumes(filters=mine))["Volumes"] or ():
                 self._persist(partial(remove_volume, self._api, volume["Name"]))
 
-    def _create(
-        self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
-    ) -> None:
+    def _create(self, attempt: Attempt, command: list[str], linger: float = 0, **options: Any) -> None:
         image = self._images[attempt.image.identity]
         marks = labels.job_labels(self._run, self._machine, attempt.job)
         self._send_inputs(attempt.inputs, image, marks)
@@ -242,7 +236,7 @@ class DockerSandbox:
             # The engine does not see the controller's folders, as when the controller is in a container.
             self._binds[attempt.image.identity], host["Mounts"] = [], mounts
             create()
-        in_place = {f"job/{name}": content for name, content in files.items()}
+        in_place = {f"job/{name}": content for name, content in attempt.job_files(linger).items()}
         self._persist(lambda: self._api.put_archive(attempt.name, PLACES.root, pack(in_place)))
 
     def _create_once(self, name: str, image: str, **options: Any) -> bool:
@@ -294,6 +288,25 @@ class DockerSandbox:
             if not _is_cut(error):
                 raise
             raise MachineLost(f"Docker on {self._description} no longer answers.") from error
+
+
+def remove_container(api: APIClient, name: str) -> None:
+    _remove(lambda: api.remove_container(name, force=True, v=True), worth_waiting=lambda: True)
+
+
+def remove_volume(api: APIClient, name: str) -> None:
+    """A removed container leaves the engine's list first, and holds its volumes until its files are gone."""
+    _remove(lambda: api.remove_volume(name), lambda: not api.containers(all=True, filters={"volume": name}))
+
+
+def _remove(request: Callable[[], object], worth_waiting: Callable[[], bool]) -> None:
+    """Also while another request is removing it."""
+
+    def is_busy(fault: BaseException) -> bool:
+        return isinstance(fault, APIError) and fault.status_code == 409 and worth_waiting()
+
+    with suppress(NotFound):
+        retrying(APIError, when=is_busy, seconds=REQUEST_SECONDS, pause=0.05, longest_pause=0.5)(request)
 
 
 def _is_cut(error: BaseException | None) -> bool:

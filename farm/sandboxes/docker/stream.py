@@ -1,14 +1,20 @@
 """The standard streams of a process in a container."""
 
+import shutil
 import socket
 import ssl
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
-from docker.utils.socket import STDOUT
+from docker import APIClient
+from docker.errors import APIError
+from docker.utils.socket import STDERR, STDOUT
 
+from farm.errors import ignoring
 from farm.sandboxes.shared_tls import SharedTls
+from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
 
 _HEADER = struct.Struct(">BxxxL")
 
@@ -53,3 +59,19 @@ class Stream:
         # docker-py leaves the connection open, and over SSH each is a process on the host.
         self._raw._response.close()
         self._raw.close()
+
+
+def attach(api: APIClient, name: str) -> int:
+    """Start the container on the user's terminal or pipes, and return its exit code."""
+    stream = Stream(api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}))
+    api.start(name)
+    if on_terminal():
+        columns, lines = shutil.get_terminal_size()
+        with ignoring(APIError):
+            api.resize(name, lines, columns)
+
+    with closing(stream), raw_terminal():
+        forward_input(stream.write, stream.end_input)
+        for kind, data in stream.frames(on_terminal()):
+            show(data, is_error=kind == STDERR)
+    return int(api.wait(name)["StatusCode"])

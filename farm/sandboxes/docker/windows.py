@@ -1,20 +1,20 @@
 """Jobs as Windows containers. Files go in before a container starts and come out after it has stopped."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from docker import DockerClient
 
-from farm.errors import InfrastructureError, Refused
+from farm.errors import InfrastructureError, Refused, ignoring
 from farm.images.oci.engine import engine_errors
 from farm.images.windows.engine import ensure_windows_image, require_windows_containers
 from farm.model.image import LockedImage
-from farm.recipes.context import places_of
 from farm.runner.control.tunnel import Multiplexer
+from farm.runner.places import Places
 from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.docker.linux import DockerSandbox
@@ -41,12 +41,7 @@ class WindowsContainers(DockerSandbox):
         description: str = "this machine",
     ) -> None:
         super().__init__(
-            client,
-            run=run,
-            machine=machine,
-            mirror=None,
-            patience=patience,
-            description=description,
+            client, run=run, machine=machine, mirror=None, patience=patience, description=description
         )
         with engine_errors(f"describe {description}"):
             engine = client.api.info()
@@ -88,15 +83,13 @@ class WindowsContainers(DockerSandbox):
                 raise InfrastructureError("The job has ended, but its container does not stop.")
             time.sleep(0.2)
 
-    def _create(
-        self, attempt: Attempt, command: list[str], files: Mapping[str, bytes | Path], **options: Any
-    ) -> None:
+    def _create(self, attempt: Attempt, command: list[str], linger: float = 0, **options: Any) -> None:
         if attempt.gpu:
             raise Refused(
                 "Windows containers cannot use CUDA.",
                 'Send tests that need a GPU to a pool with sandbox = "host", through test.pool.',
             )
-        places, isolation = places_of(attempt.image), self._isolations[attempt.image.identity]
+        places, isolation = Places(attempt.image.job_root), self._isolations[attempt.image.identity]
         # A Hyper-V container is a virtual machine, which does not start unless Windows has memory left.
         most = self.memory * 7 // 8 if isolation == "hyperv" else self.memory
         host = self._api.create_host_config(
@@ -117,12 +110,11 @@ class WindowsContainers(DockerSandbox):
         )
         # The runner must not linger, since its files can be read only once it has gone.
         files = attempt.job_files(tunnelled=command == ["execute"] and bool(self._cache_port))
-        contents = {f"farm/job/{name}": content for name, content in files.items()}
-        contents |= {f"farm/in/{name}": path for name, path in attempt.inputs.items()}
+        contents = {f"farm/{name}": content for name, content in attempt.with_inputs(files).items()}
         self._persist(lambda: self._api.put_archive(attempt.name, "/", pack(contents)))
 
     def _carry(self, name: str, port: int) -> None:
-        with engine_errors("reach into a container"), suppress(ValueError):
+        with engine_errors("reach into a container"), ignoring(ValueError):
             argv = [*self._api.inspect_container(name)["Config"]["Entrypoint"], *tunnel.COMMAND]
             process = self._api.exec_create(name, argv, stdin=True, stderr=False)["Id"]
             with closing(Stream(self._api.exec_start(process, socket=True))) as stream:

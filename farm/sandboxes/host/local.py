@@ -1,17 +1,18 @@
 """The host sandbox's access to the machine on which the controller runs."""
 
-import os
+import io
 import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from farm.files import CHUNK, remove_tree, replacing
+from farm.platforms import here
 from farm.sandboxes.terminal import call_in_foreground
 
 
 class LocalAccess:
-    windows = os.name == "nt"
+    system = here.SYSTEM
     description = "This machine"
 
     def __init__(self, folder: Path) -> None:
@@ -19,12 +20,9 @@ class LocalAccess:
 
     def put(self, path: str, content: bytes | Path) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(self._folder / path) as out:
-            if isinstance(content, bytes):
-                out.write(content)
-                return
-            with content.open("rb") as stream:
-                shutil.copyfileobj(stream, out, CHUNK)
+        stream = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+        with stream, replacing(self._folder / path) as out:
+            shutil.copyfileobj(stream, out, CHUNK)
 
     def get(self, path: str, target: Path) -> None:
         shutil.copyfile(self._folder / path, target)
@@ -60,8 +58,8 @@ class LocalAccess:
     def interact(self, script: str, *words: str) -> int:
         return call_in_foreground(self._argv(script, *words))
 
-    def reach(self, port: int) -> str:
+    def forward_port(self, port: int) -> str:
         return f"127.0.0.1:{port}"
 
     def _argv(self, script: str, *words: str) -> list[str]:
-        return [*([] if self.windows else ["/bin/sh"]), str(self._folder / script), *words]
+        return [*self.system.script_runner, str(self._folder / script), *words]

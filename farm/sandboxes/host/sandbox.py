@@ -3,20 +3,18 @@
 import base64
 import json
 import re
-import shlex
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from farm.errors import InfrastructureError, InputError, Refused
+from farm.errors import InfrastructureError, InputError, Refused, ignoring
 from farm.files import sha256_of_file
 from farm.intact import current_sha256
-from farm.model.image import LockedImage
-from farm.recipes.context import places_of
+from farm.model.image import HostImage, LockedImage, WindowsImage
+from farm.platforms.base import System
 from farm.runner.protocol import EVENTS, LOG, REPLY, Host, encode
 from farm.sandboxes.base import OUTPUT_FILES, Attempt, MachineLost, blames_the_machine
 from farm.sandboxes.labels import LABELS_FILE, job_labels
@@ -38,7 +36,7 @@ class Cut(InfrastructureError):
 class Access(Protocol):
     """Files and scripts below one private folder of a machine. Paths are relative, with forward slashes."""
 
-    windows: bool
+    system: System
     description: str
 
     def put(self, path: str, content: bytes | Path) -> None: ...
@@ -59,7 +57,7 @@ class Access(Protocol):
     def interact(self, script: str, *words: str) -> int:
         """Run the script on the caller's terminal."""
 
-    def reach(self, port: int) -> str: ...
+    def forward_port(self, port: int) -> str: ...
 
 
 class NoReply(InfrastructureError):
@@ -77,14 +75,14 @@ class HostSandbox:
 
     def provide(self, image: LockedImage) -> None:
         """Nothing is installed. Each job starts by checking what the machine has."""
-        if not (image.root or image.downloads):
+        if not isinstance(image, HostImage | WindowsImage):
             raise InputError(
                 f"The image {image.name!r} needs a container, and this pool runs jobs on the machine itself.",
                 "Describe the machine in an image with a [machine] table, and name that in build.image.",
             )
 
     def forward_port(self, port: int) -> str:
-        return self._persist(lambda: self._access.reach(port))
+        return self._persist(lambda: self._access.forward_port(port))
 
     def start(self, attempt: Attempt) -> None:
         self._begin(attempt, "start", ())
@@ -117,7 +115,7 @@ class HostSandbox:
         with self._removal_lock:
             if self._exists(name):
                 # A runner that cannot start now has started no job.
-                with suppress(NoReply):
+                with ignoring(NoReply):
                     self._ask(name, "stop")
             self._persist(lambda: self._access.remove(f"{self._machine}/{name}"))
 
@@ -139,7 +137,7 @@ class HostSandbox:
         except (NoReply, Refused) as error:
             fault = f"{attempt.job.python} does not run ({error})" if isinstance(error, NoReply) else error
             advice = "Correct the machine, or the image's definition."
-            if image.downloads:
+            if isinstance(image, WindowsImage):
                 advice = "Install the image there, or describe the machine in a [machine] table."
             raise Refused(
                 f"{self._access.description} is unfit for {image.name!r}: {fault}.", advice
@@ -163,10 +161,10 @@ class HostSandbox:
         wanted = image.tools | {"python": python, "cuda": image.cuda, "glibc": image.glibc}
         wanted_versions = {name: version for name, version in wanted.items() if version}
         copied = [name for name in files if name not in OUTPUT_FILES]
-        orders = Host(places_of(image).root, wanted_versions, copied, list(attempt.inputs), command)
-        for name, content in (files | {"host.json": encode(orders).encode()}).items():
+        request = Host(image.job_root, wanted_versions, copied, list(attempt.inputs), command)
+        for name, content in (files | {"host.json": encode(request).encode()}).items():
             put(f"{self._machine}/{attempt.name}/job/{name}", content)
-        put(self._script(attempt.name), _launcher(attempt.job.python, self._access.windows))
+        put(self._script(attempt.name), self._access.system.launcher(attempt.job.python))
 
     def _holds(self, path: str, ours: Path) -> bool:
         folder, _, name = path.rpartition("/")
@@ -178,7 +176,7 @@ class HostSandbox:
 
     def _script(self, name: str) -> str:
         """It knows the job's Python, so a later controller needs only the attempt's name."""
-        return f"{self._machine}/{name}/runner.{'cmd' if self._access.windows else 'sh'}"
+        return f"{self._machine}/{name}/{self._access.system.launcher_name}"
 
     def _exists(self, name: str) -> bool:
         return self._persist(lambda: self._access.read(self._script(name))) is not None
@@ -214,15 +212,7 @@ class HostSandbox:
 def on_host(access: Access) -> list[Leftover]:
     found = []
     for name in filter(re.compile(r"[\w-]+").fullmatch, access.names("")):
-        with suppress(ValueError):
+        with ignoring(ValueError):
             marks = json.loads(access.read(f"{name}/{LABELS_FILE}") or b"{}")
             found += marked("sandbox", name, marks, HostSandbox(access, run="", machine=name).close)
     return found
-
-
-def _launcher(python: str, windows: bool) -> bytes:
-    if not windows:
-        return f'exec {shlex.quote(python)} -I "$(dirname "$0")/job/runner.pyz" host "$@"\n'.encode()
-    program = python.replace("/", "\\").replace("%", "%%")
-    code_page = "" if program.isascii() else "@chcp 65001 >nul\r\n"
-    return f'{code_page}@"{program}" -I "%~dp0job\\runner.pyz" host %*\r\n'.encode()

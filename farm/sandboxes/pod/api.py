@@ -1,4 +1,4 @@
-"""One namespace of a cluster, with its faults as the farm's errors."""
+"""One namespace of a cluster, with its faults as the farm's errors. Plans never import the slow client."""
 
 import json
 import logging
@@ -36,15 +36,15 @@ _TIME_LIMITS = (10, 60)
 _STREAMS = "v5.channel.k8s.io"
 
 
-class Absent(InfrastructureError):
+class _NotFound(InfrastructureError):
     """The cluster answered 404."""
 
 
-class Duplicate(InfrastructureError):
+class _Conflict(InfrastructureError):
     """The cluster answered 409."""
 
 
-class _Passing(InfrastructureError):
+class _Transient(InfrastructureError):
     """Worth asking again."""
 
 
@@ -73,13 +73,13 @@ class Cluster:
     def create_job(self, manifest: Json) -> None:
         try:
             # Names are unique, so one that is taken is that of a request whose reply was lost.
-            with suppress(Duplicate):
+            with suppress(_Conflict):
                 self._call("POST", self._jobs, manifest)
-        except Absent as error:
+        except _NotFound as error:
             raise Refused(error.message, "Create it, or correct namespace.") from None
 
     def delete_job(self, name: str) -> None:
-        with suppress(Absent):
+        with suppress(_NotFound):
             # Without a policy the Job's pod would stay.
             self._call("DELETE", f"{self._jobs}/{name}?propagationPolicy=Background")
 
@@ -110,16 +110,18 @@ class Cluster:
         def connect() -> Any:
             headers = self._authorization() | {"sec-websocket-protocol": _STREAMS}
             url = "ws" + settings.host.removeprefix("http").rstrip("/") + path
-            _log.info("Kubernetes: entering the pod %s", pod)
+            _log.debug("Kubernetes: entering the pod %s", pod)
             try:
                 return create_websocket(settings, url, headers)  # type: ignore[no-untyped-call]
             except WebSocketBadStatusException as refusal:
                 if refusal.status_code in (401, 403):
                     raise self._fault(refusal.status_code, refusal.resp_body) from None
                 # Most likely the pod has just ended, which the caller looks into.
-                raise InfrastructureError(f"The pod cannot be entered: {_said(refusal.resp_body)}.") from None
+                raise InfrastructureError(
+                    f"The pod cannot be entered: {_message(refusal.resp_body)}."
+                ) from None
             except (WebSocketException, OSError) as error:
-                raise self._silence(error) from None
+                raise self._no_answer(error) from None
 
         return self._persist(connect)
 
@@ -139,12 +141,12 @@ class Cluster:
             try:
                 reply = client.call_api(method, url, headers, body, _request_timeout=_TIME_LIMITS)
                 content = reply.read()
-                _log.info("Kubernetes: %s %s: %s", method, path, reply.status)
+                _log.debug("Kubernetes: %s %s: %s", method, path, reply.status)
                 if reply.status >= 300:
                     raise self._fault(reply.status, content)
                 return dict(json.loads(content))
             except (ApiException, HTTPError, OSError, ValueError) as error:
-                raise self._silence(getattr(error, "reason", None) or error) from None
+                raise self._no_answer(getattr(error, "reason", None) or error) from None
 
         return self._persist(once)
 
@@ -154,27 +156,27 @@ class Cluster:
 
     def _persist(self, call: Callable[[], T]) -> T:
         try:
-            answer = retrying(_Passing, seconds=_OUTAGE if self._has_answered else 0, longest_pause=5)(call)
-        except _Passing as fault:
+            answer = retrying(_Transient, seconds=_OUTAGE if self._has_answered else 0, longest_pause=5)(call)
+        except _Transient as fault:
             raise MachineLost(fault.message, fault.next_step) from None
         self._has_answered = True
         return answer
 
-    def _silence(self, cause: object) -> FarmError:
+    def _no_answer(self, cause: object) -> FarmError:
         problem = f"{self.place}: {self._client.configuration.host} does not answer: {cause}."
-        kind = Refused if "CERTIFICATE_VERIFY_FAILED" in str(cause) else _Passing
+        kind = Refused if "CERTIFICATE_VERIFY_FAILED" in str(cause) else _Transient
         return kind(problem, "Check the network and the kubeconfig file.")
 
     def _fault(self, status: int, body: str | bytes | None) -> FarmError:
-        problem = f"{self.place}: The cluster says: {_said(body)}."
+        problem = f"{self.place}: The cluster says: {_message(body)}."
         if status == 401:
             return Refused(problem, "Renew the credentials in the kubeconfig file.")
         if status == 403:
             return Refused(problem, "`farm doctor` lists the permissions that are missing.")
         if status == 429 or status >= 500:
-            return _Passing(problem, "Try again later.")
+            return _Transient(problem, "Try again later.")
         if status in (404, 409):
-            return (Absent if status == 404 else Duplicate)(problem)
+            return (_NotFound if status == 404 else _Conflict)(problem)
         return Refused(problem, "Correct the pool's settings.")
 
     def _connected(self) -> Any:
@@ -211,7 +213,7 @@ class Cluster:
             raise InputError(problem, "Try it with kubectl.") from None
 
 
-def _said(body: str | bytes | None) -> str:
+def _message(body: str | bytes | None) -> str:
     text = body.decode(errors="replace") if isinstance(body, bytes) else body or "nothing"
     with suppress(ValueError, KeyError, TypeError):
         text = json.loads(text)["message"]

@@ -9,7 +9,7 @@ from farm.errors import Refused
 from farm.images.oci.delivery import ensure_image, tag_of
 from farm.images.oci.engine import local_engine
 from farm.images.oci.push import Registry, push
-from farm.model.image import LockedImage
+from farm.model.image import LockedImage, OciImage
 
 _PULL = "Check that the nodes reach the registry, and the pool's pull_secret."
 
@@ -37,10 +37,10 @@ class PodImages:
         return self._found[image.identity]
 
     def _find(self, image: LockedImage) -> PodImage:
-        if image.oci and "@" in image.oci:
+        if isinstance(image, OciImage) and "@" in image.oci:
             return PodImage(image.oci, True, _PULL)
         if not self._repository:
-            if image.oci:
+            if isinstance(image, OciImage):
                 problem = f"{self._place}: The image {image.name!r} is only in this machine's Docker engine."
                 raise Refused(problem, "Give the pool a registry.")
             # Pulling this name would ask a public registry, where anyone may own it.

@@ -3,8 +3,6 @@
 import math
 
 from farm.config.pools.kubernetes import KubernetesPoolConfig
-from farm.images.conda.layout import DOCKER_ARCHITECTURES
-from farm.recipes.context import places_of
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.pod.agent import READY
@@ -42,7 +40,7 @@ def job_manifest(
     """For a shell the pod only waits."""
     deadline = int(2 * _SETTING_UP + attempt.job.limits.timeout + config.linger)
     wait = deadline if shell else _SETTING_UP
-    marks, root = marks | {ATTEMPT: attempt.name}, places_of(attempt.image).root
+    marks, root = marks | {ATTEMPT: attempt.name}, attempt.image.job_root
     container = {
         "name": "job",
         "image": image.reference,
@@ -51,6 +49,7 @@ def job_manifest(
         "resources": _resources(config, attempt),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    system = config.machine.system
     pod = {
         "restartPolicy": "Never",
         "activeDeadlineSeconds": deadline,
@@ -59,7 +58,8 @@ def job_manifest(
         "enableServiceLinks": False,
         "hostname": attempt.hostname,
         **_placement(config),
-        **(_windows(container, root) if config.platform == "win_amd64" else _linux(container, root, attempt)),
+        "os": {"name": system.name},
+        **system.pod(container, root, attempt.has_read_only_root, attempt.dropped_capabilities),
     }
     # Otherwise an autoscaler throws hours of work away to pack its nodes more tightly.
     undisturbed = {
@@ -92,10 +92,8 @@ def _quantity(size: int) -> str:
 
 
 def _placement(config: KubernetesPoolConfig) -> Json:
-    platform = {
-        "kubernetes.io/os": "windows" if config.platform == "win_amd64" else "linux",
-        "kubernetes.io/arch": DOCKER_ARCHITECTURES.get(config.platform, "amd64"),
-    }
+    kind = config.machine
+    platform = {"kubernetes.io/os": kind.system.name, "kubernetes.io/arch": kind.processor.oci}
     placement = {
         "nodeSelector": config.node_selector | platform,
         "tolerations": [
@@ -106,34 +104,3 @@ def _placement(config: KubernetesPoolConfig) -> Json:
         "runtimeClassName": config.runtime_class,
     }
     return {key: value for key, value in placement.items() if value}
-
-
-def _linux(container: Json, root: str, attempt: Attempt) -> Json:
-    security = {
-        "runAsUser": 0,
-        "runAsGroup": 0,
-        "allowPrivilegeEscalation": False,
-        "readOnlyRootFilesystem": attempt.has_read_only_root,
-        "capabilities": {"drop": attempt.dropped_capabilities},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    folders = {"farm": root, "tmp": "/tmp", "shm": "/dev/shm"}
-    mounts = [{"name": name, "mountPath": path} for name, path in folders.items()]
-    return {
-        "os": {"name": "linux"},
-        "containers": [container | {"workingDir": "/", "securityContext": security, "volumeMounts": mounts}],
-        "volumes": [
-            {"name": name, "emptyDir": {"medium": "Memory"} if name == "shm" else {}} for name in folders
-        ],
-    }
-
-
-def _windows(container: Json, root: str) -> Json:
-    # A volume is not bound by the 20 GB of a Windows container's own disk.
-    return {
-        "os": {"name": "windows"},
-        "containers": [
-            container | {"volumeMounts": [{"name": "farm", "mountPath": root.replace("/", "\\")}]}
-        ],
-        "volumes": [{"name": "farm", "emptyDir": {}}],
-    }

@@ -23,13 +23,13 @@ from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt, MachineLost, record_memory_kill
 from farm.sandboxes.output import Part, parts, through_cuts
 from farm.sandboxes.pod import agent
-from farm.sandboxes.pod import status as pod_status
 from farm.sandboxes.pod.api import Cluster, Json
 from farm.sandboxes.pod.images import PodImages
 from farm.sandboxes.pod.manifest import ATTEMPT, job_manifest, python_and_root
 from farm.sandboxes.pod.stream import ERRORS, Cut, Stream
 from farm.sandboxes.tar_streams import pack, unpack
 from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
+from farm.shorten import shortened
 
 T = TypeVar("T")
 
@@ -39,17 +39,13 @@ _TRIES = 12
 _LONG_ENOUGH = 120
 """A stream that lasted this many seconds was in order, even if the build was silent."""
 _NO_ROOM = "Check the pool's cpus, memory, node_selector and tolerations, or raise its patience."
+# Reasons for a container's waiting that are no fault. Pulling a large image takes a while.
+_UNDER_WAY = ("ContainerCreating", "PodInitializing")
 
 
 class PodSandbox:
     def __init__(
-        self,
-        cluster: Cluster,
-        config: KubernetesPoolConfig,
-        images: PodImages,
-        *,
-        run: str,
-        machine: str,
+        self, cluster: Cluster, config: KubernetesPoolConfig, images: PodImages, *, run: str, machine: str
     ) -> None:
         self._cluster, self._config, self._images = cluster, config, images
         self._run, self._machine = run, machine
@@ -129,8 +125,8 @@ class PodSandbox:
         image = self._images.find(attempt.image)
         self._cluster.create_job(job_manifest(self._config, attempt, image, marks, shell))
         name, pause, since, told = attempt.name, 0.1, None, False
-        while not ((pod := self._pod(name)) and pod_status.runs(pod)):
-            if name in self._removed or (pod and pod_status.ending(pod)) or not (pod or self._has_job(name)):
+        while not ((pod := self._pod(name)) and _runs(pod)):
+            if name in self._removed or (pod and _ending(pod)) or not (pod or self._has_job(name)):
                 raise _lost(pod)
             obstacle, advice = self._obstacle(name, pod, image.advice)
             # Waiting for room is no fault while this run's own pods take it up.
@@ -149,26 +145,24 @@ class PodSandbox:
 
     def _obstacle(self, name: str, pod: Json | None, about_image: str) -> tuple[str | None, str]:
         if not pod:
-            why = pod_status.last_warning(self._cluster.warnings(name))
+            why = _last_warning(self._cluster.warnings(name))
             advice = _NO_ROOM if "exceeded quota" in (why or "") else "Check the namespace's policies."
             return why and f"The Job gets no pod: {why}", advice
-        if why := pod_status.lacks_a_node(pod):
+        if why := _lacks_a_node(pod):
             return f"The pod cannot be scheduled: {why}", _NO_ROOM
-        if why := pod_status.lacks_a_container(pod):
+        if why := _lacks_a_container(pod):
             if why.startswith("ImagePullBackOff"):
                 events = self._cluster.warnings(pod["metadata"]["name"])
-                why = f"ImagePullBackOff: {pod_status.last_warning(events) or 'no reason given'}"
+                why = f"ImagePullBackOff: {_last_warning(events) or 'no reason given'}"
             return f"The pod cannot start: {why}", about_image
         return None, ""
 
     def _send(
         self, attempt: Attempt, pod: Json, files: Mapping[str, bytes | Path], last: Mapping[str, bytes]
     ) -> None:
-        inputs = {f"in/{name}": path for name, path in attempt.inputs.items()}
-        everything = {**inputs, **{f"job/{name}": content for name, content in files.items()}, **last}
         try:
             with closing(self._agent(pod, "receive")) as stream:
-                for chunk in pack(everything):
+                for chunk in pack({**attempt.with_inputs(files), **last}):
                     stream.write(chunk)
                 stream.end_input()
                 deque(stream.output(), maxlen=0)
@@ -189,7 +183,7 @@ class PodSandbox:
 
     def _explain_end(self, name: str, folder: Path) -> None:
         pod = self._pod(name)
-        if pod and pod_status.was_killed_for_memory(pod):
+        if pod and _was_killed_for_memory(pod):
             record_memory_kill(folder, "the pod was killed (OOMKilled)")
         elif name not in self._removed:
             raise _lost(pod)
@@ -215,7 +209,7 @@ class PodSandbox:
 
     def _running(self, name: str) -> Json | None:
         pod = None if name in self._removed else self._pod(name)
-        return pod if pod and pod_status.runs(pod) else None
+        return pod if pod and _runs(pod) else None
 
     def _pod(self, name: str) -> Json | None:
         return next(iter(self._cluster.pods(f"{ATTEMPT}={name}")), None)
@@ -226,7 +220,7 @@ class PodSandbox:
 
 
 def _lost(pod: Json | None) -> MachineLost:
-    why = (pod_status.ending(pod) or "it had not started") if pod else "it was deleted"
+    why = (_ending(pod) or "it had not started") if pod else "it was deleted"
     return MachineLost(f"the pod was lost: {why}")
 
 
@@ -239,3 +233,58 @@ def _persist(problem: str, call: Callable[[], T]) -> T:
         raise
     except faults as error:
         raise MachineLost(f"The pod runs, but {problem}: {error}") from None
+
+
+def _runs(pod: Json) -> bool:
+    return "running" in _state(pod) and not _ending(pod)
+
+
+def _was_killed_for_memory(pod: Json) -> bool:
+    return bool(_state(pod).get("terminated", {}).get("reason") == "OOMKilled")
+
+
+def _ending(pod: Json) -> str | None:
+    """Why the pod has ended or is about to. None while it waits or runs."""
+    status = pod.get("status", {})
+    if disruption := _condition(pod, "DisruptionTarget", "True"):
+        return _words(disruption)
+    if pod["metadata"].get("deletionTimestamp"):
+        return "it was deleted"
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return _words(status)
+    if ended := _state(pod).get("terminated"):
+        return f"{_words(ended)} (exit code {ended.get('exitCode')})"
+    return f"its phase is {status['phase']}" if status.get("phase") in ("Failed", "Succeeded") else None
+
+
+def _lacks_a_node(pod: Json) -> str | None:
+    unscheduled = _condition(pod, "PodScheduled", "False")
+    return _words(unscheduled) if unscheduled else None
+
+
+def _lacks_a_container(pod: Json) -> str | None:
+    waiting = _state(pod).get("waiting", {})
+    return _words(waiting) if waiting and waiting.get("reason") not in _UNDER_WAY else None
+
+
+def _last_warning(events: list[Json]) -> str | None:
+    """Of several, the newest that says more than that the kubelet is backing off."""
+    ordered = sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+    telling = [event for event in ordered if not event.get("message", "").startswith("Error: ")]
+    return _words((telling or ordered)[-1]) if ordered else None
+
+
+def _state(pod: Json) -> Json:
+    """A service mesh may have added containers."""
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    return next((status["state"] for status in statuses if status["name"] == "job"), {})
+
+
+def _condition(pod: Json, kind: str, status: str) -> Json | None:
+    conditions = pod.get("status", {}).get("conditions", [])
+    return next((found for found in conditions if (found["type"], found["status"]) == (kind, status)), None)
+
+
+def _words(said: Json) -> str:
+    parts = filter(None, (said.get("reason"), said.get("message")))
+    return shortened(" ".join(": ".join(parts).split()).rstrip("."), 1000)
