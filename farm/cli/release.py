@@ -15,7 +15,7 @@ from farm.cli.stored import find_run, open_settings
 from farm.config.matrix.selectors import select
 from farm.config.settings import load_settings
 from farm.errors import InputError
-from farm.execution.verification import verify as verifying
+from farm.execution import verify as verifying
 from farm.publish import publish as publishing
 from farm.publish.index import open_index
 from farm.report.watch import Watch

@@ -15,6 +15,7 @@ from farm.inputs.package_index import PackageIndex
 from farm.model.interpreter import CPYTHON, Interpreter
 from farm.model.records import RunRecord
 from farm.platforms import TARGETS
+from farm.platforms.tags import in_short
 from farm.store.runs import Runs, cell_key, require_finished
 from farm.wheels.changes import releases
 from farm.wheels.changes.compare import Change, compare, listing
@@ -214,7 +215,7 @@ def _foreign(side: Side, other: Side) -> set[Wheel]:
 def _foreign_kinds(wheel: Wheel) -> set[str]:
     kinds = set()
     if not wheel.platforms & {ANY, *TARGETS}:
-        kinds |= {p.partition("_")[0] if p.startswith(("macosx", "musl")) else p for p in wheel.platforms}
+        kinds |= set(map(in_short, wheel.platforms))
     if not any(wheel.serves(python) for python in pythons_for([wheel]) if python.minor >= CPYTHON.first):
         kinds |= {"PyPy" if tag.interpreter.startswith("pp") else tag.interpreter for tag in wheel.tags}
     return kinds

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from farm.text import printable as printable
-
 
 def duration(seconds: float) -> str:
     if seconds < 59.95:

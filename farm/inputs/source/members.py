@@ -1,6 +1,7 @@
 """Read the members of a tar or zip archive that nobody has vouched for."""
 
 import calendar
+import errno
 import gzip
 import lzma
 import re
@@ -44,8 +45,9 @@ def read_archive(file: Path, writer: SpoolWriter) -> None:
     try:
         (_read_zip if is_zip else _read_tar)(file, writer)
     except (*_DAMAGE, OSError) as error:
-        if getattr(error, "errno", None):
-            raise  # The disk's fault. Damaged bzip2 data is an OSError with no number.
+        # Damaged bzip2 data is an OSError with no number, and a seek to before a zip's start is EINVAL.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
         reason = str(error).partition("\n")[0].rstrip(":")
         raise InputError(
             f"{writer.where}: This is not a whole tar or zip archive ({reason}).",

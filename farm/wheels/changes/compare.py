@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Literal
 
+from farm.platforms.tags import has_glibc
 from farm.wheels.changes.contents import Contents
 from farm.wheels.changes.names import Wheel
 from farm.wheels.changes.requirements import differing, same_versions
@@ -61,7 +62,7 @@ def _members(kind: Kind, what: str, level: Level, old: Set[str], new: Set[str]) 
 
 
 def _glibc(old: Wheel, before: Contents, new: Wheel, after: Contents) -> Iterator[Change]:
-    if not any(platform.startswith("linux") for platform in old.platforms & new.platforms):
+    if not any(map(has_glibc, old.platforms & new.platforms)):
         return
     if old.glibc and not new.glibc:
         tags = (tuple(sorted({tag.platform for tag in wheel.tags})) for wheel in (old, new))

@@ -10,8 +10,9 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from farm.model.interpreter import CPYTHON, FREE_THREADED, INTERPRETERS, KINDS, Interpreter, ranks_of
+from farm.model.interpreter import CPYTHON, FREE_THREADED, KINDS, Interpreter, ranks_of
 from farm.platforms.linux import promised_glibc
+from farm.platforms.tags import platforms_of
 
 ANY = "any"
 AnyPython = Interpreter | str
@@ -39,7 +40,7 @@ class Wheel:
     @cached_property
     def platforms(self) -> frozenset[str]:
         """Without the system's version, as a matrix file has them."""
-        return frozenset(name for tag in self.tags for name in _platforms(tag.platform))
+        return frozenset(name for tag in self.tags for name in platforms_of(tag.platform))
 
     @cached_property
     def glibc(self) -> tuple[int, int] | None:
@@ -106,13 +107,3 @@ def _interpreter(tag: Tag) -> AnyPython | None:
     if match := re.fullmatch(r"(?:cp|py)3(\d\d?)", tag.interpreter):
         return Interpreter(int(match[1]), FREE_THREADED if tag.abi.endswith("t") else CPYTHON)
     return None if tag.interpreter.startswith("py") else tag.interpreter
-
-
-def _platforms(tag: str) -> list[str]:
-    name = re.sub(r"^manylinux(_\d+_\d+|\d+)", "linux", tag)
-    name = re.sub(r"^(musllinux|macosx|ios|android|pyodide|pyemscripten)(_\d+)+(?=_)", r"\1", name)
-    return ["macosx_arm64", "macosx_x86_64"] if name == "macosx_universal2" else [name]
-
-
-class Python:
-    parse = INTERPRETERS.__getitem__

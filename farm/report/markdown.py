@@ -1,3 +1,0 @@
-"""Moved to farm.report.ci."""
-
-from farm.report.ci import markdown as markdown
