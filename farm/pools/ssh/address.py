@@ -8,17 +8,9 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 
+import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko import (
-    Agent,
-    AuthenticationException,
-    HostKeys,
-    PKey,
-    SSHConfig,
-    SSHConfigDict,
-    SSHException,
-    Transport,
-)
+from paramiko import PKey, SSHConfig, SSHConfigDict, SSHException
 from paramiko.pkey import UnknownKeyType
 
 from farm.config.pools.ssh import split_host
@@ -146,7 +138,9 @@ def _lines(file: Path, block: str, depth: int) -> Iterator[str]:
                 yield block
 
 
-class KnownHostKeys:
+class KnownHostKeys(paramiko.MissingHostKeyPolicy):
+    """For a client that has no keys loaded, so that each one comes here."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._trusted = {tuple(key.split()[:2]) for key in address.host_keys}
@@ -159,7 +153,7 @@ class KnownHostKeys:
         kind = "ssh-rsa" if algorithm in ("rsa-sha2-256", "rsa-sha2-512") else algorithm
         return any(key[0] == kind for key in self._trusted)
 
-    def check(self, key: PKey) -> None:
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: PKey) -> None:
         address = self._address
         files = " or ".join(map(str, address.known_hosts))
         text = key.get_name(), key.get_base64()
@@ -198,7 +192,7 @@ def _entries(address: Address) -> Iterator[tuple[str, tuple[str, ...]]]:
 def _names(field: str, host: str) -> bool:
     if field.startswith("|1|"):
         try:
-            return HostKeys.hash_host(host, field) == field
+            return paramiko.HostKeys.hash_host(host, field) == field
         except (ValueError, AssertionError):
             return False
     matching = [
@@ -210,13 +204,13 @@ def _names(field: str, host: str) -> bool:
 
 
 class Login:
-    """It tells a refusal from a cut, and never asks for a password."""
+    """An `auth_strategy` for paramiko. It tells a refusal from a cut, and never asks for a password."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._unusable: list[str] = []
 
-    def authenticate(self, transport: Transport) -> None:
+    def authenticate(self, transport: paramiko.Transport) -> None:
         offered = 0
         for key in self._keys():
             try:
@@ -225,7 +219,7 @@ class Login:
                 # sshd hangs up after a few wrong keys, six by default.
                 if not transport.is_active() and offered >= 2:
                     break
-                timed_out = isinstance(error, AuthenticationException) and "timeout" in str(error)
+                timed_out = isinstance(error, paramiko.AuthenticationException) and "timeout" in str(error)
                 if timed_out or not transport.is_active():
                     raise
             if transport.is_authenticated():
@@ -244,7 +238,7 @@ class Login:
         yield from loaded
         only_these = bool(address.key) or address.identities_only
         public = "".join(map(_public_half, files))
-        with ignoring(SSHException, OSError), closing(Agent()) as agent:
+        with ignoring(SSHException, OSError), closing(paramiko.Agent()) as agent:
             # Those that the user named go first, before the host loses patience.
             for held in sorted(agent.get_keys(), key=lambda key: key.get_base64() not in public):
                 if held not in loaded and (held.get_base64() in public or not only_these):

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from paramiko import Channel, SSHException, Transport
+import fabric  # type: ignore[import-untyped]
+from paramiko import Channel, SSHConfig, SSHException, Transport
 from paramiko.ssh_exception import IncompatiblePeer
 
 from farm.calls import logged
@@ -97,19 +98,35 @@ class Connection:
         )
 
     def _open(self) -> Transport:
-        address, known = self._address, KnownHostKeys(self._address)
-        wire: Any = _Watched(self._wire(), address.silence)
-        transport = self._parts.enter_context(Transport(wire, default_window_size=_WINDOW))
-        offer = transport.get_security_options()
-        # A host has several keys, and must show one that is known.
-        offer.key_types = sorted(offer.key_types, key=lambda name: not known.has_kind(name))
-        # GCM needs no separate digest, which makes it the quickest.
-        offer.ciphers = sorted(offer.ciphers, key=lambda name: "gcm" not in name)
-        transport.use_compression(address.compress)
-        transport.banner_timeout, transport.auth_timeout = address.silence, 120
-        transport.start_client()
-        known.check(transport.get_remote_server_key())
-        Login(address).authenticate(transport)
+        address = self._address
+        check = KnownHostKeys(address)
+
+        def new_transport(wire: Any, **options: Any) -> Transport:
+            transport = Transport(wire, default_window_size=_WINDOW, **options)
+            offer = transport.get_security_options()
+            # A host has several keys, and must show one that is known.
+            offer.key_types = sorted(offer.key_types, key=lambda name: not check.has_kind(name))
+            # GCM needs no separate digest, which makes it the quickest.
+            offer.ciphers = sorted(offer.ciphers, key=lambda name: "gcm" not in name)
+            return transport
+
+        options = {
+            "sock": _Watched(self._wire(), address.silence),
+            "transport_factory": new_transport,
+            "auth_strategy": Login(address),
+            "compress": address.compress,
+            "banner_timeout": address.silence,
+            "auth_timeout": 120,
+        }
+        # Fabric would follow ProxyJump without checking keys, so it gets no files and a ready socket.
+        config = fabric.Config(lazy=True, ssh_config=SSHConfig())
+        connection = fabric.Connection(
+            address.host, address.user, address.port, config=config, connect_kwargs=options
+        )
+        connection.client.set_missing_host_key_policy(check)
+        self._parts.callback(connection.client.close)
+        connection.open()
+        transport: Transport = connection.transport
         return transport
 
     def _wire(self) -> socket.socket | Channel:

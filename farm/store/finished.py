@@ -1,3 +1,0 @@
-from farm.store.runs import damage, require_finished
-
-__all__ = ["damage", "require_finished"]

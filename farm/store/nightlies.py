@@ -1,3 +1,0 @@
-from farm.store.runs import nightly_date
-
-__all__ = ["nightly_date"]
