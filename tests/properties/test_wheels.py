@@ -14,7 +14,7 @@ from farm.errors import CheckFailed, InputError
 from farm.runner.linux import elf
 from farm.runner.places import Failure
 from farm.runner.wheels.check import header_values, parse_name
-from farm.runner.windows import dlls
+from farm.runner.windows.repair import _binaries as dlls_of
 from farm.wheels.audit.facts import Facts
 from farm.wheels.audit.whole import audit
 from farm.wheels.binaries import cuda_architectures, newest_glibc, sections
@@ -78,7 +78,7 @@ def test_what_is_put_into_a_binary_is_read_from_it(imports, glibc, dll, architec
     assert [each.name for each in sections(pe_file())] == ["PE header", ".idata"]
     name, wheel = tiny_wheel("cp312-cp312-win_amd64", more={"m.pyd": pe_file(f"{dll.upper()}.dll")})
     with folder_with({name: wheel}) as folder:
-        assert dlls.binaries(str(folder / name)) == {"m.pyd": [f"{dll}.dll"]}
+        assert dlls_of(str(folder / name)) == {"m.pyd": [f"{dll}.dll"]}
     found = cuda_architectures(around + fat_binary(architectures) + around)
     assert found >= {f"sm_{number}" for number in architectures}
 
@@ -96,7 +96,7 @@ def test_a_damaged_elf_file_raises_only_what_callers_expect(content):
 def test_a_damaged_pe_file_is_refused_or_read_by_the_runner(content):
     name, wheel = tiny_wheel("cp312-cp312-win_amd64", more={"m.pyd": content})
     with folder_with({name: wheel}) as folder, suppress(Failure):
-        assert list(dlls.binaries(str(folder / name))) == ["m.pyd"]
+        assert list(dlls_of(str(folder / name))) == ["m.pyd"]
 
 
 BUILDS = Circumstances(((0, 1), (2, 3)), (1, 2), "second-host")
