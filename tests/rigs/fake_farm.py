@@ -17,7 +17,6 @@ from unittest import mock
 
 import pytest
 
-import farm.config.schemas
 import farm.execution
 from farm.cache.session import CacheSession
 from farm.cli import main
