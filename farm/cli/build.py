@@ -22,8 +22,6 @@ from farm.report.text import duration
 from farm.store.runs import nightly_date
 from farm.wheels.signing import Signer, load_signer
 
-app = typer.Typer()
-
 Rebuild = Annotated[
     bool, typer.Option("--rebuild", help="Ignore stored results. The compiler caches stay on.")
 ]
@@ -33,7 +31,6 @@ Nightly = Annotated[
 ]
 
 
-@app.command()
 def submit(
     matrix: MatrixPath = DEFAULT_MATRIX,
     only: Only = None,
@@ -65,7 +62,6 @@ def submit(
         conclude(ending, runs, announce, as_json)
 
 
-@app.command()
 def plan(
     matrix: MatrixPath = DEFAULT_MATRIX,
     only: Only = None,
@@ -98,7 +94,6 @@ def plan(
         say(f"\nEstimated cost: {cost:.2f}" + (f", without {unknown} cells never built" if unknown else ""))
 
 
-@app.command()
 def lock(
     matrix: MatrixPath = DEFAULT_MATRIX,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Resolve everything afresh.")] = False,

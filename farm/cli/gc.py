@@ -12,10 +12,7 @@ from farm.cli.stored import find_run, open_settings
 from farm.errors import InfrastructureError
 from farm.operations.gc import Scope, collect
 
-app = typer.Typer()
 
-
-@app.command()
 def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     run: Annotated[
@@ -45,10 +42,8 @@ def gc(
         )
     else:
         verb = "Would remove" if dry_run else "Removed"
-        say(
-            "\n".join(f"{verb} {each.kind} {each.name} ({each.where})" for each in removed)
-            or "Nothing to remove."
-        )
+        lines = [f"{verb} {each.kind} {each.name} ({each.where})" for each in removed]
+        say("\n".join(lines) or "Nothing to remove.")
     if failed:
         faults = "\n".join(f"{each.kind} {each.name}: {each.fault}" for each in failed)
         raise InfrastructureError(f"{faults}\nMend that, and run `farm gc` again.")

@@ -1,7 +1,5 @@
 """The commands that take up a run which has been started."""
 
-import typer
-
 from farm.cli import output
 from farm.cli.announce import Junit, Markdown, announcing
 from farm.cli.arguments import ConfigPath, MaxCost, RunName
@@ -12,10 +10,7 @@ from farm.errors import InfrastructureError
 from farm.execution import lifecycle
 from farm.report.watch import Watch
 
-app = typer.Typer()
 
-
-@app.command()
 def resume(
     run: RunName,
     max_cost: MaxCost = None,
@@ -33,7 +28,6 @@ def resume(
         conclude(ending, runs, announce, as_json)
 
 
-@app.command()
 def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Stop a run from anywhere, and wait until its machines are gone."""
     settings, runs = open_settings(config)

@@ -18,10 +18,9 @@ from farm.operations.logs import follow_log, read_diagnostic_log, read_log
 from farm.report.figures import tally
 from farm.store.runs import LOG, Damaged, cell_key, find_cell
 
-app = typer.Typer()
+_WHEELHOUSE = Path("wheelhouse")
 
 
-@app.command()
 def status(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="An id, a start of one, or 'latest'.")
@@ -48,19 +47,11 @@ def status(
         rows = []
         for r in records:
             state = r.status if r.ended or has_controller(r) else "running, no controller"
-            rows.append(
-                (
-                    r.run,
-                    r.project,
-                    time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started)),
-                    state,
-                    tally(r),
-                )
-            )
+            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started))
+            rows.append((r.run, r.project, started, state, tally(r)))
         print_table(("run", "project", "started", "status", "cells"), rows)
 
 
-@app.command()
 def logs(
     run: RunName,
     cell: Annotated[
@@ -98,12 +89,9 @@ def logs(
             break
 
 
-@app.command()
 def fetch(
     run: RunName,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to.")] = Path(
-        "wheelhouse"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to.")] = _WHEELHOUSE,
     only: Only = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
@@ -120,13 +108,10 @@ def fetch(
         if cell.status != "passed":
             typer.echo(f"{cell.id} is {cell.status}, so only its log is copied.", err=True)
         for file in cell.files:
+            path = output / cell.id / file.name
             try:
-                runs.download(
-                    cell_key(record.run, cell.id, file.name), file.sha256, output / cell.id / file.name
-                )
-                fetched.append(
-                    {"cell": cell.id, "path": str(output / cell.id / file.name), **file.model_dump()}
-                )
+                runs.download(cell_key(record.run, cell.id, file.name), file.sha256, path)
+                fetched.append({"cell": cell.id, "path": str(path), **file.model_dump()})
             except Damaged as error:
                 damage.append(error)
         for stale in set((output / cell.id).glob("*.whl")) - {output / cell.id / w.name for w in cell.wheels}:

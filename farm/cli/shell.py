@@ -11,10 +11,7 @@ from farm.cli.stored import find_run, open_settings
 from farm.operations.shell import open_shell
 from farm.store.runs import find_cell
 
-app = typer.Typer()
 
-
-@app.command()
 def shell(
     run: RunName,
     cell: CellName,
@@ -29,8 +26,5 @@ def shell(
     record = find_run(runs, run)
     # So that the machine is released on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    raise typer.Exit(
-        open_shell(
-            record.run, find_cell(record, cell).id, command or (), settings, runs, output.showing_progress
-        )
-    )
+    id = find_cell(record, cell).id
+    raise typer.Exit(open_shell(record.run, id, command or (), settings, runs, output.showing_progress))

@@ -122,14 +122,6 @@ def test_many_deaths_in_one_run_lose_nothing(farm, tmp_path):
     assert calm.submit().digests == run.digests
 
 
-def test_cancel_cleans_up_after_an_abandoned_run(farm):
-    kill(script(farm, ["echo began", "wait"]).start_until("began"))
-    assert farm.pool.machines()
-    run = farm("cancel", "latest", "--json").json["run"]
-    assert farm.pool.machines() == []
-    assert (farm.home / "store/runs" / run / "report.html").exists()
-
-
 def test_no_machine_is_started_while_the_journal_cannot_be_written(farm, monkeypatch):
     def fail(record):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,8 +1,12 @@
 """A wheel serves other Pythons only where all else is equal, and a run has one wheel of each name."""
 
+import re
 import zipfile
 
+import pytest
+
 from farm.config.matrix.tables import Build
+from farm.model.plan import CellPlan
 from farm.planning.sharing import inputs_but_the_python
 from tests.rigs.tiny import IMPORT, MAKE, script
 from tests.rigs.waiting import while_running
@@ -81,3 +85,23 @@ def test_requirements_must_be_the_same_releases_but_for_backports():
     assert plain != inputs("tool-1-py3-none-any", "six-1-py3-none-any")
     assert plain != inputs("tool-1-py3-none-any", "tomli-2-py3-none-any", requires=("tool", "tomli"))
     assert plain != inputs("tool-1-py3-none-any", env={"A": "b"})
+
+
+@pytest.mark.parametrize(
+    ("cache", "share_wheels", "little_to_share", "waits"),
+    [
+        ("on", "false", False, True),
+        ("off", "true", False, True),
+        ("off", "false", False, False),
+        ("on", "true", True, False),
+    ],
+)
+def test_the_oldest_python_goes_first_if_that_can_save_work(
+    farm, monkeypatch, cache, share_wheels, little_to_share, waits
+):
+    monkeypatch.setattr(CellPlan, "little_to_share", property(lambda _: little_to_share, lambda *_: None))
+    script(farm, rest=f"share_wheels = {share_wheels}", python=BOTH).submit(
+        *["--no-cache"] * (cache == "off")
+    )
+    orders = re.findall(r": (Start|Compiled)\(cell='(cp\d+)", farm("logs", "latest", "--diagnostic").out)
+    assert (orders.index(("Start", "cp313")) < orders.index(("Compiled", "cp312"))) != waits

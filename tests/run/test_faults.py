@@ -127,13 +127,14 @@ def test_gc_finds_what_a_run_left_with_no_local_state_and_touches_nothing_else(t
             stranger.remove()
 
 
-def test_gc_cleans_up_after_an_abandoned_run(farm):
+@pytest.mark.parametrize("cleaning", [("gc", "--abandoned"), ("cancel", "latest")])
+def test_an_abandoned_run_can_be_cleaned_up(farm, cleaning):
     process = script(farm, "echo waiting$((1+1)); sleep 600").start_until("waiting2", "submit")
     farm("gc", "--abandoned")
     assert process.poll() is None
     kill(process)
     run = farm("status", "latest", "--json").json["run"]
     assert left_behind(farm, run)
-    farm("gc", "--abandoned")
+    farm(*cleaning)
     assert left_behind(farm, run) == []
-    assert not (farm.home / "store/runs" / run / "report.html").exists()
+    assert (farm.home / "store/runs" / run / "report.html").exists() == ("cancel" in cleaning)

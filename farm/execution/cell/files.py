@@ -7,7 +7,7 @@ from pathlib import Path
 
 from farm.execution.crash_points import Point, reached
 from farm.execution.journal import is_running_here
-from farm.files import CHUNK, remove_tree, replacing, sha256_of_file, write_atomically
+from farm.files import CHUNK, remove_tree, replacing, sha256_of_file
 from farm.home import farm_home
 from farm.intact import is_intact
 from farm.model.records import Result, StoredFile
@@ -58,7 +58,7 @@ class CellFiles:
 
     def store_build(self, key: str, result: Result, files: Path) -> None:
         """Store what a build made. Until that is done, the files wait where any later run finds them."""
-        write_atomically(files / RESULT, result.model_dump_json().encode())
+        (files / RESULT).write_bytes(result.model_dump_json().encode())
         shutil.copyfile(self.log, files / LOG)
         waiting = self._waiting(key)
         waiting.parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from another.
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -326,11 +326,9 @@ class Pipeline:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        thread = threading.Thread(target=attempt, daemon=True)
-        thread.start()
-        while thread.is_alive():
+        threading.Thread(target=attempt, daemon=True).start()
+        while not wait([outcome], 0.1).done:
             self._raise_if_stopped()
-            thread.join(0.1)
         outcome.result()
 
     def _raise_if_stopped(self) -> None:
