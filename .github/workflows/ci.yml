@@ -4,12 +4,14 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "0 3 * * 0"
 
 permissions:
   contents: read
 
 jobs:
-  # The rigs want Debian 12 and root, so this job runs only where a runner of that kind is registered.
+  # The rigs want Debian 12 and root, so these two jobs run only where a runner of that kind is registered.
   all:
     if: vars.DEBIAN_RUNNER && github.event_name == 'push'
     runs-on: ${{ vars.DEBIAN_RUNNER }}
@@ -17,6 +19,15 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
+
+  long:
+    if: vars.DEBIAN_RUNNER && github.event_name == 'schedule'
+    runs-on: ${{ vars.DEBIAN_RUNNER }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/rigs && scripts/rigs long
+      - run: scripts/test --long
 
   linux:
     runs-on: ubuntu-24.04
