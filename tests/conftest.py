@@ -41,8 +41,8 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     NO_GCE_CHECK="true",
-    GCE_METADATA_HOST="127.0.0.1:9",
-    GCE_METADATA_IP="127.0.0.1:9",
+    GCE_METADATA_HOST=tiers.refusing_address(),
+    GCE_METADATA_IP=tiers.refusing_address(),
     CHECKPOINT_DISABLE="1",
     POWERSHELL_TELEMETRY_OPTOUT="1",
 )

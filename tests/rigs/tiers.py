@@ -47,13 +47,20 @@ def _scratch():
     return folder
 
 
+@cache
+def refusing_address():
+    """A port that this process holds, and on which it never listens."""
+    held = socket.socket()
+    atexit.register(held.close)
+    held.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{held.getsockname()[1]}"
+
+
 @contextmanager
 def only_python():
     """No program, engine or downloaded image is to be found, and no server but those on loopback."""
-    folder = _scratch()
-    with socket.socket() as refusing, pytest.MonkeyPatch.context() as patch:
-        refusing.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+    folder, proxy = _scratch(), f"http://{refusing_address()}"
+    with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
             patch.delenv(name)
         for name, value in {
