@@ -10,7 +10,7 @@ from farm.errors import InputError
 from farm.files import write_atomically
 from farm.home import SHIPPED as SHIPPED
 from farm.images.conda.layout import ASSEMBLED_BY
-from farm.model.image import CondaImage, Image, LockedImage
+from farm.model.image import CondaImage, Image, WindowsImage
 
 _HEADER = "# Written by `farm images lock`. Commit it, and do not edit it.\n\n"
 _LINE = re.compile(
@@ -55,7 +55,7 @@ def write_lock(path: Path, images: dict[str, Image]) -> None:
         raise InputError(f"Could not write {path}: {error.strerror}.", "Check its folder.") from error
 
 
-def require_assembly(image: LockedImage, ours: int) -> None:
+def require_assembly(image: CondaImage | WindowsImage, ours: int) -> None:
     """Other steps would make other files under the image's identity."""
     if image.assembly != ours:
         version = ASSEMBLED_BY.get(image.assembly) if isinstance(image, CondaImage) else None

@@ -1,3 +1,1 @@
 """The domain's types: interpreters, images, jobs, plans and records. Nothing here does I/O."""
-
-describe_fields = True

@@ -1,7 +1,7 @@
 """An image as a lock pins it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
@@ -57,18 +57,6 @@ class LockedImage(Table):
     @cached_property
     def identity(self) -> str:
         return sha256_of_data(self.model_dump(exclude={"name", "definition"}, exclude_defaults=True))
-
-    if TYPE_CHECKING:
-        layers: list[Layer] = []
-        downloads: list[Download] = []
-        oci: str = ""
-        root: str = ""
-        assembly: int = 0
-    else:
-
-        def __getattr__(self, name: str) -> Any:
-            empty = {"layers": [], "downloads": [], "oci": None, "root": None, "assembly": 0}
-            return empty[name] if name in empty else super().__getattr__(name)
 
     def changed(self, **fields: object) -> Self:
         """Unlike `model_copy`, this does not keep the identity."""

@@ -1,5 +1,7 @@
 """What each target and interpreter answers, and that nothing else decides by their names."""
 
+from itertools import pairwise
+
 import pytest
 from packaging.tags import Tag
 
@@ -73,4 +75,4 @@ def test_an_interpreter_is_a_row(name, tag, best, has_stable_abi):
 
 def test_interpreters_sort_by_age():
     names = ["3.9", "3.10", "3.13", "3.13t", "3.14"]
-    assert sorted(reversed(names), key=INTERPRETERS.get) == names
+    assert all(INTERPRETERS[older] < INTERPRETERS[newer] for older, newer in pairwise(names))

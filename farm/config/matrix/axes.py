@@ -15,7 +15,7 @@ from farm.config.toml.lines import Key
 from farm.errors import did_you_mean
 from farm.model.fields import Listed, Table, not_empty
 from farm.model.interpreter import INTERPRETERS
-from farm.platforms import TARGETS, here
+from farm.platforms import TARGETS
 from farm.platforms.here import default_target
 
 MOST_CELLS = 10_000
@@ -38,11 +38,6 @@ _RESERVED = {
 }
 
 Values = dict[str, str]
-
-
-def native_platform() -> str:
-    """Linux on this processor."""
-    return here.default_target().name
 
 
 def cuda_of(accelerator: str) -> str | None:

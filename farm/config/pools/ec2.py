@@ -7,7 +7,7 @@ from pydantic import Field
 from farm.config.pools.cloud import CloudPoolTable, NotOurs, some
 from farm.model.fields import Text, matching
 
-_Image = Annotated[
+_Ami = Annotated[
     str,
     matching(
         r"ami-[0-9a-f]+|ssm:/\S+|(\d{12}|self|amazon)/.+",
@@ -16,7 +16,7 @@ _Image = Annotated[
 ]
 _Subnets = some(r"subnet-[0-9a-f]+", 'Write an id such as "subnet-0a1b2c3d".')
 _Groups = some(r"sg-[0-9a-f]+", 'Write an id such as "sg-0a1b2c3d".')
-_Key = Annotated[
+_TagKey = Annotated[
     str, matching(r"(?!aws:|Name$)[\w .:/=+@-]{1,127}", "Use up to 127 letters, digits and _.:/=+@-")
 ]
 
@@ -26,7 +26,7 @@ class Ec2PoolConfig(CloudPoolTable):
 
     kind: Literal["ec2"]
     region: Annotated[str, matching(r"[a-z]+(-[a-z0-9]+)+", 'Write a region such as "us-east-1".')]
-    image: _Image
+    image: _Ami
     """`ami-ID`, `ssm:/PARAMETER`, or `OWNER/NAME` with `*` for the newest that matches."""
     subnets: _Subnets  # type: ignore[valid-type]
     """One for each zone, in order of preference."""
@@ -34,5 +34,5 @@ class Ec2PoolConfig(CloudPoolTable):
     """They must admit SSH from the controller."""
     profile: Text | None = None
     """The AWS profile whose credentials to use."""
-    tags: Annotated[dict[_Key, Annotated[str, Field(max_length=256)]], Field(max_length=40), NotOurs] = {}
+    tags: Annotated[dict[_TagKey, Annotated[str, Field(max_length=256)]], Field(max_length=40), NotOurs] = {}
     """Further tags for instances and their disks."""

@@ -21,8 +21,8 @@ _Image = Annotated[
 _Zones = some(r"[a-z]+-[a-z0-9]+-[a-z0-9]+", 'Write a zone such as "us-central1-a".')
 _NetworkTags = one_or_many(_Name)
 _LABEL = "Use up to 63 lower-case letters, digits, '_' and '-'."
-_Key = Annotated[str, matching(r"[a-z][a-z0-9_-]{0,62}", _LABEL)]
-_Value = Annotated[str, matching(r"[a-z0-9_-]{0,63}", _LABEL)]
+_LabelKey = Annotated[str, matching(r"[a-z][a-z0-9_-]{0,62}", _LABEL)]
+_LabelValue = Annotated[str, matching(r"[a-z0-9_-]{0,63}", _LABEL)]
 
 
 class GcePoolConfig(CloudPoolTable):
@@ -44,5 +44,5 @@ class GcePoolConfig(CloudPoolTable):
     gpu_type: _Name | None = None
     """A GPU to attach, such as `nvidia-tesla-t4`, for types that come with none."""
     gpu_count: Count = 1
-    tags: Annotated[dict[_Key, _Value], Field(max_length=40), NotOurs] = {}
+    tags: Annotated[dict[_LabelKey, _LabelValue], Field(max_length=40), NotOurs] = {}
     """Further labels for instances and their disks."""

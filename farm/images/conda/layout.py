@@ -16,7 +16,6 @@ ASSEMBLED_BY = {1: "wheelfarm 0.1.0 (commit dc5ba59)"}
 TOOLCHAIN = "/opt/toolchain"
 CUDA = "/usr/local/cuda"
 CHANNEL = "conda-forge"
-DOCKER_ARCHITECTURES = {"linux_x86_64": "amd64", "linux_aarch64": "arm64"}
 
 
 def python_prefix(version: str) -> str:
