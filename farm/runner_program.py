@@ -76,9 +76,3 @@ def _zipped(modules: Mapping[str, bytes]) -> bytes:
             member.create_system = 3
             archive.writestr(member, text)
     return content.getvalue()
-
-
-def runner_program() -> bytes:
-    """With every step, for trying one by itself."""
-    steps = (name.removeprefix("steps/") for name in _modules() if name.startswith("steps/"))
-    return _program("linux", frozenset(steps), True).content
