@@ -195,6 +195,7 @@ source = words("asm", "__asm__ volatile", '(".text")', '\n# 1 "a.c"\n', ".inc", 
 
 @seeded
 @given(source, st.sampled_from([".incbin", ".include", '.inc" "bin', ".\\x69ncbin", ".MACRO"]))
+@example("struct wasm " + "a" * 60 + ";", ".incbin")
 def test_an_assemblers_directive_is_noticed_before_any_source(text, directive):
     assert assembler_reads_files(f'asm("{directive} x");{text}'.encode())
     assert assembler_reads_files(text.encode()) <= ("asm" in text or ".inc" in text)

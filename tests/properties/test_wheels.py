@@ -23,7 +23,7 @@ from farm.wheels.changes.requirements import differing, same_versions
 from farm.wheels.check import check, dependencies
 from farm.wheels.compare import Circumstances, compare
 from farm.wheels.signing import open_envelope
-from tests.properties.inputs import damaged, few, folder_with, seeded, words
+from tests.properties.inputs import damaged, few, folder_with, seeded, with_wrong_offset, words
 from tests.rigs.fake_pool import tiny_wheel
 
 
@@ -119,6 +119,7 @@ NAME, WHEEL = tiny_wheel("py3-none-any")
 
 @seeded
 @given(damaged(WHEEL))
+@example(with_wrong_offset(WHEEL))
 def test_a_damaged_wheel_is_refused_or_holds_what_it_did(wheel):
     with folder_with({NAME: wheel}) as folder:
         with suppress(InputError):

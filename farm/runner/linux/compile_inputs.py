@@ -16,7 +16,7 @@ import sys
 
 _ENTERED_FILE = re.compile(rb'\n# \d+ "((?:[^"\\\n]|\\.)*)" 1')
 _FIRST_FILE = re.compile(rb'(?:^|\n)# \d+ "((?:[^"\\\n]|\\.)*)"')
-_ASM = re.compile(rb'asm(?:__)?\b\s*(?:\w+\s*|\n#[^\n]*\s*)*\(((?:[^;"]|"(?:[^"\\\n]|\\.)*")*)')
+_ASM = re.compile(rb'asm(?:__)?\b(?:\s|\w+\b|(?<=\n)#[^\n]*\n)*\(((?:[^;"]|"(?:[^"\\\n]|\\.)*")*)')
 # A macro can put a directive's name together from pieces.
 _READS_A_FILE = re.compile(rb"(?i)\.(?:include|incbin|macro|irp)")
 # A section's name and the like reach the assembler unquoted too.

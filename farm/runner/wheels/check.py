@@ -109,6 +109,8 @@ def _check_members(wheel: zipfile.ZipFile, packed: int) -> None:
             raise Failure(f"{name!r} is a symbolic link, which installers turn into a broken file")
         if name in seen:
             raise Failure(f"it holds {name!r} twice")
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile(f"{name!r} lies before the start")
         seen.add(name)
 
 
