@@ -11,16 +11,9 @@ from farm import progress
 from farm.config.lock import Lock
 from farm.config.settings import Settings
 from farm.errors import FarmError, InputError, ignoring
-from farm.execution import recovery
+from farm.execution import journal, recovery
 from farm.execution.controller import ASKED
-from farm.execution.journal import (
-    DIAGNOSTIC_LOG,
-    PrivateState,
-    cell_folder,
-    has_controller,
-    load_journal,
-    run_folder,
-)
+from farm.execution.journal import DIAGNOSTIC_LOG, PrivateState, has_controller, run_folder
 from farm.execution.run import Options, Show, open_run
 from farm.execution.verify import Verification, awaiting_verdict, is_unjudged, judge, verify
 from farm.files import remove_tree, write_atomically
@@ -137,7 +130,7 @@ def _take_up(
     with open_run(id, settings, runs, options, stored_lock(plan, folder), private) as run:
         if not (log := folder / DIAGNOSTIC_LOG).exists():
             write_atomically(log, content_of(runs.store, f"runs/{id}/{DIAGNOSTIC_LOG}"))
-        record, ends = recovery.newest(load_journal(id), runs.run(id) or stored), {}
+        record, ends = recovery.newest(journal.load_journal(id), runs.run(id) or stored), {}
         for cell in record.cells:
             with ignoring(Damaged):
                 if cell.status in UNFINISHED and (end := runs.cell(id, cell.id)):
@@ -145,7 +138,7 @@ def _take_up(
         record = recovery.reopened(record, ends, cancel)
         for cell in record.cells:
             if cell.id in ends and cell.status in FINAL:
-                remove_tree(cell_folder(id, cell.id))
+                remove_tree(journal.cell_folder(id, cell.id))
         private.save(id)
         if gone := {machine.pool for machine in record.unreleased} - run.pools.keys():
             raise InputError(f"The run has machines in the pool {min(gone)!r}.", "Give its --config.")
