@@ -95,7 +95,7 @@ def test_a_broken_upload_replaces_nothing(cache, tmp_path):
 
 
 def test_a_silent_client_is_dropped(cache, monkeypatch):
-    monkeypatch.setattr("farm.cache.application._SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr("farm.cache.server._SILENCE_SECONDS", 0.01)
     with send_half(cache) as connection:
         assert connection.recv(12) == b"HTTP/1.1 400"
     assert cache.status("GET", f"/ac/{KEY}") == 404

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from farm.model.image import HostImage
 from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.host.sandbox import HostSandbox
 from farm.sandboxes.tar_streams import pack
@@ -46,7 +47,7 @@ class OnHost:
         attempt = self._rig.attempt(f"cat {root}/in/a/b")
         env = {"PATH": f"{os.path.dirname(python)}:{os.defpath}"}  # noqa: PTH120
         env |= {"FARM_PYTHON": "{}.{}".format(*sys.version_info), "FARM_PYTHON_BIN": python}
-        image = attempt.image.model_copy(update={"root": root, "tools": {}, "glibc": None})
+        image = HostImage(**attempt.image.model_dump(include={"name", "platform", "definition", "pythons"}), root=root)
         return replace(attempt, job=replace(attempt.job, python=python, env=env), image=image)
 
     def damage(self):

@@ -42,6 +42,7 @@ def pushed(tmp_path_factory, tiny_disk):
     """The user's own machine, after a push to the registry on its loopback."""
     folder = tmp_path_factory.mktemp("pushed")
     with StandIn(folder, disk=tiny_disk) as desk:
+        desk.own_layers()
         repository = f"{desk.serve_registry()}/farm"
         farm = in_tiny_image(Farm(folder, DOCKER_HOST=desk.docker_host))
         said = farm("images", "push", "tiny", "--json", "--to", repository).json

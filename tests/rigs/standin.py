@@ -177,8 +177,19 @@ class StandIn:
 
     def save_disk(self, folder):
         """Keep the engine's images, for the `disk` of later machines. It may be called after `kill`."""
-        _copy_images(self.folder / "docker", Path(folder))
-        return Path(folder)
+        folder = Path(folder)
+        _copy_images(self.folder / "docker", folder)
+        # A later machine then has one link to make and to delete for each layer, in place of all its files.
+        for files in list(folder.glob("*/*/diff")):
+            files.symlink_to(files.rename(folder / f"layer-{files.parent.name}"))
+        return folder
+
+    def own_layers(self):
+        """An engine can run the images of its disk as they are, but needs this to push or save them."""
+        for link in self.folder.glob("docker/*/*/diff"):
+            files = link.resolve()
+            link.unlink()
+            subprocess.run(["cp", "-al", files, link], check=True)
 
     def kill(self):
         """End every process at once. Open connections are reset, unless `cut_network` came first."""
