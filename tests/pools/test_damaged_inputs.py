@@ -47,7 +47,8 @@ class OnHost:
         attempt = self._rig.attempt(f"cat {root}/in/a/b")
         env = {"PATH": f"{os.path.dirname(python)}:{os.defpath}"}  # noqa: PTH120
         env |= {"FARM_PYTHON": "{}.{}".format(*sys.version_info), "FARM_PYTHON_BIN": python}
-        image = HostImage(**attempt.image.model_dump(include={"name", "platform", "definition", "pythons"}), root=root)
+        shared = attempt.image.model_dump(include={"name", "platform", "definition", "pythons"})
+        image = HostImage(**shared, root=root)
         return replace(attempt, job=replace(attempt.job, python=python, env=env), image=image)
 
     def damage(self):

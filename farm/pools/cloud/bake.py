@@ -11,8 +11,7 @@ from farm.model.image import LockedImage, MachineImage
 from farm.platforms.windows import POWERSHELL
 from farm.pools.cloud.api import persist, poll
 from farm.pools.cloud.pool import CloudPool
-from farm.pools.ssh.connection import BROKEN
-from farm.pools.ssh.link import Link
+from farm.pools.ssh.link import BROKEN, Link
 
 _COPYING_SECONDS = 4 * 3600
 

@@ -13,8 +13,7 @@ from paramiko import SFTPClient
 
 from farm.errors import InfrastructureError, Refused
 from farm.platforms.base import System
-from farm.pools.ssh.connection import BROKEN, PIECE, copy, in_background
-from farm.pools.ssh.link import Link
+from farm.pools.ssh.link import BROKEN, PIECE, Link, copy, in_background
 from farm.sandboxes.base import MachineLost
 from farm.sandboxes.host.sandbox import Cut
 from farm.sandboxes.terminal import forward_input, show

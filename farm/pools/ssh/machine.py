@@ -19,8 +19,7 @@ from farm.images.oci.engine import REQUEST_SECONDS, engine_errors
 from farm.images.oci.push import Registry
 from farm.pools.base import Machine, PoolContext
 from farm.pools.ssh.access import RemoteAccess
-from farm.pools.ssh.connection import BROKEN, in_background, splice
-from farm.pools.ssh.link import Link
+from farm.pools.ssh.link import BROKEN, Link, in_background, splice
 from farm.sandboxes.base import MachineLost
 from farm.sandboxes.docker.linux import DockerSandbox
 from farm.sandboxes.docker.windows import WindowsContainers
