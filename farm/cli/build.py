@@ -48,7 +48,6 @@ def submit(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Build, test and store the wheels of a matrix file."""
     from farm.cli.ending import conclude
     from farm.execution import lifecycle
     from farm.execution.run import Options
@@ -71,7 +70,6 @@ def plan(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the cells, and what would be built and why. Starts nothing."""
     settings, runs = open_settings(config)
     with output.showing_progress():
         offers = offers_of(open_pools(settings, "plan", Path()))
@@ -99,7 +97,6 @@ def lock(
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Resolve everything afresh.")] = False,
     config: ConfigPath = None,
 ) -> None:
-    """Pin a matrix file's images and requirements without building."""
     settings = load_settings(config)
     pins = Lock(matrix) if upgrade else Lock(matrix).load()
     if upgrade:

@@ -17,7 +17,7 @@ COMMANDS = {
     "resume": ("resume:resume", "Adopt the builds of a run that lost its controller, and finish the run."),
     "cancel": ("resume:cancel", "Stop a run from anywhere, and wait until its machines are gone."),
     "status": ("runs:status", "List the latest runs, or show one."),
-    "logs": ("runs:logs", "Print a cell's raw log."),
+    "logs": ("runs:logs", "Print a cell's raw log, or a run's diagnostic log."),
     "fetch": (
         "runs:fetch",
         "Copy a run's logs, and the wheels of its passed cells, with their digests checked.",

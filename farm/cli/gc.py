@@ -27,8 +27,6 @@ def gc(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove expired machines and containers, and runs past the store's retention."""
-
     settings, runs = open_settings(config)
     # A whole id works without the store, which may be what was lost.
     if run and not re.fullmatch(r"\d{8}-\d{6}-\w{9}", run):

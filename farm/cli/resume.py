@@ -19,7 +19,6 @@ def resume(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Adopt the builds of a run that lost its controller, and finish the run."""
     settings, runs = open_settings(config)
     with announcing(settings, runs, junit, markdown) as announce:
         named = find_run(runs, run)
@@ -29,7 +28,6 @@ def resume(
 
 
 def cancel(run: RunName, config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Stop a run from anywhere, and wait until its machines are gone."""
     settings, runs = open_settings(config)
     before = lifecycle.run_to_control(find_run(runs, run), runs)
     with output.showing_progress():

@@ -29,7 +29,6 @@ def status(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the latest runs, or show one."""
     _, runs = open_settings(config)
     if run is not None:
         record = find_run(runs, run)
@@ -64,7 +63,6 @@ def logs(
     ] = False,
     config: ConfigPath = None,
 ) -> None:
-    """Print a cell's raw log."""
     if diagnostic and (cell is not None or follow or attempt):
         raise InputError("--diagnostic is for a whole run.", "Leave out the cell, --follow and --attempt.")
     if cell is None and not diagnostic:
@@ -96,7 +94,6 @@ def fetch(
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a run's logs, and the wheels of its passed cells, with their digests checked."""
     from farm.config.matrix.selectors import select
 
     _, runs = open_settings(config)

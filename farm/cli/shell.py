@@ -20,8 +20,6 @@ def shell(
     ] = None,
     config: ConfigPath = None,
 ) -> None:
-    """Open a shell, or run a command, in a cell's image, source and environment."""
-
     settings, runs = open_settings(config)
     record = find_run(runs, run)
     # So that the machine is released on the way out.
