@@ -81,7 +81,7 @@ def wine(folder):
     quietly = {"env": machine.env, "stdin": subprocess.DEVNULL, "check": True}
     quietly |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     # Wine's own services start here, or else they would hold the first session's output open.
-    subprocess.run([program("wineserver"), "--persistent"], **quietly)
+    subprocess.run([server := program("wineserver"), "--persistent"], **quietly)
     try:
         subprocess.run([program("wine"), "wineboot", "--init"], **quietly)
         subprocess.run([program("wine"), "winecfg", "-v", "win10"], **quietly)
@@ -93,8 +93,8 @@ def wine(folder):
             machine.path(python).parent.symlink_to(package)
         yield machine
     finally:
-        subprocess.run([program("wineserver"), "--kill"], env=machine.env)
-        subprocess.run([program("wineserver"), "--wait"], env=machine.env)
+        subprocess.run([server, "--kill"], env=machine.env)
+        subprocess.run([server, "--wait"], env=machine.env)
 
 
 @contextmanager

@@ -86,6 +86,7 @@ def test_delvewheel_is_looked_for_on_the_configs_mirror(farm, server):
     assert "delvewheel was not found" in farm("images", "lock", expect=2).err
 
 
+@pytest.mark.real
 def test_a_download_that_is_no_file_pins_nothing(farm, server):
     redirect(farm, server)
     server.files["/git"] = None
