@@ -136,7 +136,9 @@ class Run:
                 _reuse(cells, ended, options.rebuild or options.no_cache)
                 self._prepare(context, cells)
             history = self._runs.history(record.project)
-            known = {c.plan.id: seconds for c in cells if (seconds := estimate(history, c.plan.id)) is not None}
+            known = {
+                c.plan.id: seconds for c in cells if (seconds := estimate(history, c.plan.id)) is not None
+            }
             tasks = recovery.tasks_left(cells, known, controller.served_by, self.cache.is_on)
             self._runs.save_plan(self.id, context.plan)
             self._runs.save_run(record)
