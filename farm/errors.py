@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-from farm.shorten import shortened
+from farm.text import shortened
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from farm.errors import CheckFailed, InputError
 from farm.execution.journal import has_controller
 from farm.files import replacing
 from farm.operations.logs import follow_log, read_diagnostic_log, read_log
-from farm.report.figures import tally
+from farm.report.text import tally
 from farm.store.runs import LOG, Damaged, cell_key, find_cell
 
 _WHEELHOUSE = Path("wheelhouse")

@@ -19,7 +19,7 @@ from farm.recipes.native_code import native_flags
 from farm.recipes.tensorflow import recipe as tensorflow
 from farm.recipes.tensorflow.compat import CHECK_NAMES, Combination, check
 from farm.wheels.audit import AUDIT_CHECKS
-from farm.wheels.gates import GATE_CHECKS
+from farm.wheels.check import GATE_CHECKS
 
 _BAZEL_RECIPES = ("bazel", "tensorflow")
 _NATIVE = "march-native"

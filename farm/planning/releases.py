@@ -20,7 +20,7 @@ from farm.model.gates import LATEST
 from farm.model.plan import CellPlan
 from farm.planning.planner import Planned
 from farm.wheels.changes import releases
-from farm.wheels.changes.contents import read_contents
+from farm.wheels.changes.compare import read_contents
 from farm.wheels.changes.like import counterpart
 from farm.wheels.changes.names import Wheel
 

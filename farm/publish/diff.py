@@ -18,10 +18,18 @@ from farm.platforms import TARGETS
 from farm.platforms.tags import in_short
 from farm.store.runs import Runs, cell_key, require_finished
 from farm.wheels.changes import releases
-from farm.wheels.changes.compare import Change, compare, listing
-from farm.wheels.changes.contents import Contents, read_contents
-from farm.wheels.changes.names import ANY, AnyPython, Wheel, in_words, pythons_for
-from farm.wheels.changes.pairing import Slot, nearest, slots, variant_key
+from farm.wheels.changes.compare import Change, Contents, compare, listing, read_contents
+from farm.wheels.changes.names import (
+    ANY,
+    AnyPython,
+    Slot,
+    Wheel,
+    in_words,
+    nearest,
+    pythons_for,
+    slots,
+    variant_key,
+)
 
 _FORMS = "Name a run, a wheel, a folder of wheels, or a release as NAME or NAME==VERSION."
 _CELL = re.compile(r"cp3\d+t?-(cpu|cu\d+)-.+")

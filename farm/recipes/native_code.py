@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from farm.recipes.bazel.options import applying
+from farm.recipes.bazel.recipe import applying
 from farm.recipes.context import Context
 
 _NATIVE = re.compile(r"(?:-m(?:arch|cpu)|target-cpu)=native\b")

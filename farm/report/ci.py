@@ -9,8 +9,7 @@ from farm.downloads import retrying_session
 from farm.errors import FarmError, InfrastructureError, ignoring
 from farm.files import REPORT_MARK
 from farm.model.records import NO_GPU, RunRecord
-from farm.report.figures import headline
-from farm.report.text import duration
+from farm.report.text import duration, headline
 from farm.store.runs import Runs
 from farm.text import printable
 

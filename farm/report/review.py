@@ -9,9 +9,8 @@ from farm.errors import FarmError, ignoring
 from farm.model.plan import BUILD
 from farm.model.records import CellHistory, CellRecord, Document, History, PastBuild, Record, RunRecord
 from farm.report.text import duration
-from farm.shorten import shortened
 from farm.store.runs import LOG, Damaged, Runs, cell_key
-from farm.text import printable
+from farm.text import printable, shortened
 
 _EVENTS, _PROFILE = "bazel.events.json", "bazel.profile.gz"
 _TAIL_LINES = 15

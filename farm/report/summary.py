@@ -4,13 +4,12 @@ import time
 from collections.abc import Iterator
 
 from farm.model.records import CellRecord, History, RunRecord
-from farm.report.figures import cache_hits, seconds_so_far, tally
 from farm.report.review import FailedCell, Review, is_troubled, review, stored_review
-from farm.report.text import duration, table
+from farm.report.text import cache_hits, duration, seconds_so_far, table, tally
 from farm.store.runs import Runs
 from farm.text import printable
 from farm.wheels.audit import AUDIT_CHECKS
-from farm.wheels.gates import GATE_CHECKS
+from farm.wheels.check import GATE_CHECKS
 
 _MOST_EXPLAINED = 5
 

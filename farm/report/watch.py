@@ -7,8 +7,7 @@ from farm import progress
 from farm.errors import FarmError, ignoring
 from farm.model.plan import BUILD
 from farm.model.records import UNFINISHED, CellRecord, History, RunRecord
-from farm.report.figures import cache_hits, seconds_so_far
-from farm.report.text import duration
+from farm.report.text import cache_hits, duration, seconds_so_far
 from farm.scheduling.history import estimate
 from farm.store.runs import Runs
 

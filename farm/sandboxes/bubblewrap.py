@@ -27,7 +27,7 @@ from farm.sandboxes.leftovers import Leftover, marked
 from farm.sandboxes.output import Part, parts
 from farm.sandboxes.tar_streams import safe_path
 from farm.sandboxes.terminal import call_in_foreground
-from farm.shorten import shortened
+from farm.text import shortened
 
 PLACES = Places()
 # Docker forbids further namespaces too, so Bazel picks the same sandbox of its own in both.

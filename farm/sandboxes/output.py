@@ -1,18 +1,45 @@
-"""A running job's log and events, over a connection that may break."""
+"""A running job's log and events over a connection that may break, and how long that is waited for."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, get_args
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter
 
+from farm.retries import retrying
 from farm.runner.protocol import LOG, Event
 
+T = TypeVar("T")
 Part = bytes | Event
 
 _KINDS = {kind.__name__: TypeAdapter[Event](kind, config={"defer_build": True}) for kind in get_args(Event)}
 _MOST_EVENT_BYTES = 1 << 20
+
+
+@dataclass
+class Patience:
+    seconds: float
+    is_gone: Callable[[], bool] = lambda: False
+    """Ends the wait early."""
+
+    def persist(self, call: Callable[[], T], is_cut: Callable[[BaseException], bool]) -> T:
+        """The seconds count from the first cut, since the call itself may take longer."""
+        since = None
+
+        def is_worth_waiting(fault: BaseException) -> bool:
+            nonlocal since
+            if not is_cut(fault):
+                return False
+            since = since or time.monotonic()
+            if time.monotonic() >= since + self.seconds or self.is_gone():
+                # The calls that clean up need not wait as long again.
+                self.seconds = 0
+            return self.seconds > 0
+
+        return retrying(Exception, when=is_worth_waiting, longest_pause=0.5)(call)
 
 
 def parts(frames: Iterable[tuple[int, bytes]]) -> Iterator[Part]:

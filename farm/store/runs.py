@@ -18,8 +18,8 @@ from farm.errors import CheckFailed, FarmError, InfrastructureError, InputError,
 from farm.files import replacing
 from farm.model.plan import RunPlan
 from farm.model.records import SCHEMA, CellRecord, Document, History, Result, RunRecord, StoredFile
-from farm.shorten import CUT
 from farm.store.base import Store, content_of
+from farm.text import CUT
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
 

@@ -1,7 +1,8 @@
-"""Whether a wheel is the one that a cell should have made."""
+"""Whether a wheel is the one that a cell should have made, and passes the gates that need only it."""
 
 import re
 import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,13 +12,30 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from farm.errors import CheckFailed
+from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.declared import run_time
 from farm.model.interpreter import INTERPRETERS, ranks_of
+from farm.model.plan import CellPlan, RunPlan
+from farm.model.records import Flaw, StoredFile
 from farm.platforms import TARGETS
+from farm.platforms.linux import promised_glibc
 from farm.runner.places import Failure
 from farm.runner.wheels.check import check_wheel, header_values, read_metadata
+from farm.wheels.binaries import binaries, cuda_architectures, newest_glibc
 
 _EXTENSION = re.compile(r"\.(?:cpython-|cp)(3\d+t?)m?-[\w-]+\.(?:so|pyd)$")
+GATE_CHECKS: tuple[str, ...] = (
+    "modules",
+    "like-compiled-module",
+    "like-tag",
+    "like-glibc",
+    "like-python-module",
+    "like-library",
+    "like-requirements",
+    "like-size",
+    "like-unmatched",
+)
+"""The names of the flaws that gates can find."""
 
 
 def check(wheel: Path, python: str, platform: str) -> None:
@@ -97,3 +115,55 @@ def _disagreement(wheel: Path, python: str, platform: str) -> str | None:
             if header[:4] == b"\x7fELF" and not (is_its_own and target.system.module_suffix == ".so"):
                 return f"{name} is not built for {platform}"
     return None
+
+
+def check_gates(
+    plan: RunPlan,
+    cell: CellPlan,
+    wheels: list[StoredFile],
+    fetch: Callable[[], list[Path]],
+    index: PackageIndex,
+) -> list[Flaw]:
+    """Raises for a missed limit, and returns what can be overruled by name.
+
+    `fetch` is called only for gates that look inside the wheels.
+    """
+    gates, problems = cell.gates, list[str]()
+    if gates.max_size:
+        problems += [
+            f"gates.max_size: {wheel.name} has {wheel.size:,} bytes, and may have {gates.max_size:,}"
+            for wheel in wheels
+            if wheel.size > gates.max_size
+        ]
+    if gates.manylinux and cell.target.libc == "glibc":
+        problems += [
+            f"gates.manylinux: {text}" for path in fetch() for text in _too_new(path, gates.manylinux)
+        ]
+    if gates.cuda_architectures and cell.values["accelerator"] != "cpu":
+        held = {name for path in fetch() for _, file in binaries(path) for name in cuda_architectures(file)}
+        if lacking := [name for name in list[str](gates.cuda_architectures) if name not in held]:
+            have = ", ".join(sorted(held)) or "no CUDA code"
+            problems.append(
+                f"gates.cuda_architectures: the wheels lack {', '.join(lacking)}; they hold {have}"
+            )
+    if problems:
+        raise CheckFailed("; ".join(problems))
+    if not (gates.modules or gates.like):
+        return []
+    # Imported late, since `farm plan` reads this file for the names alone.
+    from farm.wheels.changes.like import check_like, check_modules
+
+    flaws = check_modules(cell, fetch()) if gates.modules else []
+    return flaws + (check_like(plan, cell, fetch(), index) if gates.like else [])
+
+
+def _too_new(wheel: Path, level: str) -> Iterator[str]:
+    allowed = 2, int(level.removeprefix("2_"))
+    tags = wheel.stem.rpartition("-")[2]
+    if tags != "any" and not ((promised := promised_glibc(tags)) and promised <= allowed):
+        yield f"{wheel.name} has no tag for manylinux_{level} or older"
+        return
+    # A wheel that was not repaired may claim any tag.
+    for name, content in binaries(wheel):
+        if (needed := newest_glibc(content)) and needed > allowed:
+            yield f"{name} needs glibc {needed[0]}.{needed[1]}"

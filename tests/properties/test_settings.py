@@ -20,7 +20,7 @@ from farm.images.oci.dockerfile import copied_files, farm_bases
 from farm.inputs.requirements import declared
 from farm.model.fields import parse_duration, parse_size
 from farm.pools.ssh.address import Address, KnownHostKeys, Resolver
-from farm.recipes.bazel.options import applying
+from farm.recipes.bazel.recipe import applying
 from farm.recipes.tensorflow.compat.tables import capability, dotted, parse, pinned_bazel
 from farm.text import decode, printable
 from farm.urls import scrubbed, without_credentials

@@ -8,10 +8,8 @@ import pytest
 
 from farm.model.interpreter import INTERPRETERS
 from farm.wheels.binaries import newest_glibc
-from farm.wheels.changes.compare import compare
-from farm.wheels.changes.contents import read_contents
-from farm.wheels.changes.names import Wheel
-from farm.wheels.changes.pairing import nearest, of_variant
+from farm.wheels.changes.compare import compare, read_contents
+from farm.wheels.changes.names import Wheel, nearest, of_variant
 from farm.wheels.changes.requirements import differing, same_versions
 from tests.release.made_up import LINUX, write_wheel
 

@@ -9,7 +9,7 @@ from farm.model.gates import Gates
 from farm.model.plan import CellPlan, RunPlan, SourceFacts
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs
-from farm.wheels.gates import GATE_CHECKS, check_gates
+from farm.wheels.check import GATE_CHECKS, check_gates
 from tests.release.made_up import LINUX, Releases, index_of, write_wheel
 from tests.release.projects import NO_BINARY, WHEEL, tiny
 from tests.rigs.servers import in_a_thread

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 import pytest
 from botocore.client import BaseClient
 
-from farm.config.pools.ec2 import Ec2PoolConfig
+from farm.config.pools.cloud import Ec2PoolConfig
 from farm.pools.cloud.api import Choice, Order
 from farm.pools.cloud.ec2 import Ec2
 from farm.sandboxes import labels

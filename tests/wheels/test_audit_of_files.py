@@ -5,8 +5,7 @@ import zipfile
 
 import pytest
 
-from farm.wheels.audit.facts import Facts
-from farm.wheels.audit.whole import audit
+from farm.wheels.audit.whole import Facts, audit
 from tests.rigs.programs import program
 
 INFO = "demo-1.0.dist-info"

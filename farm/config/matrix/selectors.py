@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from farm.errors import InputError, did_you_mean
-from farm.shorten import shortened
+from farm.text import shortened
 
 MOST_GLOBS = 10_000
 MOST_CHARACTERS = 500_000

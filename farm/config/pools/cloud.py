@@ -1,13 +1,31 @@
-"""What the `ec2` and `gce` pools' tables share."""
+"""The pools of cloud machines: `kind = "ec2"` and `kind = "gce"`."""
 
 import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from farm.config.pools.base import Count, Price, RemotePoolTable
 from farm.model.fields import Duration, Size, Text, matching, not_empty, one_or_many
+
+_Ami = Annotated[
+    str,
+    matching(
+        r"ami-[0-9a-f]+|ssm:/\S+|(\d{12}|self|amazon)/.+",
+        'Write "ami-ID", "ssm:/PARAMETER", or "OWNER/NAME" with * for the newest that matches.',
+    ),
+]
+_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+_Name = Annotated[str, matching(_NAME, "Use lower-case letters, digits and '-'.")]
+_Link = Annotated[str, matching(r"[a-z][-a-z0-9/.:]*", "Give its name, or its path from 'projects/' on.")]
+_Image = Annotated[
+    str,
+    matching(
+        rf"projects/[-a-z0-9.:]+/global/images/(family/)?{_NAME}",
+        'Write "projects/PROJECT/global/images/NAME" or "projects/PROJECT/global/images/family/FAMILY".',
+    ),
+]
 
 
 def some(pattern: str, advice: str) -> Any:
@@ -82,3 +100,57 @@ class CloudPoolTable(RemotePoolTable):
         if self.spot and self.on_demand_fallback and self.hourly_price and self.on_demand_price is None:
             raise ValueError("With on_demand_fallback, costs would be counted too low. Add on_demand_price.")
         return self
+
+
+_Subnets = some(r"subnet-[0-9a-f]+", 'Write an id such as "subnet-0a1b2c3d".')
+_Groups = some(r"sg-[0-9a-f]+", 'Write an id such as "sg-0a1b2c3d".')
+_TagKey = Annotated[
+    str, matching(r"(?!aws:|Name$)[\w .:/=+@-]{1,127}", "Use up to 127 letters, digits and _.:/=+@-")
+]
+
+
+class Ec2PoolConfig(CloudPoolTable):
+    """Amazon EC2 instances, started when there is work."""
+
+    kind: Literal["ec2"]
+    region: Annotated[str, matching(r"[a-z]+(-[a-z0-9]+)+", 'Write a region such as "us-east-1".')]
+    image: _Ami
+    """`ami-ID`, `ssm:/PARAMETER`, or `OWNER/NAME` with `*` for the newest that matches."""
+    subnets: _Subnets  # type: ignore[valid-type]
+    """One for each zone, in order of preference."""
+    security_groups: _Groups  # type: ignore[valid-type]
+    """They must admit SSH from the controller."""
+    profile: Text | None = None
+    """The AWS profile whose credentials to use."""
+    tags: Annotated[dict[_TagKey, Annotated[str, Field(max_length=256)]], Field(max_length=40), NotOurs] = {}
+    """Further tags for instances and their disks."""
+
+
+_Zones = some(r"[a-z]+-[a-z0-9]+-[a-z0-9]+", 'Write a zone such as "us-central1-a".')
+_NetworkTags = one_or_many(_Name)
+_LABEL = "Use up to 63 lower-case letters, digits, '_' and '-'."
+_LabelKey = Annotated[str, matching(r"[a-z][a-z0-9_-]{0,62}", _LABEL)]
+_LabelValue = Annotated[str, matching(r"[a-z0-9_-]{0,63}", _LABEL)]
+
+
+class GcePoolConfig(CloudPoolTable):
+    """Google Compute Engine instances, started when there is work."""
+
+    kind: Literal["gce"]
+    project: Annotated[str, matching(r"[a-z][-a-z0-9.:]*", "Give the project's id.")]
+    zones: _Zones  # type: ignore[valid-type]
+    """In order of preference."""
+    image: _Image
+    """`projects/PROJECT/global/images/NAME`, or `.../images/family/FAMILY` for the newest."""
+    network: _Link = "default"
+    subnetwork: _Link | None = None
+    """It takes the place of `network`. A bare name is looked for in each zone's region."""
+    network_tags: _NetworkTags = []  # type: ignore[valid-type]
+    """Those by which a firewall rule admits SSH from the controller."""
+    disk_type: _Name | None = None
+    """Such as `pd-ssd`. By default the one that goes with the machine type."""
+    gpu_type: _Name | None = None
+    """A GPU to attach, such as `nvidia-tesla-t4`, for types that come with none."""
+    gpu_count: Count = 1
+    tags: Annotated[dict[_LabelKey, _LabelValue], Field(max_length=40), NotOurs] = {}
+    """Further labels for instances and their disks."""

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from farm.config.pools.ec2 import Ec2PoolConfig
-from farm.config.pools.gce import GcePoolConfig
+from farm.config.pools.cloud import Ec2PoolConfig, GcePoolConfig
 from farm.config.pools.kubernetes import KubernetesPoolConfig
 from farm.config.pools.local import LocalPoolConfig
 from farm.config.pools.ssh import SshPoolConfig

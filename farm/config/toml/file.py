@@ -13,8 +13,7 @@ from pydantic import BaseModel, ValidationError
 from farm.config.toml.lines import Key, key_lines
 from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError, did_you_mean
-from farm.shorten import shortened
-from farm.text import decode
+from farm.text import decode, shortened
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

@@ -16,7 +16,7 @@ from farm.recipes.bazel import processes as bazel_processes
 from farm.runner.protocol import Built, CcacheCounted, Event, Note, StepBegan
 from farm.sandboxes.base import Sandbox, read_result
 from farm.scheduling import events as e
-from farm.shorten import shortened
+from farm.text import shortened
 
 _LONGEST_LINE = 4096
 _LINES = re.compile(

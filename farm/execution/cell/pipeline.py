@@ -31,7 +31,7 @@ from farm.pools import this_machine
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.scheduling import events as e
 from farm.store.runs import Damaged
-from farm.wheels.gates import check_gates
+from farm.wheels.check import check_gates
 from farm.wheels.provenance import check_signed
 
 _SUPERSEDED = "the cell took wheels that were already built"

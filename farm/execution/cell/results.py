@@ -12,8 +12,7 @@ from farm.model.plan import CellPlan
 from farm.model.records import Result, StoredFile
 from farm.planning.sharing import are_for_many_pythons, reads_the_python
 from farm.store.base import checked_key
-from farm.wheels.audit.facts import read_facts
-from farm.wheels.audit.whole import audit
+from farm.wheels.audit.whole import audit, read_facts
 from farm.wheels.check import check, dependencies, metadata
 from farm.wheels.provenance import attest, copied_into
 

@@ -19,7 +19,7 @@ from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
 from farm.model.interpreter import INTERPRETERS
 from farm.platforms import TARGETS
-from farm.shorten import shortened
+from farm.text import shortened
 from farm.urls import scrubbed
 
 TIMEOUT = 600

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from farm.config.matrix.source import Sdist
 from farm.errors import InputError
 from farm.inputs.source.git.command import History
-from farm.shorten import shortened
+from farm.text import shortened
 
 # Git's numbers for the kinds of entry.
 FILE = 0o100644

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from farm.calls import log_aws_calls
-from farm.config.pools.ec2 import Ec2PoolConfig
+from farm.config.pools.cloud import Ec2PoolConfig
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.platforms import SYSTEMS
 from farm.pools.base import PoolContext

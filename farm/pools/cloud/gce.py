@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from farm.calls import logged
-from farm.config.pools.gce import GcePoolConfig
+from farm.config.pools.cloud import GcePoolConfig
 from farm.errors import FarmError, InfrastructureError, Refused
 from farm.pools.base import PoolContext
 from farm.pools.cloud.api import Busy, Handle, NoCapacity, NoImage, Order, Throttled, Unanswered, Vm, poll

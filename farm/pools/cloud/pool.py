@@ -35,9 +35,8 @@ from farm.pools.cloud.api import (
 )
 from farm.sandboxes import labels
 from farm.sandboxes.leftovers import Leftover, marked
-from farm.sandboxes.patience import Patience
-from farm.shorten import shortened
-from farm.text import printable
+from farm.sandboxes.output import Patience
+from farm.text import printable, shortened
 
 if TYPE_CHECKING:
     from farm.pools.ssh.link import Link

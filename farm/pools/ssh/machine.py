@@ -25,7 +25,7 @@ from farm.sandboxes.docker.linux import DockerSandbox
 from farm.sandboxes.docker.windows import WindowsContainers
 from farm.sandboxes.host.sandbox import HostSandbox, on_host
 from farm.sandboxes.leftovers import Leftover, in_engine
-from farm.sandboxes.patience import Patience
+from farm.sandboxes.output import Patience
 
 _IDLE_CONNECTIONS = 4
 

@@ -15,7 +15,7 @@ from farm.files import write_atomically
 from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.retries import retrying
 from farm.sandboxes.leftovers import Leftover
-from farm.sandboxes.patience import Patience
+from farm.sandboxes.output import Patience
 
 if TYPE_CHECKING:
     from farm.pools.ssh.link import Link

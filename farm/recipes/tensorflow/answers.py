@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from farm.config.matrix.tables import TensorFlow
-from farm.recipes.bazel.options import options_by_config
+from farm.recipes.bazel.recipe import options_by_config
 from farm.recipes.context import Context, Project
 from farm.recipes.tensorflow.compat.tables import (
     REDUCED_OPTIMIZE_HUGE_FUNCTIONS,

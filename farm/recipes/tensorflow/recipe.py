@@ -8,7 +8,7 @@ from farm.images.conda.layout import packages_of
 from farm.model.image import CondaImage, LockedImage
 from farm.model.job import Step
 from farm.recipes.bazel import recipe as bazel
-from farm.recipes.bazel.options import LEGACY_FILE, options_by_config
+from farm.recipes.bazel.recipe import LEGACY_FILE, options_by_config
 from farm.recipes.context import Complain, Context
 from farm.recipes.tensorflow.answers import VERSION_FILES, Configuration, version_of
 from farm.recipes.tensorflow.compat.tables import limits, series

@@ -8,8 +8,7 @@ from enum import IntEnum
 from functools import cache, lru_cache
 from pathlib import Path
 
-from farm.shorten import CUT, shortened
-from farm.text import printable
+from farm.text import CUT, printable, shortened
 
 _REACH = 1000
 _LINE_END = re.compile(rb"[\r\n]")

@@ -17,9 +17,8 @@ from farm.home import farm_images
 from farm.intact import read_with_digest, write_with_digest
 from farm.model.plan import BUILD
 from farm.model.records import CellRecord, History, MachineRecord, RunRecord, Span
-from farm.report.figures import seconds_so_far
 from farm.report.review import Review, is_troubled, review_key
-from farm.report.text import duration, size
+from farm.report.text import duration, seconds_so_far, size
 from farm.store.runs import LOG, Runs
 from farm.text import printable
 

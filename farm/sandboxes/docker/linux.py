@@ -31,8 +31,7 @@ from farm.runner.protocol import EVENTS
 from farm.sandboxes import labels
 from farm.sandboxes.base import Attempt, MachineLost, blames_the_machine, record_memory_kill
 from farm.sandboxes.docker.stream import Stream, attach
-from farm.sandboxes.output import Part, parts, through_cuts
-from farm.sandboxes.patience import Patience
+from farm.sandboxes.output import Part, Patience, parts, through_cuts
 from farm.sandboxes.tar_streams import only_file, pack, unpack
 from farm.sandboxes.terminal import on_terminal
 

@@ -19,8 +19,7 @@ from farm.sandboxes import labels, tunnel
 from farm.sandboxes.base import Attempt
 from farm.sandboxes.docker.linux import DockerSandbox
 from farm.sandboxes.docker.stream import Stream
-from farm.sandboxes.output import Part
-from farm.sandboxes.patience import Patience
+from farm.sandboxes.output import Part, Patience
 from farm.sandboxes.tar_streams import pack
 
 # The engine's default is 20 GB or 127 GB, by its version. The space is taken only as it is used.

@@ -19,10 +19,9 @@ from farm.runner.protocol import EVENTS, LOG, REPLY, Host, encode
 from farm.sandboxes.base import OUTPUT_FILES, Attempt, MachineLost, blames_the_machine
 from farm.sandboxes.labels import LABELS_FILE, job_labels
 from farm.sandboxes.leftovers import Leftover, marked
-from farm.sandboxes.output import Part, parts, through_cuts
-from farm.sandboxes.patience import Patience
+from farm.sandboxes.output import Part, Patience, parts, through_cuts
 from farm.sandboxes.tar_streams import safe_path
-from farm.shorten import shortened
+from farm.text import shortened
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from farm.errors import FarmError, InfrastructureError, InputError, Refused
 from farm.retries import retrying
 from farm.sandboxes.base import MachineLost
-from farm.shorten import shortened
+from farm.text import shortened
 
 Json = dict[str, Any]
 T = TypeVar("T")

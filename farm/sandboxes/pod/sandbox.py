@@ -29,7 +29,7 @@ from farm.sandboxes.pod.manifest import ATTEMPT, job_manifest, python_and_root
 from farm.sandboxes.pod.stream import ERRORS, Cut, Stream
 from farm.sandboxes.tar_streams import pack, unpack
 from farm.sandboxes.terminal import forward_input, on_terminal, raw_terminal, show
-from farm.shorten import shortened
+from farm.text import shortened
 
 T = TypeVar("T")
 

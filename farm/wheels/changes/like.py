@@ -12,10 +12,8 @@ from farm.model.interpreter import INTERPRETERS
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Flaw
 from farm.wheels.changes import releases
-from farm.wheels.changes.compare import Change, compare, listing
-from farm.wheels.changes.contents import Contents, read_contents
-from farm.wheels.changes.names import Wheel, in_words, pythons_for, variant_of
-from farm.wheels.changes.pairing import best, nearest, of_variant
+from farm.wheels.changes.compare import Change, Contents, compare, listing, read_contents
+from farm.wheels.changes.names import Wheel, best, in_words, nearest, of_variant, pythons_for, variant_of
 
 
 def counterpart(release: list[Wheel], cell: CellPlan) -> Wheel | None:
