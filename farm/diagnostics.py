@@ -14,8 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from farm.errors import FarmError
-from farm.text import printable
-from farm.urls import scrubbed
+from farm.text import printable, scrubbed
 
 _SECRET_VARIABLE = re.compile(r"SECRET|TOKEN|PASSW|ACCESS_KEY|API_KEY|PRIVATE_KEY|WEBHOOK", re.IGNORECASE)
 # Shorter values of such variables are switches, as in TOKENIZERS_PARALLELISM=false.

@@ -10,7 +10,7 @@ from farm.errors import InfrastructureError, InputError
 from farm.files import CHUNK, replacing
 from farm.progress import counted
 from farm.retries import retrying
-from farm.urls import without_credentials
+from farm.text import without_credentials
 
 if TYPE_CHECKING:
     from requests import Session

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from farm.errors import ignoring
-from farm.files import read_up_to, replacing
-from farm.intact import state_of
+from farm.files import read_up_to, replacing, state_of
 
 KINDS = ("ac", "cas")
 _BLOCK = 4096

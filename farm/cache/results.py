@@ -24,6 +24,8 @@ _FIELDS = {
     "subdirectory": {2: "ROOT"},
 }
 _CCACHE_MAGIC = b"\xcc\xac"
+# A listing of a folder is parsed in memory. A result that names a larger one counts as a miss.
+_LARGEST_LISTING = 256 << 20
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -72,7 +74,9 @@ def _named_by(blob: _Blob, disk: Disk) -> set[_Blob] | None:
             if not (disk.is_known_sound(path, status) or disk.check(path, stream)):
                 return None
             disk.use(path, stream)
-            return set() if blob.kind == "BYTES" else set(_blobs(stream.read(), blob.kind.lower()))
+            if blob.kind == "BYTES":
+                return set()
+            return set(_blobs(stream.read(), blob.kind.lower())) if blob.size <= _LARGEST_LISTING else None
     except (OSError, _Malformed):
         return None
 

@@ -19,8 +19,7 @@ from farm.cli.output import AsJson, print_json, print_table
 from farm.errors import InfrastructureError, InputError, Refused
 from farm.home import farm_home
 from farm.report.text import size
-from farm.text import printable, read_text
-from farm.urls import is_plain_url
+from farm.text import is_plain_url, printable, read_text
 
 app = typer.Typer()
 

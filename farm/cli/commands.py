@@ -22,7 +22,10 @@ COMMANDS = {
         "runs:fetch",
         "Copy a run's logs, and the wheels of its passed cells, with their digests checked.",
     ),
-    "shell": ("shell:shell", "Open a shell, or run a command, in a cell's image, source and environment."),
+    "shell": (
+        "operations:shell",
+        "Open a shell, or run a command, in a cell's image, source and environment.",
+    ),
     "verify": (
         "release:verify",
         "Build a run again and compare the bytes, or check a wheel against its provenance.",
@@ -38,7 +41,7 @@ COMMANDS = {
     "explain": ("explain:explain", "Say why a build failed, or why it was slow."),
     "compat": ("compat:compat", "Say whether versions go together, and what would."),
     "report": ("report:report", "Write a run's report, as one HTML page."),
-    "gc": ("gc:gc", "Remove expired machines and containers, and runs past the store's retention."),
+    "gc": ("operations:gc", "Remove expired machines and containers, and runs past the store's retention."),
     "init": ("setup:init", "Write a matrix file for the project in the current folder."),
     "doctor": ("setup:doctor", "Check the config, the store, the cache and each pool. Starts no machine."),
     "schema": ("setup:schema", "Print the JSON Schema of a kind of file, for editors."),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from farm.downloads import NETWORK_ADVICE, TIMEOUT, retrying_session
 from farm.errors import InfrastructureError, InputError
-from farm.urls import without_credentials
+from farm.text import without_credentials
 
 
 @dataclass(frozen=True)

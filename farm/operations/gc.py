@@ -10,14 +10,12 @@ from functools import cache, partial
 from farm.config.settings import Settings
 from farm.errors import FarmError, ignoring
 from farm.execution.journal import has_controller, is_running_here, run_folder
-from farm.files import remove_tree
+from farm.files import checksum_file, remove_tree
 from farm.home import farm_images
 from farm.images.conda.once import remove_set_aside
-from farm.intact import checksum_file
 from farm.pools import open_pools
 from farm.sandboxes.leftovers import Leftover
-from farm.store.retention import expired_runs, remove_runs
-from farm.store.runs import Runs
+from farm.store.runs import Runs, expired_runs, remove_runs
 
 _ARCHIVES_KEPT = 7 * 24 * 3600
 # Longer than any build that may still have one mounted.

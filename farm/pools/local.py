@@ -10,7 +10,6 @@ from farm.errors import InfrastructureError, Refused
 from farm.files import write_atomically
 from farm.home import farm_home
 from farm.platforms import here
-from farm.pools import this_machine
 from farm.pools.base import Machine, Offer, Pool, PoolContext
 from farm.sandboxes.host.local import LocalAccess
 from farm.sandboxes.leftovers import Leftover, in_engine
@@ -36,8 +35,8 @@ class LocalPool(Pool):
     def __init__(self, config: LocalPoolConfig, context: PoolContext) -> None:
         self._config, self._context = config, context
         self._mirror = context.settings.config.mirrors.conda
-        self._cpus = min(config.cpus or sys.maxsize, this_machine.cpus())
-        self._memory = min(config.memory or sys.maxsize, this_machine.memory())
+        self._cpus = min(config.cpus or sys.maxsize, here.cpus())
+        self._memory = min(config.memory or sys.maxsize, here.memory())
         self._kind = config.machine
         self._machines: dict[str, Machine] = {}
 

@@ -19,7 +19,7 @@ from farm.errors import CheckFailed, InfrastructureError, InputError
 from farm.files import user_path
 from farm.retries import retrying
 from farm.store import Store, open_store
-from farm.store.bucket import Place
+from farm.store.base import Place
 
 JSON_TYPE, HTML_TYPE = "application/vnd.pypi.simple.v1+json", "text/html; charset=utf-8"
 _API = "1.1"

@@ -8,8 +8,7 @@ from typing import Protocol
 from pydantic import TypeAdapter
 
 from farm.errors import InfrastructureError, ignoring
-from farm.files import CHUNK, write_atomically
-from farm.intact import current_sha256
+from farm.files import CHUNK, current_sha256, write_atomically
 from farm.model.image import CondaImage, LockedImage
 from farm.model.job import Job
 from farm.runner.protocol import Cache, Event, Result, Settings, encode

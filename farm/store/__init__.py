@@ -3,19 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from farm.config.settings import StoreConfig
 from farm.errors import InputError
 from farm.home import farm_home
-from farm.store.base import Store
-from farm.store.bucket import Place
+from farm.store.base import Place, Store
 from farm.store.folder import FolderStore
-
-if TYPE_CHECKING:
-    from farm.config.settings import StoreConfig
 
 __all__ = ["Store", "open_store"]
 
 
-def open_store(config: "StoreConfig", base: Path, place: type[Place] = Place) -> Store:
+def open_store(config: StoreConfig, base: Path, place: type[Place] = Place) -> Store:
     """The store that the settings name. A relative folder starts at `base`. Nothing is contacted yet."""
     if config.url is None:
         return FolderStore(farm_home() / "store")

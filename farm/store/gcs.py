@@ -20,8 +20,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY  # type: ignore[import-unty
 
 from farm.calls import logged
 from farm.errors import InfrastructureError, Refused
-from farm.store.base import StoredObject, opened
-from farm.store.bucket import WRITER, Place
+from farm.store.base import WRITER, Place, StoredObject, opened
 
 # The client's own default holds 100 MB of an upload in memory.
 _PIECE = 8 << 20

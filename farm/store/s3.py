@@ -21,8 +21,7 @@ from farm.calls import log_aws_calls
 from farm.errors import FarmError, InfrastructureError, InputError, Refused, ignoring
 from farm.files import CHUNK
 from farm.retries import retrying
-from farm.store.base import StoredObject, opened
-from farm.store.bucket import WRITER, Place
+from farm.store.base import WRITER, Place, StoredObject, opened
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -22,8 +22,7 @@ from farm.model.fields import parse_duration, parse_size
 from farm.pools.ssh.address import Address, KnownHostKeys, Resolver
 from farm.recipes.bazel.recipe import applying
 from farm.recipes.tensorflow.compat.tables import capability, dotted, parse, pinned_bazel
-from farm.text import decode, printable
-from farm.urls import scrubbed, without_credentials
+from farm.text import decode, printable, scrubbed, without_credentials
 from tests.properties.inputs import few, folder_with, seeded, words
 
 KEYS = ["a{}", "a{}.b", '"a{}.=#"', "'[{}]' . c", '"\\u00e9{}"']

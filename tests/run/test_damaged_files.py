@@ -6,8 +6,8 @@ import pytest
 
 from farm.errors import InfrastructureError
 from farm.execution.cell.files import CellFiles
+from farm.files import checksum_file, write_checksum
 from farm.inputs.source.stored import Sources
-from farm.intact import checksum_file, write_checksum
 from farm.model.records import StoredFile
 from farm.store.folder import FolderStore
 from farm.store.runs import Runs, source_key

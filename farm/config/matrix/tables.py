@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from farm.config.matrix.axes import Axes
@@ -56,8 +57,6 @@ class TensorFlow(Table):
 
 
 def _requirement(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement
-
     try:
         return str(Requirement(text))
     except (InvalidRequirement, RecursionError):

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from farm.execution.crash_points import Point, reached
 from farm.execution.journal import is_running_here
-from farm.files import CHUNK, remove_tree, replacing, sha256_of_file
+from farm.files import CHUNK, is_intact, remove_tree, replacing, sha256_of_file
 from farm.home import farm_home
-from farm.intact import is_intact
 from farm.model.records import Result, StoredFile
 from farm.store.runs import LOG, TEXT, Damaged, Runs, cell_key
 

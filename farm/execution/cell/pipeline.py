@@ -27,7 +27,7 @@ from farm.model.plan import BUILD, CellPlan, Stage
 from farm.model.records import NO_GPU, CellRecord, Result, Span, Status
 from farm.planning.sharing import shared_key
 from farm.planning.test_jobs import stored_result, test_job, test_key
-from farm.pools import this_machine
+from farm.platforms import here
 from farm.sandboxes.base import MachineLost, Sandbox
 from farm.scheduling import events as e
 from farm.store.runs import Damaged
@@ -36,7 +36,7 @@ from farm.wheels.provenance import check_signed
 
 _SUPERSEDED = "the cell took wheels that were already built"
 # Hundreds of threads that all compute would spend their time waking each other for the interpreter.
-_CHECKING = threading.Semaphore(max(2, this_machine.cpus()))
+_CHECKING = threading.Semaphore(max(2, here.cpus()))
 
 
 class Stopped(Exception):

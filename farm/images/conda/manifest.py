@@ -13,8 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from farm.files import sha256_of_file
-from farm.intact import read_with_digest, state_of, write_with_digest
+from farm.files import read_with_digest, sha256_of_file, state_of, write_with_digest
 
 _FOLDER = "folder"
 

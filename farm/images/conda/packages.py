@@ -17,7 +17,7 @@ from farm.images.conda.layout import CHANNEL, Package
 from farm.images.conda.manifest import find_damage, write_manifest
 from farm.images.conda.once import exclusively
 from farm.retries import retrying
-from farm.urls import scrubbed
+from farm.text import scrubbed
 
 _WORKER = Path(__file__).with_name("worker.py")
 _ADVICE = "Check the network, the proxy, SSL_CERT_FILE and the free space, then run the command again."

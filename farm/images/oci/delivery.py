@@ -4,7 +4,9 @@ import copy
 import re
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
+
+from docker import APIClient, DockerClient
+from docker.errors import DockerException
 
 from farm import progress
 from farm.errors import FarmError, InfrastructureError, InputError
@@ -15,13 +17,10 @@ from farm.images.oci.engine import checked, engine_errors, inspected, local_engi
 from farm.model.image import LockedImage, OciImage
 from farm.progress import counted
 
-if TYPE_CHECKING:
-    from docker import APIClient, DockerClient
-
 _TRANSFER_SECONDS = 3600
 
 
-def ensure_image(client: "DockerClient", image: LockedImage, mirror: str | None = None) -> str:
+def ensure_image(client: DockerClient, image: LockedImage, mirror: str | None = None) -> str:
     """The name under which the engine runs the image. It is loaded or pulled only if it is missing."""
     name = _name_of(image)
     with engine_errors(f"get the image {image.name!r}"):
@@ -37,7 +36,7 @@ def ensure_image(client: "DockerClient", image: LockedImage, mirror: str | None 
     return name
 
 
-def find_image(client: "DockerClient", image: LockedImage) -> str | None:
+def find_image(client: DockerClient, image: LockedImage) -> str | None:
     name = _name_of(image)
     return name if inspected(client, name) else None
 
@@ -51,9 +50,7 @@ def tag_of(image: LockedImage) -> str:
     return f"wheelfarm/{repository}:{image.identity[:24]}"
 
 
-def _load(client: "DockerClient", image: LockedImage, mirror: str | None) -> None:
-    from docker.errors import DockerException
-
+def _load(client: DockerClient, image: LockedImage, mirror: str | None) -> None:
     system, *prefixes = mounts(image, mirror)
     # An engine shares only the lowest layers, and the system layer differs from image to image.
     stack = [*prefixes, system]
@@ -75,7 +72,7 @@ def _load(client: "DockerClient", image: LockedImage, mirror: str | None) -> Non
         send([])
 
 
-def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
+def _shared_layers(client: DockerClient, names: list[str]) -> list[str]:
     """The engine's digests for the longest run of these layers that it has, from the lowest one up."""
     best: list[str] = []
     for listed in client.api.images(filters={"label": LAYERS_LABEL}):
@@ -86,7 +83,7 @@ def _shared_layers(client: "DockerClient", names: list[str]) -> list[str]:
     return best
 
 
-def _pull_or_copy(client: "DockerClient", image: OciImage) -> str:
+def _pull_or_copy(client: DockerClient, image: OciImage) -> str:
     reference = image.oci
     if reference.startswith("sha256:"):
         failure: FarmError = InputError(
@@ -113,13 +110,13 @@ def _pull_or_copy(client: "DockerClient", image: OciImage) -> str:
     raise failure
 
 
-def _upload(client: "DockerClient", chunks: Iterable[bytes], advance: Callable[[int], None]) -> None:
+def _upload(client: DockerClient, chunks: Iterable[bytes], advance: Callable[[int], None]) -> None:
     events = _patient(client).load_image(counted(chunks, advance), quiet=True)  # type: ignore[no-untyped-call]
     for _ in checked(events):
         pass
 
 
-def _patient(client: "DockerClient") -> "APIClient":
+def _patient(client: DockerClient) -> APIClient:
     """The same connections with a longer time limit: an engine is silent while it unpacks gigabytes."""
     api = copy.copy(client.api)
     vars(api).update(vars(client.api), timeout=_TRANSFER_SECONDS)

@@ -7,16 +7,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
+
+import docker
+from docker import DockerClient
+from docker.constants import IS_WINDOWS_PLATFORM
+from docker.errors import DockerException, NotFound
+from docker.tls import TLSConfig
+from docker.utils import kwargs_from_env, parse_host
+from urllib3.exceptions import HTTPError
 
 from farm import progress
 from farm.errors import InfrastructureError, Refused
 from farm.files import sha256_of_data
 from farm.images.conda.once import exclusively
 from farm.platforms.base import Target
-
-if TYPE_CHECKING:
-    from docker import DockerClient
 
 _ANSWER_SECONDS = 10
 REQUEST_SECONDS = 300
@@ -28,13 +33,8 @@ class EngineFailed(InfrastructureError):
     """Its cause is what docker-py raised."""
 
 
-def local_engine() -> "DockerClient | None":
+def local_engine() -> DockerClient | None:
     """The engine that the `docker` command would use, if it answers."""
-    import docker
-    from docker.constants import IS_WINDOWS_PLATFORM
-    from docker.errors import DockerException
-    from docker.utils import kwargs_from_env, parse_host
-
     # Without pywin32, docker-py has no pipes, but still reaches other engines.
     with suppress(ImportError):
         from farm.images.oci import named_pipe
@@ -66,7 +66,6 @@ def local_engine() -> "DockerClient | None":
 
 def _with_its_own_authority(settings: Any) -> Any:
     """requests prefers REQUESTS_CA_BUNDLE to a session's authority, but not to that of a single request."""
-    from docker.tls import TLSConfig
 
     class Settings(TLSConfig):
         def configure_client(self, client: Any) -> None:
@@ -76,9 +75,7 @@ def _with_its_own_authority(settings: Any) -> Any:
     return Settings()
 
 
-def inspected(client: "DockerClient", name: str) -> dict[str, Any] | None:
-    from docker.errors import NotFound
-
+def inspected(client: DockerClient, name: str) -> dict[str, Any] | None:
     try:
         return client.images.get(name).attrs
     except NotFound:
@@ -87,9 +84,6 @@ def inspected(client: "DockerClient", name: str) -> dict[str, Any] | None:
 
 @contextmanager
 def engine_errors(action: str) -> Iterator[None]:
-    from docker.errors import DockerException
-    from urllib3.exceptions import HTTPError
-
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:
@@ -101,8 +95,6 @@ def engine_errors(action: str) -> Iterator[None]:
 
 def checked(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The engine reports a late failure inside a reply whose status has already said that all is well."""
-    from docker.errors import DockerException
-
     for event in events:
         if "error" in event:
             raise DockerException(event["error"])
@@ -111,8 +103,6 @@ def checked(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 @contextmanager
 def registry_errors(action: str, advice: str) -> Iterator[None]:
-    from docker.errors import DockerException
-
     try:
         yield
     except DockerException as error:
@@ -129,7 +119,7 @@ def one_at_a_time(engine: dict[str, Any]) -> AbstractContextManager[None]:
     return exclusively(sha256_of_data([engine.get("ID"), engine.get("Name")]))
 
 
-def pull(client: "DockerClient", reference: str, target: Target) -> None:
+def pull(client: DockerClient, reference: str, target: Target) -> None:
     received: dict[str, int] = {}
     progress.note(f"Pulling {reference}")
     with registry_errors(f"pull {reference}", "Check the name, the network and `docker login`."):
@@ -150,7 +140,7 @@ class BuildFailed(Exception):
         return "\n".join([*self._last_lines, f"{subject}: {self._reason}."])
 
 
-def build(client: "DockerClient", context: IO[bytes], news: str, **options: Any) -> str:
+def build(client: DockerClient, context: IO[bytes], news: str, **options: Any) -> str:
     """Build a tar file with a Dockerfile in it, and return the id. Lines that start with `news` are shown."""
     last: deque[str] = deque(maxlen=_LAST_LINES)
     built = ""

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from docker import DockerClient
 from docker.auth import resolve_repository_name
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig
 from docker.utils import create_archive, exclude_paths, parse_repository_tag
 
 from farm import progress
@@ -21,9 +23,6 @@ from farm.model.image import LockedImage, OciImage
 from farm.platforms import TARGETS
 from farm.platforms.base import Target
 from farm.text import read_text
-
-if TYPE_CHECKING:
-    from docker import DockerClient
 
 _SECONDS = 300
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -143,7 +142,7 @@ def _build(client: DockerClient, path: Path, tags: Mapping[str, str], target: Ta
             raise InputError(failure.told(str(path)), "Correct the Dockerfile.") from None
 
 
-def _probe(client: "DockerClient", oci: str, shown: str, platform: str) -> OciImage:
+def _probe(client: DockerClient, oci: str, shown: str, platform: str) -> OciImage:
     """The image's facts. The caller fills in its name and definition."""
     pythons: dict[str, str] = {}
     versions: dict[str, str] = {}
@@ -175,10 +174,7 @@ def _probe(client: "DockerClient", oci: str, shown: str, platform: str) -> OciIm
     )
 
 
-def _run(client: "DockerClient", oci: str, shown: str) -> str:
-    from docker.errors import APIError, NotFound
-    from docker.types import LogConfig
-
+def _run(client: DockerClient, oci: str, shown: str) -> str:
     container = client.containers.create(
         oci,
         ["-c", _SCRIPT],

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from re import fullmatch, search
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+from docker import DockerClient
+from docker.errors import DockerException
 
 from farm import progress
 from farm.config.settings import Settings
@@ -14,9 +17,6 @@ from farm.files import write_atomically
 from farm.images.oci.delivery import tag_of
 from farm.images.oci.engine import checked, engine_errors, inspected, pull, registry_errors
 from farm.model.image import CondaImage, LockedImage
-
-if TYPE_CHECKING:
-    from docker import DockerClient
 
 _HEADER = "# Written by `farm images push`: each image's identity, and its digest in the registry.\n"
 
@@ -42,10 +42,8 @@ def note_digest(path: Path, image: LockedImage, digest: str) -> None:
     write_atomically(path, (_HEADER + "".join(lines)).encode())
 
 
-def push(client: "DockerClient", name: str, image: LockedImage, repository: str) -> str:
+def push(client: DockerClient, name: str, image: LockedImage, repository: str) -> str:
     """Push the image that the engine has under `name`, and return its digest."""
-    from docker.errors import DockerException
-
     tag = tag_of(image).removeprefix("wheelfarm/").replace(":", "-")[-128:].lstrip("-")
     progress.note(f"Pushing {image.name} to {repository}")
     with engine_errors(f"push {image.name!r}"):
@@ -66,7 +64,7 @@ class Registry:
     def beside(cls, settings: Settings, repository: str) -> Self:
         return cls(repository, read_digests(settings.registry_lock))
 
-    def fetch(self, client: "DockerClient", image: LockedImage) -> str | None:
+    def fetch(self, client: DockerClient, image: LockedImage) -> str | None:
         """The name under which the engine now has the image, or None if it must come by another way."""
         if not (digest := self.digests.get(image.identity)):
             if isinstance(image, CondaImage):

@@ -3,7 +3,9 @@
 import io
 import re
 import tarfile
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from docker import DockerClient
 
 from farm import progress
 from farm.errors import InputError, Refused
@@ -13,15 +15,12 @@ from farm.images.windows.install import build_context
 from farm.images.windows.parts import TARGET
 from farm.model.image import LockedImage, WindowsImage
 
-if TYPE_CHECKING:
-    from docker import DockerClient
-
 _SERVER_2022, _WINDOWS_11 = 20348, 22000
 # Hyper-V would give the build 1 GB, and Visual Studio's installer needs 2.
 _BUILD_MEMORY = 4 << 30
 
 
-def ensure_windows_image(client: "DockerClient", image: LockedImage) -> tuple[str, str]:
+def ensure_windows_image(client: DockerClient, image: LockedImage) -> tuple[str, str]:
     """The image's name in the engine, and the isolation that its containers need there."""
     if not isinstance(image, WindowsImage):
         raise InputError(
@@ -76,7 +75,7 @@ def _too_new(name: str, detail: str) -> Refused:
     )
 
 
-def _pull_base(client: "DockerClient", image: WindowsImage) -> dict[str, Any]:
+def _pull_base(client: DockerClient, image: WindowsImage) -> dict[str, Any]:
     try:
         pull(client, image.base, image.target)
     except Refused as error:
@@ -87,7 +86,7 @@ def _pull_base(client: "DockerClient", image: WindowsImage) -> dict[str, Any]:
     return client.images.get(image.base).attrs
 
 
-def _build(client: "DockerClient", image: LockedImage, isolation: str) -> None:
+def _build(client: DockerClient, image: LockedImage, isolation: str) -> None:
     progress.note(f"Building the image {image.name}, which is done once for each engine")
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:

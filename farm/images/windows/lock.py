@@ -13,7 +13,7 @@ from farm.images.windows.parts import DELVEWHEEL_PYTHON, WindowsWanted
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.requirements.resolve import resolve
 from farm.model.image import Download, WindowsImage
-from farm.urls import without_credentials
+from farm.text import without_credentials
 
 _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from farm.config.toml.text import PastLimit, parse_toml
 from farm.errors import InputError
 from farm.runner.wheels.check import header_values
 from farm.text import decode
-
-if TYPE_CHECKING:
-    from packaging.requirements import Requirement
 
 LEGACY_REQUIRES = ("setuptools>=40.8.0", "wheel")
 LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -170,11 +170,8 @@ def _literals(nodes: list[ast.expr], constants: dict[str, ast.expr]) -> Iterator
                 ahead.append(unread.pop(name))
 
 
-def run_time(texts: Iterable[str]) -> list["Requirement"]:
+def run_time(texts: Iterable[str]) -> list[Requirement]:
     """Without those of extras, and spelt one way, since backends respell what a project declares."""
-    from packaging.requirements import Requirement
-    from packaging.utils import canonicalize_name
-
     requirements = [Requirement(text) for text in texts]
     for requirement in requirements:
         requirement.name = canonicalize_name(requirement.name)

@@ -19,8 +19,7 @@ from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
 from farm.model.interpreter import INTERPRETERS
 from farm.platforms import TARGETS
-from farm.text import shortened
-from farm.urls import scrubbed
+from farm.text import scrubbed, shortened
 
 TIMEOUT = 600
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from farm.downloads import download
 from farm.errors import InfrastructureError, InputError
+from farm.files import is_intact
 from farm.home import farm_images
 from farm.inputs.package_index import PackageIndex
-from farm.intact import is_intact
 
 PARALLEL_DOWNLOADS = 8
 
@@ -23,8 +24,6 @@ def fetch(pins: Iterable[str], *, index: PackageIndex) -> list[Path]:
         if not is_intact(file, file.parent.name):
             missing.setdefault(file.name.partition("-")[0], []).append(file)
     if missing:
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
             list(pool.map(lambda project: _download(project, missing[project], index), missing))
     return files

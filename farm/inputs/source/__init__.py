@@ -11,13 +11,12 @@ from farm import progress
 from farm.config.matrix.source import Sdist, Source
 from farm.config.toml.text import parse_toml
 from farm.errors import InfrastructureError, InputError, did_you_mean
-from farm.files import sha256_of_data
+from farm.files import matching_checksum, sha256_of_data, write_checksum
 from farm.inputs.package_index import PackageIndex
 from farm.inputs.source.archives import from_index, from_url
 from farm.inputs.source.folder import from_folder
 from farm.inputs.source.git.clones import from_git
 from farm.inputs.source.trees import EARLIEST, FOLDER, LATEST, LINK, Tree, follow
-from farm.intact import matching_checksum, write_checksum
 from farm.text import decode
 
 # Raise this when the same tree starts to give a different archive.

@@ -12,11 +12,19 @@ from pathlib import Path
 
 from farm.config.matrix.source import Source
 from farm.errors import InputError, ignoring
-from farm.files import read_up_to, sha256_of_data, sha256_of_file, user_path
+from farm.files import (
+    SETTLING_NS,
+    read_up_to,
+    read_with_digest,
+    sha256_of_data,
+    sha256_of_file,
+    state_of,
+    user_path,
+    write_with_digest,
+)
 from farm.inputs.source.git.checkout import Listing, differing, list_checkout, list_folder, submodules_with
 from farm.inputs.source.git.command import commit_time, decode, git, read_history
 from farm.inputs.source.trees import EARLIEST, FILE, LINK, SUBMODULE, Entry, Tree, check_contained, file_mode
-from farm.intact import SETTLING_NS, read_with_digest, state_of, write_with_digest
 from farm.platforms import here
 
 

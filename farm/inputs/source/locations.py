@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from farm.errors import InputError
 from farm.files import user_path
-from farm.urls import without_credentials
+from farm.text import without_credentials
 
 
 def local_path(location: str, base: Path) -> Path:

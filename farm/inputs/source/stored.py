@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from farm.errors import InfrastructureError
+from farm.files import is_intact, matching_checksum, write_checksum
 from farm.home import farm_images
 from farm.inputs.source import Snapshot
-from farm.intact import is_intact, matching_checksum, write_checksum
 from farm.runner.places import Places
 from farm.store.base import content_of
 from farm.store.runs import Damaged, Runs, source_key

@@ -12,9 +12,8 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from farm.errors import ignoring
-from farm.files import REPORT_MARK
+from farm.files import REPORT_MARK, read_with_digest, write_with_digest
 from farm.home import farm_images
-from farm.intact import read_with_digest, write_with_digest
 from farm.model.plan import BUILD
 from farm.model.records import CellRecord, History, MachineRecord, RunRecord, Span
 from farm.report.review import Review, is_troubled, review_key

@@ -18,12 +18,11 @@ from docker.types import DeviceRequest, Mount
 from urllib3.exceptions import HTTPError
 
 from farm.errors import InfrastructureError, Refused
-from farm.files import sha256_of_chunks
+from farm.files import current_sha256, sha256_of_chunks
 from farm.images.conda.assemble import mounts as layer_folders
 from farm.images.oci.delivery import ensure_image, find_image
 from farm.images.oci.engine import REQUEST_SECONDS, EngineFailed, engine_errors
 from farm.images.oci.push import Registry
-from farm.intact import current_sha256
 from farm.model.image import CondaImage, LockedImage
 from farm.retries import retrying
 from farm.runner.places import Places

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from farm.errors import InfrastructureError, InputError, Refused, ignoring
-from farm.files import sha256_of_file
-from farm.intact import current_sha256
+from farm.files import current_sha256, sha256_of_file
 from farm.model.image import HostImage, LockedImage, WindowsImage
 from farm.platforms.base import System
 from farm.runner.protocol import EVENTS, LOG, REPLY, Host, encode

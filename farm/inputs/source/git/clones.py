@@ -10,13 +10,12 @@ from pathlib import Path
 
 from farm import progress
 from farm.errors import FarmError, InfrastructureError, InputError, did_you_mean, ignoring
-from farm.files import remove_tree, sha256_of_data, write_atomically
+from farm.files import remove_tree, sha256_of_data, state_of, write_atomically
 from farm.inputs.source.git import command
 from farm.inputs.source.git.command import GitFailed, decode, find_commit, git, submodules
 from farm.inputs.source.locations import local_path, public_url
 from farm.inputs.source.spool import SpoolWriter, spooled
 from farm.inputs.source.trees import LINK, SUBMODULE, Entry, Origin, Tree, file_mode
-from farm.intact import state_of
 
 _FULL_ID = re.compile(r"[0-9a-f]{40}")
 _BAD_REF = re.compile(r"^[-+/]|^@$|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")

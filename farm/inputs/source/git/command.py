@@ -13,7 +13,7 @@ from typing import IO
 
 from farm.errors import InputError
 from farm.files import chunks_of, read_up_to
-from farm.urls import scrubbed
+from farm.text import scrubbed
 
 # A git hook sets these, and they would point every command at the hook's repository.
 _INHERITED = re.compile(

@@ -1,16 +1,19 @@
-"""`farm gc`."""
+"""The commands that act on machines: `farm gc` and `farm shell`."""
 
 import re
+import signal
 from typing import Annotated
 
 import typer
 
 from farm.cli import output
-from farm.cli.arguments import ConfigPath
+from farm.cli.arguments import CellName, ConfigPath, RunName
 from farm.cli.output import AsJson, print_json, say
 from farm.cli.stored import find_run, open_settings
 from farm.errors import InfrastructureError
 from farm.operations.gc import Scope, collect
+from farm.operations.shell import open_shell
+from farm.store.runs import find_cell
 
 
 def gc(
@@ -45,3 +48,19 @@ def gc(
     if failed:
         faults = "\n".join(f"{each.kind} {each.name}: {each.fault}" for each in failed)
         raise InfrastructureError(f"{faults}\nMend that, and run `farm gc` again.")
+
+
+def shell(
+    run: RunName,
+    cell: CellName,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)
+    ] = None,
+    config: ConfigPath = None,
+) -> None:
+    settings, runs = open_settings(config)
+    record = find_run(runs, run)
+    # So that the machine is released on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    id = find_cell(record, cell).id
+    raise typer.Exit(open_shell(record.run, id, command or (), settings, runs, output.showing_progress))
