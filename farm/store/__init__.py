@@ -1,7 +1,6 @@
 """Where wheels, logs and records are kept: a folder, S3 or Google Cloud Storage."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from farm.config.settings import StoreConfig
 from farm.errors import InputError
