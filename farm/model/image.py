@@ -58,6 +58,9 @@ class LockedImage(Table):
     def identity(self) -> str:
         return sha256_of_data(self.model_dump(exclude={"name", "definition"}, exclude_defaults=True))
 
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
     def changed(self, **fields: object) -> Self:
         """Unlike `model_copy`, this does not keep the identity."""
         return self.model_validate(self.model_dump() | fields)

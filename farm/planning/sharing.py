@@ -22,7 +22,7 @@ _NAMING_THE_PYTHON = ("FARM_PYTHON", "FARM_CELL")
 
 
 # These settings say where and how long a job runs, or what is done with its wheels.
-_NO_INPUTS = ("timeout", "silence", "cpus", "memory", "pool", "ignore_checks")
+_NO_INPUTS = {"timeout", "silence", "cpus", "memory", "pool", "ignore_checks"}
 # Older Pythons get these in place of parts of the standard library.
 _BACKPORTS = re.compile(
     r"tomli|exceptiongroup|typing-extensions|importlib-(metadata|resources)|zipp|backports-.*"
@@ -31,7 +31,7 @@ _BACKPORTS = re.compile(
 
 def inputs_but_the_python(build: Build, requires: tuple[str, ...], pins: tuple[str, ...]) -> str | None:
     """A digest of what a build's settings and requirements give it. None if it must not share its wheels."""
-    settings = repr([item for item in vars(build).items() if item[0] not in _NO_INPUTS])
+    settings = build.model_dump_json(exclude=_NO_INPUTS)
     if not build.share_wheels or any(name in settings for name in _NAMING_THE_PYTHON):
         return None
     return sha256_of_data([settings, _releases(requires, pins)])

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from farm.config.matrix.tables import Stage
 from farm.files import sha256_of_data
@@ -49,6 +50,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
     build, places = context.cell.build, context.places
     # Bazel knows a program outside its workspace only by path, so each environment has a path of its own.
     venv = f"{places.root}/venv-{context.cell.interpreter.tag}-{sha256_of_data(requirements)[:12]}"
+    finishing = _finishing(context.image, build.repair, build.manylinux, tuple(build.system_libraries))
     steps = [
         Step("prepare", context.runner("prepare", venv), cwd=places.root),
         *([Step("watch", context.runner("unread", *watched))] if watched else []),
@@ -56,7 +58,7 @@ def build_job(context: Context, requirements: tuple[str, ...], watched: Sequence
         *RECIPES[build.recipe].steps(context),
         *_commands(context, "run", build.run),
         *([Step("outputs", context.runner("outputs", *build.outputs))] if build.outputs else []),
-        Step("repair", context.runner("finish", encode(_finishing(context))), cwd=places.root),
+        Step("repair", context.runner("finish", finishing), cwd=places.root),
     ]
     env = {
         "SOURCE_DATE_EPOCH": str(context.project.epoch),
@@ -96,14 +98,14 @@ def _commands(context: Context, name: str, commands: Iterable[str]) -> list[Step
     return [Step(name, shell=text) for command in commands for text in context.system.commands(command)]
 
 
-def _finishing(context: Context) -> Finishing:
-    image, build = context.image, context.cell.build
+@lru_cache(maxsize=64)
+def _finishing(image: LockedImage, repair: bool, level: str | None, system_libraries: tuple[str, ...]) -> str:
     layers = image.layers if isinstance(image, CondaImage) else []
-    level = build.manylinux or (image.glibc.replace(".", "_") if layers and image.glibc else None)
+    level = level or (image.glibc.replace(".", "_") if layers and image.glibc else None)
     platform = image.target.repaired_tag(level)
     folders = [f"{layer.prefix}/{lib}" for layer in layers for lib in ("lib", "lib64")]
     folders = [folder for folder in folders if not folder.startswith("/opt/python/")]
-    return Finishing(build.repair, platform, image.pythons, build.system_libraries, folders)
+    return encode(Finishing(repair, platform, image.pythons, system_libraries, folders))
 
 
 def _job(

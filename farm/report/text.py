@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from farm.model.records import CellRecord, RunRecord
+if TYPE_CHECKING:
+    # `farm --help` imports this module, and pydantic would double its time.
+    from farm.model.records import CellRecord, RunRecord
 
 
 def duration(seconds: float) -> str:
@@ -27,19 +30,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def cache_hits(cell: CellRecord) -> str:
+def cache_hits(cell: "CellRecord") -> str:
     asked = cell.cache.hits + cell.cache.misses
     return f"{cell.cache.hits}/{asked}" if asked else ""
 
 
-def seconds_so_far(cell: CellRecord, now: float) -> float:
+def seconds_so_far(cell: "CellRecord", now: float) -> float:
     running = cell.status == "running" and cell.spans and not cell.spans[-1].ended
     return cell.seconds + (now - cell.spans[-1].started if running else 0)
 
 
-def tally(run: RunRecord) -> str:
+def tally(run: "RunRecord") -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(c.status for c in run.cells).items())
 
 
-def headline(run: RunRecord) -> str:
+def headline(run: "RunRecord") -> str:
     return f"{run.project}: run {run.run} {run.status} ({tally(run)})"

@@ -20,7 +20,7 @@ from farm.model.job import Job
 from farm.model.plan import CellPlan, RunPlan
 from farm.model.records import Result, StoredFile
 from farm.store.runs import Runs, cell_key
-from farm.wheels.audit.whole import Bundled
+from farm.wheels.audit import Bundled
 from farm.wheels.signing import PublicKey, Signer, open_envelope
 
 # What each file adds to its wheel's name.

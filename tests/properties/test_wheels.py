@@ -15,7 +15,8 @@ from farm.runner.linux import elf
 from farm.runner.places import Failure
 from farm.runner.wheels.check import header_values, parse_name
 from farm.runner.windows.repair import _binaries as dlls_of
-from farm.wheels.audit.whole import Facts, audit
+from farm.wheels.audit import Facts
+from farm.wheels.audit.whole import audit
 from farm.wheels.binaries import cuda_architectures, newest_glibc, sections
 from farm.wheels.changes.compare import read_contents
 from farm.wheels.changes.requirements import differing, same_versions

@@ -5,7 +5,8 @@ import zipfile
 
 import pytest
 
-from farm.wheels.audit.whole import Facts, audit
+from farm.wheels.audit import Facts
+from farm.wheels.audit.whole import audit
 from tests.rigs.programs import program
 
 INFO = "demo-1.0.dist-info"

@@ -12,7 +12,7 @@ from farm.model.plan import CellPlan
 from farm.model.records import Result, StoredFile
 from farm.planning.sharing import are_for_many_pythons, reads_the_python
 from farm.store.base import checked_key
-from farm.wheels.audit.whole import audit, read_facts
+from farm.wheels.audit import read_facts
 from farm.wheels.check import check, dependencies, metadata
 from farm.wheels.provenance import attest, copied_into
 
@@ -23,6 +23,8 @@ def examine_build(
     context: RunContext, plan: CellPlan, files: CellFiles, collected: Path, started: float, cpus: int
 ) -> Result:
     """Leaves all that is to be stored in the folder `wheels` of `collected`."""
+    from farm.wheels.audit.whole import audit
+
     job, kept = plan.build.job, collected / "wheels"
     wheels = sorted(kept.glob("*.whl"))
     if not wheels:
