@@ -20,10 +20,9 @@ class Kind(NamedTuple):
     """The minor version with which it began, or from which the farm builds for it."""
 
 
-KINDS = CPYTHON, FREE_THREADED = (
-    Kind("3.{}", "cp3{}", "cp3{}", 6),
-    Kind("3.{}t", "cp3{}t", "cp3{}", 13),
-)
+CPYTHON = Kind("3.{}", "cp3{}", "cp3{}", 6)
+FREE_THREADED = Kind("3.{}t", "cp3{}t", "cp3{}", 13)
+KINDS = (CPYTHON, FREE_THREADED)
 
 
 class Interpreter(NamedTuple):

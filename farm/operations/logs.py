@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from farm.errors import InputError
 from farm.execution.journal import DIAGNOSTIC_LOG, cell_folder, has_controller, run_folder
 from farm.files import chunks_of
 from farm.model.records import UNFINISHED
@@ -15,7 +16,11 @@ def read_log(runs: Runs, run: str, cell: str, offset: int = 0) -> Iterator[bytes
 
 
 def read_diagnostic_log(runs: Runs, run: str) -> Iterator[bytes]:
-    return _read(runs, run_folder(run) / DIAGNOSTIC_LOG, f"runs/{run}/{DIAGNOSTIC_LOG}", 0)
+    path, key = run_folder(run) / DIAGNOSTIC_LOG, f"runs/{run}/{DIAGNOSTIC_LOG}"
+    if not (path.exists() or runs.store.stat(key)):
+        advice = "Until a run ends, only its controller's machine has it. Runs from before 0.3 have none."
+        raise InputError(f"The store has no diagnostic log of the run {run}.", advice)
+    return _read(runs, path, key, 0)
 
 
 def _read(runs: Runs, path: Path, key: str, offset: int) -> Iterator[bytes]:

@@ -28,6 +28,7 @@ def test_its_runs_open_fetch_and_publish(farm, tmp_path):
     run = farm("status", "latest", "--json")
     assert (run.json["run"], [cell["warnings"] for cell in run.cells.values()]) == (IN_AN_IMAGE, [[], []])
     assert "==> test" in farm.log("cp312")
+    assert "no diagnostic log" in farm("logs", "latest", "--diagnostic", expect=2).err
     farm("report", "latest", "-o", "../report.html")
     farm("fetch", "latest", "-o", "../out")
     wheels = sorted(tmp_path.glob("out/*/*.whl"))
