@@ -8,7 +8,11 @@ from packaging.tags import Tag
 from farm.model.interpreter import INTERPRETERS
 from farm.platforms import MACHINES, SYSTEMS, TARGETS, target_of_tag
 from farm.platforms.base import System
-from tests.platforms.scan import FARM, decisions
+from tests.platforms.scan import FARM, decisions, found_in_farm
+
+
+def test_only_the_platforms_own_modules_decide_by_its_name():
+    assert list(found_in_farm()) == []
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,8 @@ class StandIn:
 
     def stop_sshd(self):
         """Connections end, and new ones are refused until `start_sshd`."""
-        self.run("kill -9 $(pidof sshd)")
+        # The process of a connection may end by itself between the two commands.
+        self.run("kill -9 $(pidof sshd)", check=False)
 
     def let_go(self):
         """Make /farm/downloads/go appear, for the job that runs here and all that follow."""
