@@ -6,9 +6,6 @@ from dataclasses import dataclass
 
 from farm.config.settings import Settings
 from farm.errors import Refused
-from farm.images.oci.delivery import ensure_image, tag_of
-from farm.images.oci.engine import local_engine
-from farm.images.oci.push import Registry, push
 from farm.model.image import LockedImage, OciImage
 
 _PULL = "Check that the nodes reach the registry, and the pool's pull_secret."
@@ -37,6 +34,10 @@ class PodImages:
         return self._found[image.identity]
 
     def _find(self, image: LockedImage) -> PodImage:
+        # These import Docker's client, which `farm plan` must not wait for.
+        from farm.images.oci.delivery import tag_of
+        from farm.images.oci.push import Registry
+
         if isinstance(image, OciImage) and "@" in image.oci:
             return PodImage(image.oci, True, _PULL)
         if not self._repository:
@@ -51,6 +52,10 @@ class PodImages:
         return PodImage(f"{self._repository}@{self._push(image, self._repository)}", True, _PULL)
 
     def _push(self, image: LockedImage, repository: str) -> str:
+        from farm.images.oci.delivery import ensure_image
+        from farm.images.oci.engine import local_engine
+        from farm.images.oci.push import push
+
         if not (client := local_engine()):
             raise Refused(
                 f"{self._place}.registry: registry.lock lacks {image.name!r}, and no Docker engine answers.",
