@@ -8,7 +8,6 @@ from pydantic import TypeAdapter, ValidationError
 from farm.config.toml.text import read_toml
 from farm.errors import InputError
 from farm.files import write_atomically
-from farm.home import SHIPPED as SHIPPED
 from farm.images.conda.layout import ASSEMBLED_BY
 from farm.model.image import CondaImage, Image, WindowsImage
 

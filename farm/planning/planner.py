@@ -95,7 +95,7 @@ class Planner:
             if problem := forbidden_name(whole.entries, system):
                 file.complain(("source",), problem)
 
-        contexts, images = {}, {}
+        contexts = {}
         # A setting that was dropped for its mistake would only cause further complaints.
         sound = not file.has_problems("build")
         for cell in cells if sound else ():
@@ -104,7 +104,7 @@ class Planner:
         may_lock = self._locking and not file.has_problems()
         for cell in cells:
             if image := self._image(cell, references[cell.id], may_lock):
-                contexts[cell.id], images[image.identity] = Context(cell, image, project), image
+                contexts[cell.id] = Context(cell, image, project)
                 if sound:
                     check_cell(contexts[cell.id], file, self._warn, cache_is_on)
         self._check_test_files(cells, whole)
@@ -123,7 +123,7 @@ class Planner:
             project=whole.name,
             source=SourceFacts(whole.digest, whole.epoch, whole.origin),
             cells=tuple(draft.plan for draft in drafts if draft.plan),
-            images=images,
+            images={context.image.identity: context.image for context in contexts.values()},
             whole_matrix=tuple(cell.id for cell in everything),
         )
         return Planned(run_plan, drafts, {whole.digest: whole}, self._pinning)

@@ -1,5 +1,6 @@
 """What the farm has to know of a system, a kind of machine and a target."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -114,7 +115,7 @@ class MachineKind(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(ABC):
     """What a wheel is for."""
 
     name: str
@@ -144,8 +145,9 @@ class Target:
         """What repair aims for. `level` is the oldest C library, such as `2_28`."""
         return None
 
+    @abstractmethod
     def uv_platform(self, libc_version: str | None) -> str:
-        raise NotImplementedError
+        """Its name for `uv --python-platform`."""
 
 
 def vm_script(name: str) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Protocol
 
 from farm.config.matrix.cells import Cell
-from farm.model.image import LockedImage
+from farm.model.image import Image
 from farm.model.job import Step
 from farm.platforms.base import System
 from farm.runner.places import Places
@@ -36,7 +36,7 @@ class Project(Protocol):
 @dataclass(frozen=True)
 class Context:
     cell: Cell
-    image: LockedImage
+    image: Image
     project: Project
 
     @property
@@ -45,7 +45,7 @@ class Context:
 
     @property
     def places(self) -> Places:
-        return places_of(self.image)
+        return _places(self.image.job_root)
 
     @property
     def python(self) -> str:
@@ -55,10 +55,6 @@ class Context:
     def runner(self, *arguments: str) -> tuple[str, ...]:
         """One of the runner's own commands, which the user's variables must not disturb."""
         return self.python, "-I", self.places.runner, *arguments
-
-
-def places_of(image: LockedImage) -> Places:
-    return _places(image.job_root)
 
 
 _places = cache(Places)

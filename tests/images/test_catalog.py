@@ -8,10 +8,11 @@ import rattler
 
 from farm.config.image import package_name, read_definition
 from farm.errors import InfrastructureError, InputError
+from farm.home import SHIPPED
 from farm.images.catalog import Catalog
 from farm.images.conda.layout import ASSEMBLY, TOOLCHAIN, packages_of
 from farm.images.conda.solve import Wanted
-from farm.images.locks import SHIPPED, read_lock
+from farm.images.locks import read_lock
 from tests.rigs.cli import NO_ENGINE
 from tests.rigs.images import PLATFORM, built_in
 from tests.rigs.servers import free_port
